@@ -1,0 +1,1 @@
+"""calibrd: calibrated probabilities as a service."""

@@ -1,0 +1,1 @@
+"""Request bodies, in any format, as validated numpy columns; and answers as bytes."""

@@ -1,0 +1,1 @@
+"""Calibration methods. `table.py` lists them."""

@@ -1,0 +1,15 @@
+"""How much one request may hold. Each field is also a `CALIBRD_*` setting."""
+
+from pydantic import BaseModel, PositiveInt
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
+
+
+class Limits(BaseModel):
+    max_body_bytes: PositiveInt = 256 * 2**20
+    max_score_values: PositiveInt = 50_000_000
+    max_classes: PositiveInt = 10_000
+    max_groups: PositiveInt = 1_000
+    max_bins: PositiveInt = 1_000
+    max_id_length: PositiveInt = 256
+    max_name_length: PositiveInt = 128
