@@ -1,1 +1,5 @@
-"""Methods for binary scores whose probability may depend on a row's groups."""
+"""Binary methods that let a row's groups change its probability."""
+
+from app.calibration.methods.method import Method
+
+METHODS: tuple[Method, ...] = ()
