@@ -1,1 +1,7 @@
-"""Methods for one score per class."""
+"""Methods for scores with a column per class."""
+
+from app.calibration.methods.multiclass.auto import AUTO
+from app.calibration.methods.multiclass.identity import IDENTITY
+from app.calibration.methods.multiclass.temperature import TEMPERATURE
+
+METHODS = (AUTO, IDENTITY, TEMPERATURE)

@@ -1,0 +1,135 @@
+"""What every multiclass map does to a block of rows: read the scores, normalise, and name the predicted class.
+
+All of it works along the last axis of C-contiguous float64 arrays, so a row's answer does not depend on its batch.
+Ufuncs are called directly, because for one row the array methods' Python wrappers cost more than the arithmetic.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from app.calibration.methods.method import Map
+from app.calibration.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreType
+
+KEEPS_CLASS = "keeps the predicted class"
+
+BLOCK_VALUES = 2**16  # a block and its temporaries stay in the processor's cache
+LEAST_PROBABILITY = 1e-15  # the others' share must be large enough for float64 to tell the top class from 1
+WIDEST_GAP = 1e12  # squares and sums of gaps stay finite in float32
+_LOWEST_LOGIT = -1e290  # can be taken from the largest float64 without overflow
+_TINY = float(np.finfo(np.float64).tiny)
+_LARGEST_ROW_BY_ROW_MATRIX = 2**18
+
+
+def row_blocks(rows: int, width: int) -> Iterator[slice]:
+    step = max(BLOCK_VALUES // width, 64)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def in_blocks(answer: Callable[[Floats], Calibrated]) -> Map:
+    """Turns a function of a block of scores into a map whose working memory does not grow with the batch."""
+
+    def apply(scores: Floats, groups: Groups) -> Calibrated:
+        if scores.size <= BLOCK_VALUES:
+            return answer(scores)
+        probabilities, predicted = np.empty(scores.shape), np.empty(len(scores), np.intp)
+        confidence = np.empty(len(scores))
+        for rows in row_blocks(*scores.shape):
+            probabilities[rows], predicted[rows], confidence[rows] = answer(scores[rows])[:3]
+        return Calibrated(probabilities, predicted, confidence)
+
+    return apply
+
+
+def score_floor(sample: Sample, *, always: bool = False) -> float:
+    """The least score that a map will tell apart, which gives a probability of exactly 0 a logarithm.
+
+    A zero says "less than this model can express", which is 0.01 for a forest of 100 trees and 1e-308 for naive Bayes.
+    So all of a row's zeros together get less than the least positive probability in the sample. A sample without zeros
+    sets no floor, unless `always` asks for one.
+    """
+    if sample.score_type != "probability":
+        return _LOWEST_LOGIT
+    scores = sample.scores
+    least = float(scores.min())
+    if least > 0 and not always:
+        return _TINY
+    if least == 0:
+        least = min(float((scores[rows] + (scores[rows] == 0)).min()) for rows in row_blocks(*scores.shape))
+    return max(least / scores.shape[1], _TINY)
+
+
+def logits_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
+    logits: Floats = np.maximum(scores, floor, dtype=np.float64, order="C")
+    return np.log(logits, out=logits) if score_type == "probability" else logits
+
+
+def gaps_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
+    """Logits less their row's largest, so at most 0: the same whether logits or their softmax were sent."""
+    gaps = logits_of(scores, score_type, floor)
+    gaps -= np.maximum.reduce(gaps, axis=-1, keepdims=True)
+    return np.maximum(gaps, -WIDEST_GAP, out=gaps)
+
+
+def probabilities_of(scores: Floats, score_type: ScoreType) -> Floats:
+    if score_type == "probability":
+        return normalise(np.array(scores, dtype=np.float64, order="C"))
+    return normalise(np.exp(gaps_of(scores, score_type)))
+
+
+def normalise(masses: Floats) -> Floats:
+    """Scales each row to sum to 1, in place."""
+    masses /= np.add.reduce(masses, axis=-1, keepdims=True)
+    return masses
+
+
+def softmax_of_gaps(gaps: Floats) -> Floats:
+    """Probabilities strictly inside (0, 1) from logits whose largest in each row is 0, in place."""
+    np.exp(gaps, out=gaps)
+    gaps += LEAST_PROBABILITY
+    return normalise(gaps)
+
+
+def softmax(logits: Floats) -> Floats:
+    """Probabilities strictly inside (0, 1), in place."""
+    logits -= np.maximum.reduce(logits, axis=-1, keepdims=True)
+    return softmax_of_gaps(logits)
+
+
+def times(rows: Floats, matrix: Floats) -> Floats:
+    """`rows @ matrix`. BLAS rounds a row differently in different batches, so it is given one row at a time.
+
+    That costs a pass over the matrix per row, so a matrix too large for the cache takes the batch at once, and its
+    answers agree between batches to rounding only.
+    """
+    product: Floats = np.vecmat(rows, matrix) if matrix.size <= _LARGEST_ROW_BY_ROW_MATRIX else rows @ matrix
+    return product
+
+
+def most_probable(probabilities: Floats) -> Calibrated:
+    return Calibrated(probabilities, probabilities.argmax(axis=1), np.maximum.reduce(probabilities, axis=1))
+
+
+def keeping(predicted: Ints, probabilities: Floats) -> Calibrated:
+    """The answer of a map that keeps the classes' order, in which rounding may have tied `predicted` with another."""
+    confidence = np.maximum.reduce(probabilities, axis=1)
+    overtaken = (probabilities.argmax(axis=1) != predicted).nonzero()[0]
+    if len(overtaken):
+        confidence[overtaken] = np.nextafter(confidence[overtaken], 1)
+        probabilities[overtaken, predicted[overtaken]] = confidence[overtaken]
+    return Calibrated(probabilities, predicted, confidence)
+
+
+def counts_of(sample: Sample) -> Floats:
+    return np.ones(len(sample)) if sample.weights is None else sample.weights
+
+
+def by_class(scores: Floats, transform: Callable[[Floats], Floats]) -> list[Floats]:
+    """`transform` of each block of rows, transposed to (columns, rows) for a fit to pass over many times.
+
+    Sums over classes then run along whole rows of memory, which is several times faster when classes are few. Large
+    samples are held in float32: its rounding is far below their sampling error.
+    """
+    dtype: Any = np.float64 if scores.size <= BLOCK_VALUES // 2 else np.float32
+    return [np.ascontiguousarray(transform(scores[rows]).T, dtype=dtype) for rows in row_blocks(*scores.shape)]

@@ -1,0 +1,159 @@
+"""Temperature scaling (Guo, Pleiss, Sun and Weinberger 2017): q = softmax(z / T)."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.optimize import minimize_scalar
+
+from app.calibration.methods.method import Fitted, Map, Method, Notice, Options, Params
+from app.calibration.methods.multiclass.rows import (
+    KEEPS_CLASS,
+    by_class,
+    counts_of,
+    gaps_of,
+    in_blocks,
+    keeping,
+    row_blocks,
+    score_floor,
+    softmax_of_gaps,
+)
+from app.calibration.sample import Floats, Sample, ScoreType
+
+Loss = Literal["log_loss", "brier"]
+
+_RANGE = 100.0  # how far T may go either way
+_SCAN_POINTS = 13
+
+
+class TemperatureOptions(Options):
+    loss: Loss = Field("log_loss", description="What the temperature minimises.")
+
+
+class TemperatureSearch:
+    """A sample's gaps, laid out for trying many values of the sharpness β = 1/T."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.floor = score_floor(sample)
+        self.blocks = by_class(sample.scores, lambda scores: gaps_of(scores, sample.score_type, self.floor))
+        self.rows = list(row_blocks(*sample.scores.shape))
+        counts = counts_of(sample)
+        self.shares = counts / counts.sum()
+        self.label_gaps = np.concatenate(
+            [
+                gaps[sample.labels[rows], np.arange(gaps.shape[1])]
+                for rows, gaps in zip(self.rows, self.blocks, strict=True)
+            ],
+            dtype=np.float64,
+        )
+        # The range widens for scores on an unusual scale: boosting's gaps can be 1e-3, and naive Bayes's 1e3.
+        first = self.blocks[0]
+        typical = -float(np.median(first[first < 0][::7])) if first.any() else 1.0
+        self.lowest, self.highest = min(1, 10 / typical) / _RANGE, max(1, 1 / max(typical, 1e-12)) * _RANGE
+        self._start = min(max(1.0, 0.5 / max(typical, 1e-12)), 10 / typical)
+
+    def masses(self, sharpness: float) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Each block's rows, gaps and exp(β·gaps), the last two of shape (K, rows)."""
+        for rows, gaps in zip(self.rows, self.blocks, strict=True):
+            masses = gaps * sharpness
+            yield rows, gaps, np.exp(masses, out=masses)
+
+    def _expected_gap(self, sharpness: float) -> tuple[float, float]:
+        """The mean over rows of the gap's expectation under softmax(β·gaps), and of its variance."""
+        mean = variance = 0.0
+        for rows, gaps, masses in self.masses(sharpness):
+            total = masses.sum(axis=0)
+            masses *= gaps
+            first = masses.sum(axis=0) / total
+            masses *= gaps
+            mean += float(self.shares[rows] @ first)
+            variance += float(self.shares[rows] @ (masses.sum(axis=0) / total - first * first))
+        return mean, variance
+
+    def least_log_loss(self) -> float:
+        """The β at which the expected gap is the labels' mean gap, where the convex log-loss is flat.
+
+        Newton's method runs on the logarithms of both β and the gap, in which the equation is nearly linear, and
+        bisects whenever a step would leave the bracket.
+        """
+        observed = float(self.shares @ self.label_gaps)
+        if observed == 0:
+            return self.highest if any(gaps.any() for gaps in self.blocks) else 1.0
+        low, high = self.lowest, self.highest
+        sharpness = self._start
+        while high > low * (1 + 1e-9):
+            mean, variance = self._expected_gap(sharpness)
+            low, high = (sharpness, high) if mean < observed else (low, sharpness)
+            step = math.inf
+            if mean < 0 < variance:
+                step = math.log(mean / observed) * -mean / (sharpness * variance)
+            if abs(step) < 1e-4:  # convergence is quadratic, so this last step leaves an error near 1e-8
+                return min(max(sharpness * math.exp(step), self.lowest), self.highest)
+            sharpness *= math.exp(min(step, 50))
+            if not low < sharpness < high:
+                sharpness = math.sqrt(low * high)
+        return sharpness
+
+    def brier(self, sharpness: float) -> float:
+        loss = 1.0
+        for rows, _, masses in self.masses(sharpness):
+            total = masses.sum(axis=0, dtype=np.float64)
+            masses *= masses
+            label_masses = np.exp(sharpness * self.label_gaps[rows])
+            loss += float(self.shares[rows] @ ((masses.sum(axis=0) / total - 2 * label_masses) / total))
+        return loss
+
+    def least(self, loss: Callable[[float], float]) -> float:
+        """The β that minimises a loss that need not be convex: a scan, then Brent's method around its best point."""
+        grid = np.linspace(math.log(self.lowest), math.log(self.highest), _SCAN_POINTS)
+        losses = [loss(math.exp(point)) for point in grid]
+        best = int(np.argmin(losses))
+        bounds = grid[max(best - 1, 0)], grid[min(best + 1, _SCAN_POINTS - 1)]
+        refined = minimize_scalar(lambda point: loss(math.exp(point)), bounds=bounds, options={"xatol": 1e-6})
+        return math.exp(refined.x if refined.fun < losses[best] else grid[best])
+
+    def best(self, loss: Loss) -> float:
+        return self.least_log_loss() if loss == "log_loss" else self.least(self.brier)
+
+    def fitted(self, sharpness: float) -> Fitted:
+        warnings = []
+        if not self.lowest * 1.001 < sharpness < self.highest / 1.001:
+            cause = "hardly any prediction was wrong" if sharpness > 1 else "the scores say little about the labels"
+            detail = f"The temperature stopped at its bound, {1 / sharpness:.3g}, because {cause}."
+            warnings.append(Notice("temperature_at_bound", detail))
+        return Fitted({"sharpness": sharpness, "floor": self.floor}, tuple(warnings), {"temperature": 1 / sharpness})
+
+
+def fit(sample: Sample, options: TemperatureOptions) -> Fitted:
+    search = TemperatureSearch(sample)
+    return search.fitted(search.best(options.loss))
+
+
+def tempering(params: Params, score_type: ScoreType) -> Callable[[Floats], Floats]:
+    """The fitted map from a block of scores to probabilities."""
+    sharpness, floor = params["sharpness"], params["floor"]
+
+    def temper(scores: Floats) -> Floats:
+        gaps = gaps_of(scores, score_type, floor)
+        gaps *= sharpness
+        return softmax_of_gaps(gaps)
+
+    return temper
+
+
+def load(params: Params, score_type: ScoreType) -> Map:
+    temper = tempering(params, score_type)
+    return in_blocks(lambda scores: keeping(scores.argmax(axis=1), temper(scores)))
+
+
+TEMPERATURE = Method(
+    "temperature",
+    "multiclass",
+    "Divides the logits by one fitted number. Needs the fewest rows.",
+    fit,
+    load,
+    TemperatureOptions,
+    (KEEPS_CLASS,),
+)
