@@ -1,0 +1,68 @@
+"""Whether scores still look like those that a version was fitted on. It needs no labels."""
+
+from typing import Any
+
+import numpy as np
+
+from app.calibration.bins import cuts_before
+from app.calibration.metrics.forecasts import uncalibrated
+from app.calibration.pooling import quantile_starts
+from app.calibration.sample import Floats, Ints, Sample, ScoreType
+from app.calibration.weights import as_counts, effective_count
+
+WINDOW_DAYS = (1, 7, 30)
+
+Reference = dict[str, Any]  # JSON: inner `edges` of up to ten bands, each band's `shares`, and the `rows` behind them
+
+
+def reference_of(sample: Sample) -> Reference:
+    """The deciles of the fit's scores. Ties are never split, so there may be fewer bands, of unequal shares."""
+    scaled = as_counts(sample)
+    values, weights = _watched(scaled.scores, sample.score_type), scaled.weights
+    if weights is None:
+        values, cumulative, rows = np.sort(values), np.arange(1.0, len(values) + 1), float(len(values))
+    else:
+        order = np.argsort(values)
+        values, cumulative = values[order], np.cumsum(weights[order])
+        rows = float(cumulative[-1]) if sample.weight_type == "count" else effective_count(weights)
+    # An edge goes midway to the next distinct score, so that a score that is rounded differently keeps its band.
+    starts = np.unique(
+        np.searchsorted(values, values[quantile_starts(cumulative, np.arange(1, 10) / 10)[1:] - 1], "right")
+    )
+    starts = np.union1d(starts[starts < len(values)], _heavy_top(values, cumulative))
+    shares = np.diff(np.concatenate([[0], cumulative[starts - 1], cumulative[-1:]])) / cumulative[-1]
+    return {"edges": cuts_before(values, starts).tolist(), "shares": shares.tolist(), "rows": rows}
+
+
+def bands_of(scores: Floats, score_type: ScoreType, reference: Reference) -> Ints:
+    """Which of the reference's bands each row falls in."""
+    values = _watched(scores, score_type)
+    bands = np.zeros(len(values), dtype=np.int8)
+    for edge in reference["edges"]:  # far quicker than a binary search among so few
+        bands += values >= edge
+    return bands
+
+
+def stability_index(reference: Reference, shares: Floats, rows: float) -> float:
+    """The population stability index of `rows` recent scores, with half a row added to every band on both sides."""
+    fitted, recent = np.array(reference["shares"]) * reference["rows"] + 0.5, shares * rows + 0.5
+    fitted, recent = fitted / fitted.sum(), recent / recent.sum()
+    return float((recent - fitted) @ np.log(recent / fitted))
+
+
+def has_shifted(reference: Reference, shares: Floats, rows: float) -> bool:
+    """The customary 0.1, plus room for chance: with no shift the index is about χ²₉ times (1/rows + 1/fitted rows)."""
+    return bool(stability_index(reference, shares, rows) > 0.1 + 40 * (1 / rows + 1 / reference["rows"]))
+
+
+def _heavy_top(values: Floats, cumulative: Floats) -> Ints:
+    """Where the highest score begins, if it is tied over a tenth of the weight: no cut after it would set it apart."""
+    start = np.searchsorted(values, values[-1:])
+    heavy: Ints = start[(start > 0) & (cumulative[start - 1] < 0.9 * cumulative[-1])]
+    return heavy
+
+
+def _watched(scores: Floats, score_type: ScoreType) -> Floats:
+    """One number per row: the score itself or, if multiclass, the model's own confidence."""
+    claimed = uncalibrated(scores, score_type) if scores.ndim == 2 else None
+    return scores if claimed is None or claimed.confidence is None else claimed.confidence
