@@ -49,6 +49,7 @@ class Method:
     guarantees: tuple[str, ...] = ()
     uses_groups: bool = False
     learns_unknown_class: bool = False
+    transfer: Callable[[Sample, Any, Params], Fitted] | None = None  # replaces `fit`, given an earlier version's params
 
 
 def nest(prefix: str, params: Params) -> Params:

@@ -1,0 +1,86 @@
+"""From a sample and a method's name to a checked, validated map, whatever the kind of method."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from app.calibration.checks import check_labels, check_monotone, check_ranking, check_scores
+from app.calibration.curve import plot_curve
+from app.calibration.methods.method import Fitted, Map, Method, Notice, Options, Params
+from app.calibration.methods.table import find_method
+from app.calibration.sample import UNKNOWN_CLASS, Sample
+from app.calibration.validation import Validation, validate
+from app.calibration.weights import as_counts
+from app.errors import BadData, Problem
+
+FORMAT = 1  # of the params; raise it when a stored map would be read differently
+
+
+@dataclass(frozen=True, slots=True)
+class FitResult:
+    params: Params
+    options: dict[str, Any]
+    validation: Validation | None
+    warnings: tuple[Notice, ...]
+    details: dict[str, Any]
+    curve: list[dict[str, float]]
+
+
+def fit_calibrator(
+    sample: Sample, method_name: str, options: Mapping[str, Any], source: Params | None = None
+) -> FitResult:
+    """Refuses data that no map should be fitted to. `source` is the earlier version that a method transfers from."""
+    method = find_method(method_name, sample.kind)
+    parsed = parse_options(method, options)
+    sample = replace(as_counts(sample), weight_type=sample.weight_type)
+    warnings = [*check_labels(sample), *check_scores(sample)]
+    check_ranking(sample)
+    fitted = fit_params(sample, method, parsed, source)
+    curve = plot_curve(sample, load_map(fitted.params))
+    warnings += fitted.warnings
+    if sample.kind == "binary" and not method.uses_groups:
+        warnings += check_monotone(curve)
+    validation = validate(sample, lambda seen: load_map(fit_params(seen, method, parsed, source).params))
+    return FitResult(
+        fitted.params, parsed.model_dump(mode="json"), validation, tuple(warnings), dict(fitted.details), curve
+    )
+
+
+def parse_options(method: Method, options: Mapping[str, Any]) -> Options:
+    try:
+        return method.options.model_validate(dict(options))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        field = ".".join(["options", *(str(part)[:64] for part in error["loc"][:1])])
+        if error["type"] == "extra_forbidden":
+            known = ", ".join(method.options.model_fields) or "none"
+            detail = f"{field} is not an option of {method.name}. Its options: {known}."
+            raise BadData("unknown_field", detail, field) from None
+        raise BadData("bad_option", f"{field} of {method.name}: {error['msg']}.", field) from None
+
+
+def fit_params(sample: Sample, method: Method, options: Options, source: Params | None = None) -> Fitted:
+    """The bare fit, without checks or validation. Its params are all that `load_map` needs."""
+    warnings = []
+    if sample.kind == "multiclass" and not method.learns_unknown_class:
+        known = sample.labels != UNKNOWN_CLASS
+        if unknown := len(sample) - np.count_nonzero(known):
+            detail = f"{method.name} left out {unknown} rows labelled -1. auto and the CCAC methods learn from them."
+            warnings.append(Notice("unknown_class_dropped", detail))
+            sample = sample.take(known)
+    sample = as_counts(sample)
+    if method.transfer is not None and source is not None:
+        fitted = method.transfer(sample, options, source)
+    else:
+        fitted = method.fit(sample, options)
+    header = {"format": FORMAT, "method": method.name, "kind": method.kind, "score_type": sample.score_type}
+    return Fitted(fitted.params | header, (*warnings, *fitted.warnings), fitted.details)
+
+
+def load_map(params: Params) -> Map:
+    if params["format"] > FORMAT:
+        raise Problem("newer_format", "This version was fitted by a later release of calibrd. Upgrade this one.")
+    return find_method(params["method"], params["kind"]).load(params, params["score_type"])

@@ -1,0 +1,71 @@
+"""Beta calibration (Kull, Silva Filho and Flach 2017): σ(a·ln p − b·ln(1 − p) + c), with a and b at least 0."""
+
+import numpy as np
+
+from app.calibration.links import sigmoid
+from app.calibration.methods.binary.lines import in_chunks
+from app.calibration.methods.binary.logistic import convergence_warnings, fit_curve, score_bounds
+from app.calibration.methods.binary.rows import pool_sample, with_platt_targets
+from app.calibration.methods.binary.unit import UnitScale
+from app.calibration.methods.method import Fitted, Map, Method, Options, Params
+from app.calibration.newton import LogisticFit
+from app.calibration.pooling import Pooled
+from app.calibration.sample import Calibrated, Floats, Sample, ScoreType
+
+
+def fit_beta(sample: Sample, options: Options) -> Fitted:
+    pooled = pool_sample(sample)
+    scale = UnitScale.of(pooled.scores, sample.score_type)
+    if _is_separable(pooled):
+        pooled = with_platt_targets(pooled)
+    pooled = pooled._replace(scores=scale.forward(pooled.scores))
+    bounds = score_bounds(pooled.scores, "probability")
+
+    def fit_with(free: list[int]) -> tuple[LogisticFit, Floats]:
+        def features(unit: Floats) -> list[Floats]:
+            logs = _logs(unit, bounds)
+            return [*(logs[slope] for slope in free), np.ones(len(unit))]
+
+        fit, coefficients = fit_curve(pooled, features), np.zeros(3)
+        coefficients[[*free, 2]] = fit.coefficients
+        return fit, coefficients
+
+    fit, coefficients = fit_with([0, 1] if len(pooled.scores) > 1 else [])
+    if coefficients[:2].min() < 0:
+        # The loss is convex, so the best allowed curve has a slope at its bound.
+        allowed = (bounded for bounded in map(fit_with, ([0], [1], [])) if bounded[1][:2].min() >= 0)
+        fit, coefficients = min(allowed, key=lambda bounded: float(bounded[0].loss))
+    details = dict(zip("abc", coefficients.tolist(), strict=True))
+    return Fitted(scale.params() | details | {"bounds": bounds}, convergence_warnings(fit), details)
+
+
+def _is_separable(pooled: Pooled) -> bool:
+    """Whether no negative scores above a positive. The best curve would then be a cliff."""
+    has_positives, has_negatives = pooled.positives > 0, pooled.positives < pooled.weights
+    last_negative = len(has_negatives) - 1 - has_negatives[::-1].argmax()
+    return not (has_positives[:last_negative].any() and has_negatives.any())
+
+
+def _logs(unit: Floats, bounds: Floats) -> tuple[Floats, Floats]:
+    bounded = np.minimum(np.maximum(unit, bounds[0]), bounds[1])
+    return np.log(bounded), -np.log1p(-bounded)
+
+
+def load_beta(params: Params, score_type: ScoreType) -> Map:
+    scale = UnitScale.load(params, score_type)
+
+    def on_curve(scores: Floats) -> Floats:
+        from_zero, from_one = _logs(scale.forward(scores), params["bounds"])
+        return sigmoid(params["a"] * from_zero + params["b"] * from_one + params["c"])
+
+    return lambda scores, groups: Calibrated(in_chunks(on_curve, scores))
+
+
+BETA = Method(
+    "beta",
+    "binary",
+    "Beta calibration: a logistic curve with its own slope at each end. Three numbers.",
+    fit_beta,
+    load_beta,
+    guarantees=("monotone",),
+)
