@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from app.calibration.sample import Floats, Sample
+from app.calibration.sample import Floats, Ints, Sample
 
 MAX_TOTAL_COUNT = 1e15  # 1 − 1/total must still be below 1
 
@@ -18,14 +18,17 @@ def effective_count(weights: Floats) -> float:
     return float(relative.sum() ** 2 / (relative @ relative))
 
 
+def class_totals(labels: Ints, weights: Floats | None, classes: int) -> Floats:
+    """The weight of each class 0..classes−1. Rows of an unknown class are left out."""
+    if classes == 2 and weights is None:
+        return np.array([np.count_nonzero(labels == label) for label in (0, 1)], dtype=np.float64)
+    return np.bincount(labels.astype(np.intp) + 1, weights, classes + 1)[1:].astype(np.float64)
+
+
 def class_counts(sample: Sample) -> Floats:
-    """How many rows each class has, a row of count 3 being three. Rows of an unknown class are left out."""
+    """How many rows each class has. A row of count 3 is three; a row with a sampling weight is one."""
     counts = sample.weights if sample.weight_type == "count" else None
-    if sample.kind == "binary" and counts is None:
-        positives = np.count_nonzero(sample.labels)
-        return np.array([len(sample) - positives, positives], dtype=np.float64)
-    classes = 2 if sample.kind == "binary" else sample.scores.shape[1]
-    return np.bincount(sample.labels.astype(np.intp) + 1, counts, classes + 1)[1:].astype(np.float64)
+    return class_totals(sample.labels, counts, 2 if sample.kind == "binary" else sample.scores.shape[1])
 
 
 def as_counts(sample: Sample) -> Sample:
