@@ -1,0 +1,57 @@
+"""The answer of /calibrate as bytes."""
+
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.calibration.sample import Calibrated, Ints
+from app.calibration.signature import Signature
+
+_JSON = b"application/json"
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
+_PIECE_VALUES = 2**15  # about a millisecond with the GIL held
+
+
+def encode_calibrated(
+    name: str,
+    version: int,
+    calibrated: Calibrated,
+    signature: Signature,
+    accept: str = "",
+    ids: list[str] | None = None,
+    versions: Ints | None = None,
+) -> tuple[bytes, bytes]:
+    """The body and its content type. `versions` gives each row's own, where they are not all `version`."""
+    answer: dict[str, Any] = {"name": name, "version": version, "probabilities": calibrated.probabilities}
+    if calibrated.predicted is not None:
+        classes = signature.classes
+        predicted = calibrated.predicted
+        answer["predicted"] = predicted if classes is None else [classes[column] for column in predicted.tolist()]
+        answer["confidence"] = calibrated.confidence
+    if calibrated.lower is not None:
+        answer["lower"] = calibrated.lower
+        answer["upper"] = calibrated.upper
+    if ids is not None:
+        answer["ids"] = ids
+    if versions is not None:
+        answer["versions"] = np.ascontiguousarray(versions)
+    if calibrated.probabilities.size <= _PIECE_VALUES:
+        return orjson.dumps(answer, None, _NUMPY), _JSON
+    return _dump_in_pieces(answer, max(1, _PIECE_VALUES // calibrated.probabilities[0].size)), _JSON
+
+
+def _dump_in_pieces(answer: dict[str, Any], rows: int) -> bytes:
+    parts: list[bytes | memoryview] = []
+    for key, value in answer.items():
+        parts += (b"," if parts else b"{", orjson.dumps(key), b":")
+        if isinstance(value, str | int):
+            parts.append(orjson.dumps(value))
+            continue
+        for start in range(0, len(value), rows):
+            parts += (
+                b"," if start else b"[",
+                memoryview(orjson.dumps(value[start : start + rows], None, _NUMPY))[1:-1],
+            )
+        parts.append(b"]")
+    return b"".join([*parts, b"}"])
