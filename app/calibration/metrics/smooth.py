@@ -121,7 +121,7 @@ def _fixed_point(residuals: Floats) -> float:
 
 
 def _smoothed_mass(spectrum: Floats, bandwidth: float) -> float:
-    """A Gaussian kernel reflected at 0 and 1 scales the k-th cosine by exp(−(πkh)²/2), which is nothing past k = 2/h."""
+    """A Gaussian kernel reflected at 0 and 1 scales the k-th cosine by exp(−(πkh)²/2): nothing past k = 2/h."""
     kept = min(GRID, int(2 / bandwidth) + 2)
     damped = np.zeros(GRID)
     np.multiply(spectrum[:kept], np.exp(_DECAY[:kept] * bandwidth**2), out=damped[:kept])

@@ -1,0 +1,79 @@
+"""How often the report's `p_value` falls under 0.05, when probabilities are right and when they are wrong."""
+
+import argparse
+
+import numpy as np
+from scipy.special import expit, logit
+
+from app.calibration.metrics.cells import cells_of
+from app.calibration.metrics.significance import LEVEL, p_value, strata_of
+
+FORECASTS = {
+    "uniform": lambda random, size: random.random(size),
+    "0.3% events": lambda random, size: expit(random.normal(-6.5, 1.2, size)),
+    "5% events": lambda random, size: expit(random.normal(-3.5, 1.2, size)),
+    "ties, 0 and 1": lambda random, size: random.choice([0, 0.02, 0.5, 0.9, 1], size),
+    "one value": lambda random, size: np.full(size, 0.2),
+}
+TRUTHS = {
+    "right": lambda p: p,
+    "odds ×1.5": lambda p: 1.5 * p / (1 + 0.5 * p),
+    "slope 0.7": lambda p: expit(0.7 * (logit(p) - logit(np.median(p))) + logit(np.median(p))),
+    "odds ×3 in one 20th": lambda p: np.where(
+        (np.quantile(p, 0.8) < p) & (p < np.quantile(p, 0.85)), 3 * p / (1 + 2 * p), p
+    ),
+}
+# Each gives the weights of a population's rows. A row is kept with a chance of one over its weight.
+DESIGNS = {
+    "none": None,
+    "lognormal": lambda random, p, y: 1 + random.lognormal(0, 1.5, len(p)),
+    "negatives 1 in 20": lambda random, p, y: np.where(y, 1.0, 20.0),
+    "positives 1 in 5": lambda random, p, y: np.where(y, 5.0, 1.0),
+    "low scores 1 in 20": lambda random, p, y: np.where(p < np.quantile(p, 0.9), 20.0, 1.0),
+}
+
+
+def rejection_rate(forecast, population, truth="right", design="none", draws=400):
+    random = np.random.default_rng(0)
+    rejected = 0
+    for _ in range(draws):
+        probabilities = FORECASTS[forecast](random, population)
+        outcomes = random.random(population) < TRUTHS[truth](probabilities)
+        if design == "none":
+            cells = cells_of(probabilities, outcomes, None, "count")
+        else:
+            weights = DESIGNS[design](random, probabilities, outcomes)
+            kept = random.random(population) * weights < 1
+            cells = cells_of(probabilities[kept], outcomes[kept], weights[kept], "sampling")
+        rejected += p_value(strata_of(cells)) < LEVEL
+    return rejected / draws
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--draws", type=int, default=1000)
+    draws = parser.parse_args().draws
+    print("Right probabilities: % rejected, by rows before sampling")
+    for design in DESIGNS:
+        sizes = (10, 200, 5000) if design == "none" else (400, 5000)
+        for forecast in FORECASTS:
+            rates = (
+                f"{size}: {100 * rejection_rate(forecast, size, design=design, draws=draws):.1f}" for size in sizes
+            )
+            print(f"  weights {design:20}{forecast:15}", *rates, sep="   ")
+    print("Wrong probabilities: % rejected")
+    for forecast, size, design in [
+        ("uniform", 500, "none"),
+        ("uniform", 5000, "none"),
+        ("0.3% events", 30_000, "none"),
+        ("0.3% events", 30_000, "negatives 1 in 20"),
+    ]:
+        rates = (
+            f"{truth}: {100 * rejection_rate(forecast, size, truth, design, draws // 4):.0f}"
+            for truth in list(TRUTHS)[1:]
+        )
+        print(f"  weights {design:20}{forecast:15}{size:6}", *rates, sep="   ")
+
+
+if __name__ == "__main__":
+    main()
