@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from app.calibration.sample import Floats, Ints, Sample
+from app.calibration.sample import Bools, Floats, Ints, Sample
 
 MAX_TOTAL_COUNT = 1e15  # 1 − 1/total must still be below 1
 
@@ -31,16 +31,23 @@ def class_counts(sample: Sample) -> Floats:
     return class_totals(sample.labels, counts, 2 if sample.kind == "binary" else sample.scores.shape[1])
 
 
+def has_weight(sample: Sample) -> Bools:
+    """False for a weight of 0, and for one so slight that it changes no sum and its square would vanish."""
+    if sample.weights is None:
+        return np.ones(len(sample), dtype=np.bool_)
+    return sample.weights > float(sample.weights.max(initial=0)) * 1e-100
+
+
 def as_counts(sample: Sample) -> Sample:
     """Drops rows of weight 0, and rescales sampling weights so that priors and penalties can treat them as counts."""
     weights = sample.weights
     if weights is None:
         return replace(sample, weight_type="count")
-    largest = float(weights.max(initial=0)) or 1.0
-    relative = weights / largest
-    present = relative > 1e-150  # lighter rows change no sum, and their squares would vanish
+    present = has_weight(sample)
     if not present.all():
         return as_counts(sample.take(present))
+    largest = float(weights.max(initial=0))
+    relative = weights / largest
     if sample.weight_type == "sampling" and (relative == 1).all():
         return replace(sample, weights=None, weight_type="count")
     if sample.weight_type == "sampling":

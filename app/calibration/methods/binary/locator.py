@@ -41,7 +41,7 @@ class Locator:
     def _bits(self, scores: Floats) -> Ints:
         if not self._are_probabilities:
             return (scores + self._lift).view(np.int64)  # `busy` now spans one doubling, where bits rise evenly
-        odds = (1 + 2.0**-52) - scores
+        odds: Floats = (1 + 2.0**-52) - scores
         np.divide(scores, odds, out=odds)
         return odds.view(np.int64)
 

@@ -1,0 +1,111 @@
+"""Signs that labels come from a broken feed. A map fitted to them does predict them better, so loss cannot tell."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from app.calibration.pooling import pool
+from app.calibration.ranking import Ranking, accuracy, auroc, auroc_lead
+from app.calibration.sample import UNKNOWN_CLASS, Ints, Sample
+
+STUCK_NOW = 6.5  # −ln of the chance of the newest run of equal labels
+STUCK_EARLIER = 20.0  # likewise for an earlier run, which had many more places in which to occur
+BLOCKS = 16
+FEWEST_ROWS = 20
+COLLAPSED = 1 / 3  # of the lead over chance; a model that merely ages keeps more
+EXPECTATION_ROWS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """Rows, newest first. The sample's scores are the live version's probabilities or, if multiclass, confidences."""
+
+    sample: Sample
+    predicted: Ints | None
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    def part(self, first: int, end: int) -> Self:
+        rows = slice(first, end)
+        return replace(
+            self, sample=self.sample.take(rows), predicted=None if self.predicted is None else self.predicted[rows]
+        )
+
+    def ranking(self) -> Ranking:
+        return auroc(self.sample) if self.predicted is None else accuracy(self.predicted, self.sample)
+
+    def expected_lead(self, by_chance: float) -> float:
+        """The ranking's lead over chance if the live version is right."""
+        rows = self.sample.take(slice(None, None, len(self) // EXPECTATION_ROWS + 1))
+        if self.predicted is not None:
+            return float(np.average(rows.scores, weights=rows.weights)) - by_chance
+        pooled = pool(rows.scores, rows.labels, rows.weights)
+        return auroc_lead(pooled._replace(positives=pooled.weights * pooled.scores))
+
+
+def feed_fault(span: Served) -> str | None:
+    """What is wrong with a span's labels, as a clause, or None."""
+    return _stuck(span.sample.labels) or _unrelated(span) or _classes_swapped(span)
+
+
+def _stuck(labels: Ints) -> str | None:
+    """Looks for a long run of one label, into which rows of another label should have fallen."""
+    starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
+    lengths = np.diff(starts, append=len(labels))
+    totals = np.bincount(labels.astype(np.intp) + 1)
+    for run, threshold in ((0, STUCK_NOW), (int(lengths.argmax()), STUCK_EARLIER)):
+        label, length = int(labels[starts[run]]), int(lengths[run])
+        others = len(labels) - totals[label + 1]
+        matters = run == 0 or length * BLOCKS >= len(labels)
+        if matters and (not others or -others * math.log1p(-length / len(labels)) > threshold):
+            return f"{'the newest ' if run == 0 else ''}{length:,} rows in succession all have the label {label}"
+    return None
+
+
+def _unrelated(span: Served) -> str | None:
+    """Looks for a stretch in which the scores have lost their hold on the labels, or reversed it."""
+    rows = len(span)
+    sizes = [rows >> halvings for halvings in range(1, 12) if rows >> halvings >= FEWEST_ROWS]
+    # The newest half judged the candidate, so it has to show a ranking, unless the live version expects none.
+    newest = span.part(0, rows // 2)
+    ranking = newest.ranking()
+    expected = newest.expected_lead(ranking.by_chance)
+    if ranking.lead < 3 * ranking.error and _has_collapsed(ranking, expected, errors=2):
+        return f"the newest {len(newest):,} labels do not follow the scores ({ranking})"
+
+    # Elsewhere the yardstick is the best that the oldest rows surely did, as an overconfident version expects too much.
+    earlier = (span.part(rows - size, rows).ranking() for size in [rows, *sizes])
+    expected = min(expected, max(ranking.lead - 2 * ranking.error for ranking in earlier))
+    blocks = [(rows * block // BLOCKS, rows * (block + 1) // BLOCKS) for block in range(BLOCKS)]
+    for first, end in [*((0, size) for size in sizes), *blocks]:
+        ranking = span.part(first, end).ranking()
+        if expected > 0 and _has_collapsed(ranking, expected, errors=3):
+            which = "the newest" if first == 0 else "a stretch of"
+            return f"{which} {end - first:,} labels do not follow the scores ({ranking})"
+    return None
+
+
+def _has_collapsed(ranking: Ranking, expected_lead: float, errors: float) -> bool:
+    return ranking.lead < min(COLLAPSED * expected_lead, expected_lead - errors * ranking.error)
+
+
+def _classes_swapped(span: Served) -> str | None:
+    """Looks for two classes whose rows are each labelled as the other more often than as themselves."""
+    if span.predicted is None:
+        return None
+    for part in (span.part(0, len(span) >> halvings) for halvings in range(5)):
+        assert part.predicted is not None
+        known = part.sample.labels != UNKNOWN_CLASS
+        codes, counts = np.unique(
+            part.predicted[known].astype(np.int64) << 16 | part.sample.labels[known], return_counts=True
+        )
+        guessed, labelled = codes >> 16, codes & 0xFFFF
+        right = np.bincount(guessed, counts * (guessed == labelled))[guessed]
+        excess = (counts - right) / np.sqrt(counts + right)  # in standard errors
+        suspects = set(zip(guessed[excess > 2].tolist(), labelled[excess > 2].tolist(), strict=True))
+        if swapped := sorted(pair for pair in suspects if pair[::-1] in suspects):
+            return f"classes {swapped[0][0]} and {swapped[0][1]} seem swapped in the newest {len(part):,} labels"
+    return None
