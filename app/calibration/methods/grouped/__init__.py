@@ -1,5 +1,5 @@
 """Binary methods that let a row's groups change its probability."""
 
-from app.calibration.methods.method import Method
+from app.calibration.methods.grouped.multicalibrate import MULTICALIBRATE
 
-METHODS: tuple[Method, ...] = ()
+METHODS = (MULTICALIBRATE,)

@@ -1,0 +1,75 @@
+"""Rows pooled by their groups and a narrow cell of log-odds, in an order that no request can change."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from app.calibration.links import inside
+from app.calibration.methods.grouped.catalogue import Catalogue
+from app.calibration.methods.grouped.packing import Packing
+from app.calibration.pooling import quantile_starts
+from app.calibration.sample import Floats, Ints, Sample
+
+STEPS_PER_UNIT = 64  # of log-odds: the finest that cells can be
+MAX_CELL_STEPS = 16
+QUANTILE_CELLS = 32
+LOG_ODDS_REACH = 12  # rows beyond it share a cell
+
+
+class PooledRows(NamedTuple):
+    columns: list[Ints]  # as `Catalogue.columns`
+    cells: Ints
+    log_odds: Floats
+    weights: Floats
+    positives: Floats
+    knots: Floats  # the mean log-odds of each cell, increasing
+    dispersions: Floats  # of each group: how many times noisier its sums are than its weights, as counts, imply
+
+
+def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> PooledRows:
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    cells, knots = _cells(logit(probabilities).clip(-LOG_ODDS_REACH, LOG_ODDS_REACH), weights)
+    columns = list(catalogue.columns(sample.groups, len(sample)))
+    packing = Packing(catalogue.sizes)
+    packed = packing.pack(columns, len(sample))
+    keys, span = cells, len(knots)
+    for codes, code_count in zip(packed, packing.code_counts, strict=True):
+        if span * code_count >= 2**63:
+            keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
+        keys, span = keys * code_count + codes, span * code_count
+    pools = np.unique(keys, return_inverse=True)[1]
+    totals = np.bincount(pools, weights).astype(np.float64)
+    examples = np.empty(len(totals), dtype=np.intp)
+    examples[pools] = np.arange(len(pools))
+    return PooledRows(
+        [column.take(examples) for column in columns],
+        cells.take(examples),
+        logit(inside(np.bincount(pools, weights * probabilities) / totals)),
+        totals,
+        np.bincount(pools, weights * sample.labels).astype(np.float64),
+        knots,
+        _dispersions(sample, probabilities, packing, packed),
+    )
+
+
+def _dispersions(sample: Sample, probabilities: Floats, packing: Packing, packed: Ints) -> Floats:
+    """A group that was sampled 1 in 20 has the weight of many rows, but the evidence of few."""
+    if sample.weights is None or sample.weight_type == "count":
+        return np.ones(packing.group_count)
+    squares = sample.weights * ((sample.labels - probabilities) ** 2 + 1e-30)
+    return packing.sums(packed, squares * sample.weights)[:, 0] / packing.sums(packed, squares)[:, 0]
+
+
+def _cells(log_odds: Floats, weights: Floats) -> tuple[Ints, Floats]:
+    """Each row's cell, and each cell's mean. Cells are both narrow and, as far as ties allow, light."""
+    steps = np.rint((log_odds + LOG_ODDS_REACH) * STEPS_PER_UNIT).astype(np.intp)
+    step_weights = np.bincount(steps, weights)
+    filled = np.flatnonzero(step_weights)
+    is_first = np.diff(filled // MAX_CELL_STEPS, prepend=-1) > 0
+    is_first[quantile_starts(step_weights[filled].cumsum(), np.arange(1, QUANTILE_CELLS) / QUANTILE_CELLS)] = True
+    cell_of_step = np.zeros(len(step_weights), dtype=np.intp)
+    cell_of_step[filled] = is_first.cumsum() - 1
+    cells = cell_of_step.take(steps)
+    mean_steps = np.bincount(cell_of_step, step_weights * np.arange(len(step_weights))) / np.bincount(cells, weights)
+    return cells, mean_steps / STEPS_PER_UNIT - LOG_ODDS_REACH
