@@ -35,7 +35,7 @@ def fit_calibrator(
     """Refuses data that no map should be fitted to. `source` is the earlier version that a method transfers from."""
     method = find_method(method_name, sample.kind)
     parsed = parse_options(method, options)
-    sample = replace(as_counts(sample), weight_type=sample.weight_type)
+    sample = _counted(sample)
     warnings = [*check_labels(sample), *check_scores(sample)]
     check_ranking(sample)
     fitted = fit_params(sample, method, parsed, source)
@@ -71,13 +71,18 @@ def fit_params(sample: Sample, method: Method, options: Options, source: Params 
             detail = f"{method.name} left out {unknown} rows labelled -1. auto and the CCAC methods learn from them."
             warnings.append(Notice("unknown_class_dropped", detail))
             sample = sample.take(known)
-    sample = as_counts(sample)
+    sample = _counted(sample)
     if method.transfer is not None and source is not None:
         fitted = method.transfer(sample, options, source)
     else:
         fitted = method.fit(sample, options)
     header = {"format": FORMAT, "method": method.name, "kind": method.kind, "score_type": sample.score_type}
     return Fitted(fitted.params | header, (*warnings, *fitted.warnings), fitted.details)
+
+
+def _counted(sample: Sample) -> Sample:
+    """The weights act as counts from here on. Their type is kept, as only a true count can be split between folds."""
+    return replace(as_counts(sample), weight_type=sample.weight_type)
 
 
 def load_map(params: Params) -> Map:

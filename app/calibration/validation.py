@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -26,20 +27,17 @@ ENOUGH_OF_A_CLASS = 5_000
 
 def validate(sample: Sample, fit: Callable[[Sample], Map]) -> Validation | None:
     """`before` and `after` figures, or None if the rows are too few. The sample must have no weight of 0."""
-    counts = sample.weights if sample.weight_type == "count" else None
     totals = np.sort(class_counts(sample))
     if totals.sum() < FEWEST_ROWS or totals[-2] < (FOLDS if sample.kind == "binary" else 2):
         return None
     random = np.random.default_rng(0)
     stride = min(len(sample) // MOST_ROWS, int(totals[-2]) // ENOUGH_OF_A_CLASS)
-    if stride > 1 and counts is None:
+    if stride > 1 and (sample.weights is None or sample.weight_type == "sampling"):
         block_starts = np.arange(0, len(sample) - stride + 1, stride)
         sample = sample.take(block_starts + random.integers(stride, size=len(block_starts)))
-    splits = _split_rows(sample, random) if counts is None else _split_counts(sample, counts, random)
-    if len(sample) > CROSS_FIT_ROWS and sample.scores.size > CROSS_FIT_VALUES:
-        splits = iter([next(splits)])
+    is_small = len(sample) <= CROSS_FIT_ROWS or sample.scores.size <= CROSS_FIT_VALUES
     answers, held_rows, held_weights = [], [], []
-    for seen, rows, weights in splits:
+    for seen, rows, weights in islice(splits(sample, random), FOLDS if is_small else 1):
         held = sample.take(rows)
         try:
             answers.append(fit(seen)(held.scores, held.groups))
@@ -57,18 +55,16 @@ def validate(sample: Sample, fit: Callable[[Sample], Map]) -> Validation | None:
     return {"before": None if before is None else summarise(held, before), "after": summarise(held, after)}
 
 
-def _split_rows(sample: Sample, random: np.random.Generator) -> Iterator[tuple[Sample, Ints, Floats | None]]:
+def splits(sample: Sample, random: np.random.Generator) -> Iterator[tuple[Sample, Ints, Floats | None]]:
     """For each fold: the sample to fit on, the rows held out, and their weights."""
+    weights = sample.weights
+    if weights is not None and sample.weight_type == "count":
+        for held in count_folds(weights, FOLDS, random):
+            rows = np.flatnonzero(held)
+            if len(rows) and (held < weights).any():
+                yield replace(sample, weights=weights - held), rows, held[rows]
+        return
     folds = stratified_folds(sample.labels, FOLDS, random)
     for fold in range(FOLDS):
         rows = np.flatnonzero(folds == fold)
-        yield sample.take(np.flatnonzero(folds != fold)), rows, None if sample.weights is None else sample.weights[rows]
-
-
-def _split_counts(
-    sample: Sample, counts: Floats, random: np.random.Generator
-) -> Iterator[tuple[Sample, Ints, Floats | None]]:
-    for held in count_folds(counts, FOLDS, random):
-        rows = np.flatnonzero(held)
-        if len(rows) and (held < counts).any():
-            yield replace(sample, weights=counts - held), rows, held[rows]
+        yield sample.take(np.flatnonzero(folds != fold)), rows, None if weights is None else weights[rows]

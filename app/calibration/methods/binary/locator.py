@@ -41,9 +41,9 @@ class Locator:
     def _bits(self, scores: Floats) -> Ints:
         if not self._are_probabilities:
             return (scores + self._lift).view(np.int64)  # `busy` now spans one doubling, where bits rise evenly
-        odds: Floats = (1 + 2.0**-52) - scores
-        np.divide(scores, odds, out=odds)
-        return odds.view(np.int64)
+        odds = (1 + 2.0**-51) - scores  # never 0, even for a knot just above 1
+        bits: Ints = np.divide(scores, odds, out=odds).view(np.int64)
+        return bits
 
     def _cells(self, scores: Floats) -> Ints:
         cells = self._bits(scores)
