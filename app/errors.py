@@ -63,3 +63,11 @@ class BadData(Problem):
 
 class Unavailable(Problem):
     status = 503
+
+
+def internal_error() -> Problem:
+    return Problem("internal_error", "The service failed at something that should work. Its log has the cause.")
+
+
+def out_of_memory() -> Unavailable:
+    return Unavailable("out_of_memory", "The work ran out of memory, and nothing was changed. Retry, or send less.")

@@ -1,0 +1,1 @@
+"""The engine, the tables, and every difference between SQLite and PostgreSQL."""
