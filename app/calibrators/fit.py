@@ -1,0 +1,77 @@
+"""A fit, from the upload to the durable version."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from app.batches.batch import Upload
+from app.batches.conform import infer_signature, to_sample
+from app.batches.decode import decode
+from app.batches.forms import FitForm
+from app.calibration.fitting import parse_options
+from app.calibration.methods.method import Params
+from app.calibration.methods.table import find_method
+from app.calibration.signature import Signature
+from app.calibrators.calibrator import find_calibrator
+from app.calibrators.events import add_event
+from app.calibrators.promotion import promote
+from app.calibrators.schemas import CalibratorSettings, Version
+from app.calibrators.versions import NewVersion, get_version, insert_version
+from app.context import Context
+from app.db.dialects import insert
+from app.db.engine import Database
+from app.db.tables import calibrators
+from app.errors import Conflict
+
+
+@dataclass(frozen=True)
+class Fit:
+    signature: Signature
+    version: NewVersion
+    promote: bool
+
+
+def known_signature(database: Database, name: str) -> Signature | None:
+    with database.read() as connection:
+        calibrator = find_calibrator(connection, name)
+    return calibrator.signature if calibrator else None
+
+
+def fit_upload(context: Context, upload: Upload, name: str, existing: Signature | None) -> Fit:
+    """Runs in a child process, and stores nothing."""
+    form, batch = decode(upload, FitForm, context.settings)
+    signature = infer_signature(form, batch, existing)
+    source = transfer_source(context, name, signature, form.method, form.options)
+    version = NewVersion.fit(to_sample(form, batch, signature), form.method, form.options, source, form.model)
+    return Fit(signature, version, form.promote == "always")
+
+
+def transfer_source(
+    context: Context, name: str, signature: Signature, method_name: str, options: dict[str, Any]
+) -> Params | None:
+    """The earlier version that a method starts from, if it is such a method."""
+    method = find_method(method_name, signature.kind)
+    parsed = parse_options(method, options).model_dump()
+    if method.transfer is None:
+        return None
+    source = context.versions.find(parsed["from_name"] or name, parsed["from_version"])
+    if (source.signature.class_count, source.signature.classes) != (signature.class_count, signature.classes):
+        detail = f"Version {source.number} of {source.stored.name!r} was fitted on other classes than these."
+        raise Conflict("signature_mismatch", detail, "options.from_name")
+    return source.stored.params()
+
+
+def store_fit(database: Database, name: str, fit: Fit, now: int) -> Version | None:
+    """None if another fit has meanwhile created the calibrator, with another signature."""
+    with database.write() as connection:
+        while (calibrator := find_calibrator(connection, name, lock=True)) is None:
+            new = {"name": name, "signature": asdict(fit.signature), "created_at": now, "data_revision": 0}
+            new |= {"earlier_live_versions": [], "held": False, **CalibratorSettings().model_dump()}
+            connection.execute(insert(connection, calibrators).values(new).on_conflict_do_nothing())
+        if calibrator.signature != fit.signature:
+            return None
+        number = insert_version(connection, calibrator, fit.version, now)
+        text = f"Version {number} was fitted by {fit.version.method} on {fit.version.rows:,} rows."
+        add_event(connection, calibrator, "fit", number, text, now)
+        if fit.promote:
+            calibrator = promote(connection, calibrator, number, now)
+        return Version.of(calibrator, get_version(connection, calibrator, number))

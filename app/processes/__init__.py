@@ -1,0 +1,1 @@
+"""Child processes, so that heavy work can neither stall nor kill the server."""

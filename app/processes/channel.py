@@ -1,0 +1,34 @@
+"""Python objects over a private socket pair, between a process and its own child."""
+
+import pickle
+import socket
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+
+class VersionWanted(NamedTuple):
+    """From the child, in the middle of a task. The parent's cache answers even while the database is down."""
+
+    name: str
+    number: int | None
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):
+            connection.setsockopt(socket.SOL_SOCKET, option, 2**22)
+        self.socket = connection
+        self._file = connection.makefile("rwb")
+
+    def send(self, message: object) -> None:
+        # Straight to the file: pickle then moves large bodies with no copy, and without holding the GIL.
+        pickle.dump(message, self._file, protocol=5)
+        self._file.flush()
+
+    def receive(self) -> Any:
+        return pickle.load(self._file)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+        self.socket.close()

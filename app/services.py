@@ -1,0 +1,85 @@
+"""What an API process runs on, and where a request's work is done."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from app.batches.batch import Upload
+from app.context import Context
+from app.db.engine import Database
+from app.errors import TooLarge, Unavailable
+from app.observations.group_commit import GroupCommitter
+from app.processes.pool import ChildPool
+from app.processes.repeat import repeat
+from app.serving.cache import POLL_SECONDS, VersionCache
+from app.settings import Settings
+from app.telemetry.counters import Counters
+
+T = TypeVar("T")
+
+_THREAD_BYTES = 32 * 2**20
+_THREADS = 4
+_MAX_WAITING_TASKS = 512
+
+
+def shrunk(settings: Settings, size: int) -> Settings:
+    """Limits for a place that takes only so much. A body's length cannot tell: it may unpack to far more."""
+    smaller = {
+        "max_body_bytes": min(size, settings.max_body_bytes),
+        "max_score_values": min(size // 8, settings.max_score_values),
+    }
+    return settings.model_copy(update=smaller)
+
+
+class Services:
+    def __init__(self, settings: Settings, database: Database, counters: Counters) -> None:
+        self.settings = settings
+        self.database = database
+        self.counters = counters
+        self.versions = VersionCache(database)
+        self.committer = GroupCommitter(database, settings)
+        self._children = ChildPool(settings, self.versions)
+        self._thread_context = Context(shrunk(settings, _THREAD_BYTES), database, self.versions)
+        self._child_callers = ThreadPoolExecutor(settings.fit_processes, "child-caller")
+        # Apart, so that work which waits for the database never holds up work which does not need it.
+        self._computing = ThreadPoolExecutor(2, "compute")
+        self._storing = ThreadPoolExecutor(_THREADS, "store")
+        self._waiting = 0
+        self._stop = threading.Event()
+
+    def start(self) -> None:
+        self.versions.refresh()
+        repeat(self.versions.refresh, POLL_SECONDS, self._stop)
+        self._children.warm()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._children.close()
+        for executor in (self._child_callers, self._computing, self._storing):
+            executor.shutdown(cancel_futures=True)
+        self.committer.close()
+
+    async def in_child(self, task: Callable[..., T], *arguments: Any) -> T:
+        """Calls `task(context, *arguments)` where it can neither stall the server nor exhaust its memory."""
+        return await self._submit(self._child_callers, self._children.run, task, *arguments)
+
+    async def in_thread_or_child(self, task: Callable[..., T], upload: Upload, *arguments: Any, stores: bool) -> T:
+        """Calls `task(context, upload, *arguments)` in a thread, unless the upload proves too large for one."""
+        if len(upload.body) <= _THREAD_BYTES:
+            try:
+                executor = self._storing if stores else self._computing
+                return await self._submit(executor, task, self._thread_context, upload, *arguments)
+            except TooLarge:
+                pass  # the child has the true limits
+        return await self.in_child(task, upload, *arguments)
+
+    async def _submit(self, executor: Executor, function: Callable[..., T], *arguments: Any) -> T:
+        if self._waiting >= _MAX_WAITING_TASKS:
+            raise Unavailable("overloaded", "Too many requests are waiting their turn. Retry shortly.")
+        self._waiting += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(executor, function, *arguments)
+        finally:
+            self._waiting -= 1

@@ -1,0 +1,1 @@
+"""The hot path, and its cache of versions."""

@@ -1,0 +1,100 @@
+"""The door that every request passes: access, the body's limits, metrics, and a short cut to /calibrate."""
+
+import re
+from contextlib import suppress
+from time import perf_counter
+
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.batches.batch import Upload
+from app.services import Services
+from app.serving.calibrate import Calibration
+from app.web.access import Access, Headers
+from app.web.bodies import PIECE_BYTES, Bodies, too_large
+from app.web.problems import problem_response
+
+_BATCH_ROUTES = re.compile(r"/evaluate|/calibrators/[^/]+/(fit|observations|labels)")
+_SMALL_BODY_BYTES = 2**16
+_CLIENT_LEFT = 499
+
+
+class Gateway:
+    def __init__(self, services: Services, routes: ASGIApp) -> None:
+        self._routes = routes
+        self._check_access = Access(services.settings).check
+        self._bodies = Bodies(services.settings)
+        self._calibrate = Calibration(services).answer
+        self._counters = services.counters
+        self._calibrate_slot = services.counters.slot("POST", "/calibrate")
+        self._max_body_bytes = services.settings.max_body_bytes
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = perf_counter()
+        method, path = scope["method"], scope["path"]
+        if root := scope.get("root_path"):
+            path = path.removeprefix(root)
+        headers = dict(scope["headers"])
+        # FastAPI's routing and middleware alone would triple the cost of a small request.
+        short_cut = path == "/calibrate" and method == "POST"
+        held = 0
+        try:
+            self._check_access(scope, method, path, headers)
+            takes_batch = short_cut or _BATCH_ROUTES.fullmatch(path) is not None
+            limit = self._max_body_bytes if takes_batch else _SMALL_BODY_BYTES
+            if int(headers.get(b"content-length", 0)) > limit:
+                raise too_large(limit)
+            message = await receive()
+            body = message.get("body")
+            if body is None or message.get("more_body") or len(body) > limit:
+                body = await self._bodies.read(message, receive, limit)
+                held = len(body)
+            upload = Upload(
+                body,
+                headers.get(b"content-type", b"").decode("latin-1"),
+                headers.get(b"content-encoding", b"").decode("latin-1"),
+                scope["query_string"].decode("latin-1"),
+            )
+            if short_cut:
+                content, content_type = await self._calibrate(upload, headers.get(b"accept", b"").decode("latin-1"))
+                answer_headers = ((b"content-type", content_type), (b"content-length", b"%d" % len(content)))
+                await send({"type": "http.response.start", "status": 200, "headers": answer_headers})
+                if len(content) <= PIECE_BYTES:
+                    await send({"type": "http.response.body", "body": content})
+                else:
+                    await self._bodies.send(content, send)
+                status = 200
+            else:
+                status = await self._route(scope, headers, upload, takes_batch, send)
+        except ClientDisconnect:
+            status = _CLIENT_LEFT
+        except Exception as error:
+            response = problem_response(error)
+            status = response.status_code
+            await response(scope, receive, send)
+        finally:
+            if held:
+                self._bodies.release(held)
+        slot = self._calibrate_slot if short_cut else self._counters.slot_of_path(method, path)
+        self._counters.count_request(slot, status, perf_counter() - started)
+
+    async def _route(self, scope: Scope, headers: Headers, upload: Upload, takes_batch: bool, send: Send) -> int:
+        scope["upload"] = upload
+        # The other bodies can only be JSON, whatever `curl -d` says that they are.
+        scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
+        status = 500
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": b"" if takes_batch else bytes(upload.body)}
+
+        async def watch(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
+            await send(message)
+
+        # The router has answered, through the handler for `Exception`, before it raises.
+        with suppress(Exception):
+            await self._routes(scope, replay, watch)
+        return status
