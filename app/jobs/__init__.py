@@ -1,0 +1,1 @@
+"""Refits and their schedules. The only importer of the job engine."""

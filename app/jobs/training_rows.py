@@ -1,0 +1,101 @@
+"""Which stored rows a refit may learn from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from app.calibration.sample import EXCLUDED, UNLABELLED, Bools, Ints, Sample, take_groups
+from app.calibrators.calibrator import Calibrator
+from app.observations.reading import read_pieces
+from app.observations.records import join_groups
+
+_TIME_SLICES = 2**14
+_MOST_GAPS = 8
+
+
+@dataclass(frozen=True)
+class Window:
+    start: int
+    end: int
+    model: str | None
+    silence_means_zero_before: int  # unlabelled predictions older than this count as negative
+    share: float  # of the rows to keep, drawn at random, where all would not fit in memory
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    sample: Sample
+    times: Ints
+    unseen: Bools  # by the version that the refit is compared with
+    coverage: float
+    left_out: int  # labelled rows in stretches of time that lack too many labels
+
+
+def read_training_rows(
+    connection: sa.Connection, calibrator: Calibrator, window: Window, version: sa.Row[Any]
+) -> TrainingRows | None:
+    """None if the window holds no labelled row."""
+    columns: dict[str, list[Any]] = {name: [] for name in ("scores", "labels", "weights", "times", "unseen")}
+    groups, unlabelled_times = [], []
+    random = np.random.default_rng(0)
+    for piece in read_pieces(connection, calibrator, window.start, window.end, window.model):
+        times = piece.records["time"]
+        silent = piece.labels == UNLABELLED
+        labels = np.where(silent & (times < window.silence_means_zero_before), 0, piece.labels)
+        counted = (labels != EXCLUDED) & (piece.weights > 0)
+        if window.share < 1:
+            counted &= random.random(len(piece)) < window.share
+        unlabelled_times.append(times[counted & (labels == UNLABELLED)])
+        kept = counted & (labels != UNLABELLED)
+        # By when the prediction was stored, never by when its label came: late labels are no fair sample.
+        unseen = piece.records["stored_at"] >= version.created_at
+        if version.fitted_through is not None:
+            unseen |= times > version.fitted_through
+        values = (piece.records["score"], labels, piece.weights, times, unseen)
+        for parts, column in zip(columns.values(), values, strict=True):
+            parts.append(column[kept])
+        groups.append((len(columns["times"][-1]), take_groups(piece.groups, kept)))
+    if not any(length for length, _ in groups):
+        return None
+    # One column at a time, letting go of its parts, so that the rows are never held twice.
+    scores, labels, weights, times, unseen = (np.concatenate(columns.pop(name)) for name in list(columns))
+    sample = Sample(
+        scores,
+        labels,
+        calibrator.signature.score_type,
+        None if (weights == 1).all() else weights,
+        groups=join_groups(groups),
+    )
+    missing = np.concatenate(unlabelled_times)
+    coverage = len(times) / (len(times) + len(missing))
+    covered = outside_label_gaps(times, missing, calibrator.min_coverage)
+    if covered.all():
+        return TrainingRows(sample, times, unseen, coverage, 0)
+    return TrainingRows(sample.take(covered), times[covered], unseen[covered], coverage, int((~covered).sum()))
+
+
+def outside_label_gaps(labelled_times: Ints, unlabelled_times: Ints, min_coverage: float) -> Bools:
+    """Marks the labelled rows that lie outside the stretches of time whose coverage is under `min_coverage`.
+
+    The window as a whole can be well covered while its newest days hold only the labels that come fast, often all of
+    one class. Those days would look like drift.
+    """
+    if not len(unlabelled_times):
+        return np.ones(len(labelled_times), bool)
+    first = min(labelled_times.min(), unlabelled_times.min())
+    width = (max(labelled_times.max(), unlabelled_times.max()) - first) // _TIME_SLICES + 1
+    slices = (labelled_times - first) // width
+    labelled = np.bincount(slices, minlength=_TIME_SLICES)
+    total = labelled + np.bincount((unlabelled_times - first) // width, minlength=_TIME_SLICES)
+    shortfall = min_coverage * total - labelled
+    covered = np.ones(_TIME_SLICES, bool)
+    for _ in range(_MOST_GAPS):
+        running = np.concatenate([[0], np.cumsum(shortfall * covered)])
+        rise = running - np.minimum.accumulate(running)
+        end = int(rise.argmax())
+        if rise[end] < 1:
+            break
+        covered[int(running[:end].argmin()) : end] = False
+    return covered[slices]

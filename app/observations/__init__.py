@@ -1,0 +1,1 @@
+"""Logged predictions, late labels and uploaded observations."""

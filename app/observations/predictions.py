@@ -1,0 +1,87 @@
+"""Logging predictions by id. The first for an id stands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.batches.batch import Batch
+from app.batches.forms import Form
+from app.calibration.sample import Calibrated, Floats, Ints
+from app.calibrators.calibrator import lock_same_calibrator
+from app.db.engine import Database
+from app.errors import Conflict
+from app.observations.ledger import Entry, Ledger
+from app.observations.records import Records, groups_to_texts, make_records, served_of
+from app.serving.version import LoadedVersion, StoredVersion
+
+
+class Answer(NamedTuple):
+    served: Calibrated
+    versions: Ints | None  # each row's, if they are not all the version that was asked
+
+
+@dataclass(frozen=True, slots=True)
+class Predictions:
+    version: StoredVersion
+    model: str | None
+    ids: Sequence[str]
+    records: Records
+    groups: list[str | None]
+    served: Calibrated
+
+    @classmethod
+    def of(cls, version: LoadedVersion, form: Form, batch: Batch, scores: Floats, served: Calibrated, now: int) -> Self:
+        assert batch.ids is not None
+        records = make_records(version.signature, version.number, scores, served, batch.timestamps, batch.weights, now)
+        groups = groups_to_texts(batch.groups, batch.rows)
+        return cls(version.stored, form.model or version.stored.model, batch.ids, records, groups, served)
+
+    def enter(self, ledger: Ledger, batch: int | None = None) -> Answer:
+        """Erased ids are answered, and not kept."""
+        data, size = self.records.tobytes(), self.records.itemsize
+        entries = ledger.entries
+        standing: dict[int, bytes] = {}
+        for row, (key, time, groups) in enumerate(
+            zip(self.ids, self.records["time"].tolist(), self.groups, strict=True)
+        ):
+            record = data[row * size : (row + 1) * size]
+            entry = entries.get(key)
+            if entry is None:
+                entries[key] = Entry(ledger.calibrator.id, key, time, record, groups, self.model, batch)
+            elif entry.record is not None:
+                standing[row] = entry.record
+                if batch is None and entry.batch is not None:  # now served too, so undoing the upload must keep it
+                    entries[key] = replace(entry, batch=None)
+            elif not entry.is_erased:
+                entries[key] = replace(entry, time=time, record=record, groups=groups, model=self.model, batch=batch)
+        return self._repeat(standing) if standing else Answer(self.served, None)
+
+    def _repeat(self, standing: dict[int, bytes]) -> Answer:
+        rows = np.fromiter(standing, np.intp)
+        earlier = np.frombuffer(b"".join(standing.values()), self.records.dtype)
+        differs = (earlier["score"] != self.records["score"][rows]).reshape(len(rows), -1).any(axis=1)
+        if differs.any():
+            row = int(rows[differs.argmax()])
+            detail = f"Id {self.ids[row]!r} already has a prediction, with another score. Nothing was stored."
+            raise Conflict("id_conflict", detail, "ids", row)
+        records = self.records.copy()
+        records[rows] = earlier
+        versions = records["version"]
+        served = Calibrated._make(None if c is None else np.ascontiguousarray(c) for c in served_of(records))
+        if (versions == self.version.number).all():
+            return Answer(served._replace(lower=self.served.lower, upper=self.served.upper), None)
+        return Answer(served, versions)
+
+
+def log_together(database: Database, requests: Sequence[Predictions]) -> list[Answer]:
+    """One transaction for one calibrator's requests: all are stored, or none."""
+    version = requests[0].version
+    with database.write() as connection:
+        calibrator = lock_same_calibrator(connection, version.name, version.calibrator_id)
+        ledger = Ledger.of_ids(connection, calibrator, [key for request in requests for key in request.ids])
+        answers = [request.enter(ledger) for request in requests]
+        ledger.save()
+    return answers
