@@ -30,6 +30,7 @@ MAX_PAIR_FEATURES = 100 * PAIR_SHAPES
 
 MAX_STEPS = 20
 PRIOR_UPDATES = 4  # per Newton step
+MAX_TIGHTENING = 9
 STALE_HESSIAN = 0.1  # the root mean square change in log-odds after which it is computed again
 TOLERANCE = 0.05  # in summed log-loss
 
@@ -94,8 +95,6 @@ class _Fit:
         self._prior = _prior(features, catalogue)
         self._is_overall = features[:, 0] == catalogue.everyone
         is_pair = features[:, 1] != catalogue.everyone
-        dispersions = rows.dispersions[features[:, :2]]
-        self._dispersions = np.where(is_pair, dispersions.max(axis=1), dispersions[:, 0])
         variances = self._belief().variances
         gains = evidence.slopes**2 * variances / (1 + variances * evidence.curvatures) / 2
         order = np.argsort(-np.where(self._is_overall, np.inf, gains), kind="stable")
@@ -105,9 +104,8 @@ class _Fit:
         self._design = Design(rows, catalogue, shapes, features[self.chosen])
 
     def _belief(self) -> Belief:
-        trust = np.where(self._is_overall, 0, 1 / self._dispersions)
-        belief = self._prior.update(Evidence(self.evidence.slopes * trust, self.evidence.curvatures * trust))
-        return belief._replace(variances=np.where(self._is_overall, OVERALL_VARIANCE, belief.variances * trust))
+        belief = self._prior.update(Evidence(*np.where(self._is_overall, 0, self.evidence)))
+        return belief._replace(variances=np.where(self._is_overall, OVERALL_VARIANCE, belief.variances))
 
     def run(self, start: Floats) -> Correction:
         """Alternates between learning the priors on a quadratic model of the loss, and a Newton step under them."""
@@ -138,7 +136,8 @@ class _Fit:
             self.evidence.slopes[self.chosen], self.evidence.curvatures[self.chosen] = fresh
             belief = self._belief()
             # Half a step, or features that explain the same thing would all take it up and drop it together.
-            self._variances = np.sqrt(self._variances * np.maximum(belief.variances[self.chosen], least))
+            wanted = np.maximum(belief.variances[self.chosen], np.maximum(least, self._variances / MAX_TIGHTENING))
+            self._variances = np.sqrt(self._variances * wanted)
         return belief.log_bayes_factor
 
     def _descend(self, step: Floats) -> float:

@@ -5,6 +5,7 @@ groups, and 0 elsewhere. A single group is paired with everyone.
 """
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import expit
 
 from app.calibration.methods.grouped.catalogue import Catalogue
@@ -18,14 +19,19 @@ PAIR_SHAPES = 2
 PAIRED_GROUPS = 128  # only so many of the heaviest groups are tried in pairs
 HESSIAN_PRODUCTS = 1e10  # rows × features², beyond which the Hessian is estimated from a sample of the rows
 ROWS_PER_FEATURE = 25  # but never from fewer rows than this
-CHUNK_VALUES = 2**20
+CHUNK_ROWS = 8192
 
 
 def derivatives(rows: PooledRows, log_odds: Floats) -> tuple[Floats, Floats]:
-    """Each row's residual and information: the slope and curvature of its log-likelihood in its log-odds."""
-    chances = expit(log_odds)
+    """Each row's residual and information: the slope and curvature of its log-likelihood in its log-odds.
+
+    The curvature leans a third of the way to the squared residual, which accounts for the likelihood's skew. Without
+    that, one event at a probability of 0.02 would pass for seven standard errors of evidence against its group.
+    """
+    chances, against = expit(log_odds), expit(-log_odds)
+    squares = np.maximum(rows.positives * against**2 + (rows.weights - rows.positives) * chances**2, 0)
     expected = rows.weights * chances
-    return rows.positives - expected, expected * expit(-log_odds)
+    return rows.positives - expected, (2 * expected * against + squares) / 3
 
 
 def shapes_at_knots(rows: PooledRows) -> Floats:
@@ -52,8 +58,7 @@ def pair_features(rows: PooledRows, catalogue: Catalogue, shapes: Floats, log_od
     heaviest = np.sort(np.argsort(-totals, kind="stable")[:PAIRED_GROUPS])
     sums = np.zeros((2, PAIR_SHAPES, len(heaviest), len(heaviest)))
     if len({catalogue.places[group][0] for group in heaviest}) > 1:
-        size = CHUNK_VALUES // PAIRED_GROUPS
-        for chunk in (slice(first, first + size) for first in range(0, len(residuals), size)):
+        for chunk in (slice(first, first + CHUNK_ROWS) for first in range(0, len(residuals), CHUNK_ROWS)):
             columns = [column[chunk] for column in rows.columns]
             members = np.array([catalogue.members(columns, group) for group in heaviest], dtype=np.float32)
             for shape, values in enumerate(shapes[:PAIR_SHAPES, rows.cells[chunk]]):
@@ -94,24 +99,31 @@ class Design:
         return sums
 
     def hessian(self, information: Floats) -> Floats:
-        features, size = self._features, CHUNK_VALUES // len(self._features)
-        chances = self._sampling_chances(information)
+        features, count = self._features, len(self._features)
+        per_row = self.sums(np.ones(len(information)), power=0).sum() / len(information)
+        sparse_cost = 60 * count + 300 * per_row**2  # for a row, in the time that a dense product takes
+        budget = max(HESSIAN_PRODUCTS / min(count**2, sparse_cost), ROWS_PER_FEATURE * count)
+        chances = self._sampling_chances(information, budget)
         sampled = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
         groups, places = np.unique(features[:, :2], return_inverse=True)
-        hessian = np.zeros((len(features), len(features)))
-        for chunk in np.split(sampled, range(size, len(sampled), size)):
+        hessian = np.zeros((count, count))
+        for chunk in np.split(sampled, range(CHUNK_ROWS, len(sampled), CHUNK_ROWS)):
             columns = [column.take(chunk) for column in self._rows.columns]
             members = np.array([self._catalogue.members(columns, group) for group in groups])
             shapes = self._shapes.take(self._rows.cells[chunk], axis=1) * np.sqrt(information[chunk] / chances[chunk])
-            matrix = shapes[features[:, 2]]
-            matrix *= members[places[:, 0]] & members[places[:, 1]]
-            hessian += matrix @ matrix.T
+            present = members[places[:, 0]] & members[places[:, 1]]
+            if sparse_cost < count**2:
+                feature, row = np.divmod(np.flatnonzero(present), len(chunk))
+                sparse = csr_array((shapes[features[feature, 2], row], (feature, row)), present.shape)
+                hessian += (sparse @ sparse.T).toarray()
+            else:
+                dense = shapes[features[:, 2]]
+                dense *= present
+                hessian += dense @ dense.T
         return hessian
 
-    def _sampling_chances(self, information: Floats) -> Floats:
-        """Every term gets about as many rows, so that a small group is taken whole."""
-        count = len(self._features)
-        budget = max(HESSIAN_PRODUCTS / count**2, ROWS_PER_FEATURE * count)
+    def _sampling_chances(self, information: Floats, budget: float) -> Floats:
+        """Every term gets about as many of the `budget` rows, so that a small group is taken whole."""
         if len(information) <= budget:
             return np.ones(len(information))
         rarity = 1 / np.maximum(self._packing.sums(self._packed, information), 1e-9)

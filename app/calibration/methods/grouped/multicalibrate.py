@@ -10,7 +10,7 @@ from app.calibration.methods.grouped.catalogue import Catalogue
 from app.calibration.methods.grouped.correction import Correction, fit_correction
 from app.calibration.methods.grouped.packing import Packing
 from app.calibration.methods.grouped.plain import fall_back, fit_plain, load_fallback, load_plain
-from app.calibration.methods.grouped.pooled_rows import PooledRows, pool_rows
+from app.calibration.methods.grouped.pooled_rows import PooledRows, pool_rows, weigh_by_evidence
 from app.calibration.methods.grouped.shrinkage import EFFECT_ODDS
 from app.calibration.methods.grouped.terms import Curves, Terms
 from app.calibration.methods.method import Fitted, Map, Method, Options, Params
@@ -23,11 +23,13 @@ CHUNK_ROWS = 65_536  # keeps the temporaries in the processor's cache
 
 def fit_multicalibrate(sample: Sample, options: Options) -> Fitted:
     catalogue = Catalogue.of(sample.groups)
-    plain = fit_plain(sample)
-    rows = pool_rows(sample, load_plain(plain, sample.score_type)(sample.scores, {}).probabilities, catalogue)
+    weighed = weigh_by_evidence(sample, catalogue)
+    plain = fit_plain(weighed)
+    rows = pool_rows(weighed, load_plain(plain, sample.score_type)(weighed.scores, {}).probabilities, catalogue)
     correction = fit_correction(rows, catalogue)
     details = {"log_bayes_factor": correction.log_bayes_factor}
     if correction.log_bayes_factor < -math.log(EFFECT_ODDS) or catalogue.everyone == 0:
+        plain = plain if weighed is sample else fit_plain(sample)
         return fall_back(plain, catalogue, "The groups most likely tell no more than the scores do", details)
     curves = {"knots": rows.knots, "pairs": correction.pairs, "curves": correction.curves}
     changes = _largest_changes(rows, correction, catalogue)

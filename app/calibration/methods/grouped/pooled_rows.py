@@ -1,5 +1,6 @@
 """Rows pooled by their groups and a narrow cell of log-odds, in an order that no request can change."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from app.calibration.methods.grouped.catalogue import Catalogue
 from app.calibration.methods.grouped.packing import Packing
 from app.calibration.pooling import quantile_starts
 from app.calibration.sample import Floats, Ints, Sample
+from app.calibration.weights import as_counts, class_totals
 
 STEPS_PER_UNIT = 64  # of log-odds: the finest that cells can be
 MAX_CELL_STEPS = 16
@@ -24,7 +26,21 @@ class PooledRows(NamedTuple):
     weights: Floats
     positives: Floats
     knots: Floats  # the mean log-odds of each cell, increasing
-    dispersions: Floats  # of each group: how many times noisier its sums are than its weights, as counts, imply
+
+
+def weigh_by_evidence(sample: Sample, catalogue: Catalogue) -> Sample:
+    """Divides out the part of sampling weights that depends only on the groups.
+
+    A group that was sampled 1 in 20 has the weight of many rows, but the evidence of few. A map that knows each row's
+    groups aims at the same probabilities without that factor. The part that depends on the label stays.
+    """
+    if sample.weights is None or sample.weight_type == "count":
+        return sample
+    weights, labels = sample.weights, sample.labels
+    for column in catalogue.columns(sample.groups, len(sample)):
+        relative = weights / (class_totals(labels, weights, 2) / class_totals(labels, None, 2)).take(labels)
+        weights = weights * (np.bincount(column, relative).take(column) / np.bincount(column, relative**2).take(column))
+    return as_counts(replace(sample, weights=weights))
 
 
 def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> PooledRows:
@@ -32,9 +48,8 @@ def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> Po
     cells, knots = _cells(logit(probabilities).clip(-LOG_ODDS_REACH, LOG_ODDS_REACH), weights)
     columns = list(catalogue.columns(sample.groups, len(sample)))
     packing = Packing(catalogue.sizes)
-    packed = packing.pack(columns, len(sample))
     keys, span = cells, len(knots)
-    for codes, code_count in zip(packed, packing.code_counts, strict=True):
+    for codes, code_count in zip(packing.pack(columns, len(sample)), packing.code_counts, strict=True):
         if span * code_count >= 2**63:
             keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
         keys, span = keys * code_count + codes, span * code_count
@@ -49,16 +64,7 @@ def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> Po
         totals,
         np.bincount(pools, weights * sample.labels).astype(np.float64),
         knots,
-        _dispersions(sample, probabilities, packing, packed),
     )
-
-
-def _dispersions(sample: Sample, probabilities: Floats, packing: Packing, packed: Ints) -> Floats:
-    """A group that was sampled 1 in 20 has the weight of many rows, but the evidence of few."""
-    if sample.weights is None or sample.weight_type == "count":
-        return np.ones(packing.group_count)
-    squares = sample.weights * ((sample.labels - probabilities) ** 2 + 1e-30)
-    return packing.sums(packed, squares * sample.weights)[:, 0] / packing.sums(packed, squares)[:, 0]
 
 
 def _cells(log_odds: Floats, weights: Floats) -> tuple[Ints, Floats]:
