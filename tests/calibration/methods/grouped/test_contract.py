@@ -107,7 +107,7 @@ def test_undersampled_negatives_leave_no_bias(name):
     kept = (seen.labels == 1) | (np.arange(len(seen)) % 10 == 0)
     fitted = fit(replace(seen, weights=np.where(seen.labels, 0.1, 1)).take(kept), name)
     codes = held.groups["a"].codes
-    assert np.bincount(codes, apply(fitted, held)) == pytest.approx(np.bincount(codes, truth), rel=0.2)
+    assert np.bincount(codes, apply(fitted, held) - truth) / np.bincount(codes) == pytest.approx(0, abs=0.03)
 
 
 @pytest.mark.parametrize("name", NAMES)
