@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, create_model
 
+from app.calibration.links import inside
 from app.calibration.methods import binary, multiclass
 from app.calibration.methods.method import Fitted, Map, Method, Notice, Options, Params, nest, unnest
-from app.calibration.methods.multiclass.rows import counts_of, keeping, most_probable
+from app.calibration.methods.multiclass.rows import counts_of, keeping
+from app.calibration.methods.multiclass.splits import held_out_counts
 from app.calibration.mixture import shares_by_log_loss
-from app.calibration.sample import Calibrated, Floats, Groups, Kind, Sample, ScoreType
+from app.calibration.sample import Calibrated, Floats, Groups, Ints, Kind, Sample, ScoreType
 
 Members = dict[str, Method]
-
-_FOLDS = 3
 
 
 def _fit_member(method: Method, sample: Sample) -> Fitted:
@@ -31,31 +31,32 @@ def _joined(names: Sequence[str], fits: Sequence[Fitted], **details: Any) -> Fit
     return Fitted(params, warnings, details)
 
 
-def _held_out_likelihoods(methods: Sequence[Method], sample: Sample) -> Floats:
-    """The probability of each row's label under each method fitted without that row, of shape (methods, rows)."""
-    order = np.random.default_rng(0).permutation(len(sample))
-    folds = np.empty(len(sample), int)
-    folds[order[np.argsort(sample.labels[order], kind="stable")]] = np.arange(len(sample)) % _FOLDS
-    likelihoods = np.empty((len(methods), len(sample)))
-    for fold in range(_FOLDS):
-        held = folds == fold
-        seen, unseen = sample.take(~held), sample.take(held)
-        for row, method in zip(likelihoods, methods, strict=True):
-            answer = method.load(_fit_member(method, seen).params, sample.score_type)(unseen.scores, {}).probabilities
-            if sample.kind == "binary":
-                row[held] = np.where(unseen.labels == 1, answer, 1 - answer)
-            else:
-                row[held] = answer[np.arange(len(unseen)), unseen.labels]
-    return np.maximum(likelihoods, 1e-15)
+def _shares(methods: Sequence[Method], sample: Sample) -> Floats | None:
+    """Fitted on held-out rows, or the member that overfits most would take all. None if the rows are too few."""
+    likelihoods, counts = [], []
+    for held in held_out_counts(sample):
+        left = counts_of(sample) - held
+        seen, unseen = replace(sample, weights=left).take(left > 0), sample.take(held > 0)
+        if (seen.labels == seen.labels[0]).all():
+            return None
+        if sample.weights is None:
+            seen = replace(seen, weights=None)  # several fits are quicker without
+        maps = (method.load(_fit_member(method, seen).params, sample.score_type) for method in methods)
+        likelihoods.append([_at_label(member(unseen.scores, {}).probabilities, unseen.labels) for member in maps])
+        counts.append(held[held > 0])
+    return shares_by_log_loss(np.maximum(np.hstack(likelihoods), 1e-15), np.concatenate(counts))
+
+
+def _at_label(probabilities: Floats, labels: Ints) -> Floats:
+    if probabilities.ndim == 1:
+        return np.where(labels == 1, probabilities, 1 - probabilities)
+    return probabilities[np.arange(len(labels)), labels]
 
 
 def _fit_ensemble(members: Members, sample: Sample, options: Any) -> Fitted:
-    """Shares are fitted on held-out rows, or the member that overfits most would take them all."""
     methods = [members[name] for name in options.methods]
-    notices = []
-    if np.count_nonzero(np.bincount(sample.labels) >= _FOLDS) >= 2:
-        shares = shares_by_log_loss(_held_out_likelihoods(methods, sample), counts_of(sample))
-    else:
+    shares, notices = _shares(methods, sample), []
+    if shares is None:
         shares = np.full(len(methods), 1 / len(methods))
         notices.append(Notice("equal_shares", "There are too few rows to weigh the methods, so they count equally."))
     used = [method for method, share in zip(methods, shares, strict=True) if share > 0]
@@ -63,12 +64,6 @@ def _fit_ensemble(members: Members, sample: Sample, options: Any) -> Fitted:
         [method.name for method in used], [_fit_member(method, sample) for method in used], shares=shares.tolist()
     )
     return Fitted(fitted.params | {"shares": shares[shares > 0]}, (*fitted.warnings, *notices), fitted.details)
-
-
-def _inside(probabilities: Floats) -> Floats:
-    """`identity` may answer 0 or 1, and a sum may round to 1; a joined map may not."""
-    np.maximum(probabilities, 5e-324, out=probabilities)
-    return np.minimum(probabilities, 1 - 2**-53, out=probabilities)
 
 
 def _load_ensemble(members: Members, params: Params, score_type: ScoreType) -> Map:
@@ -82,10 +77,10 @@ def _load_ensemble(members: Members, params: Params, score_type: ScoreType) -> M
             answer = member(scores, groups)
             mixed += answer.probabilities * share
             unanimous &= answer.predicted == first.predicted
-        _inside(mixed)
+        mixed = inside(mixed)  # `identity` may answer 0 or 1, and a sum may round to 1
         if first.predicted is None:
             return Calibrated(mixed)
-        return keeping(np.where(unanimous, first.predicted, most_probable(mixed).predicted), mixed)
+        return keeping(np.where(unanimous, first.predicted, mixed.argmax(axis=1)), mixed)
 
     return apply
 
@@ -111,7 +106,8 @@ def _load_chain(members: Members, params: Params, score_type: ScoreType) -> Map:
         answer = first(scores, groups)
         for step in later:
             answer = step(answer.probabilities, groups)
-        return Calibrated(_inside(np.array(answer.probabilities)), answer.predicted, answer.confidence)
+        probabilities = inside(answer.probabilities)
+        return Calibrated(probabilities) if answer.predicted is None else keeping(answer.predicted, probabilities)
 
     return apply
 

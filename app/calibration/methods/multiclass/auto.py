@@ -1,18 +1,156 @@
-"""The default multiclass method."""
+"""The default multiclass method: a shared curve, then a blend of corrections weighted by held-out log-loss."""
 
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
 from pydantic import Field
 
-from app.calibration.methods.method import Fitted, Method, Options
-from app.calibration.methods.multiclass import temperature
-from app.calibration.sample import Sample
+from app.calibration.methods.method import Fitted, Map, Method, Options, Params
+from app.calibration.methods.multiclass.blend import load_blend
+from app.calibration.methods.multiclass.curve import Curve, fit_curve
+from app.calibration.methods.multiclass.design import MOST_CLASSES_FOR_MATRICES, Design, Family, Member
+from app.calibration.methods.multiclass.regression import Regression
+from app.calibration.methods.multiclass.rows import gaps_of, in_blocks, keeping, score_floor, softmax
+from app.calibration.methods.multiclass.splits import held_out_counts, thinned
+from app.calibration.mixture import shares_by_log_loss
+from app.calibration.sample import UNKNOWN_CLASS, Calibrated, Floats, Sample, ScoreType
+
+# Larger samples are thinned to these sizes, which bound the time and memory of a fit.
+_CURVE_ROWS = 30_000
+_CURVE_VALUES = 10_000_000
+_MOST_ROWS = 200_000
+_MOST_VALUES = 25_000_000
+_MOST_VALUES_FOR_MATRICES = 4_000_000
+
+# A member's freedom is the prior standard deviation of its coefficients.
+_DIAGONAL_FREEDOMS = 0.015 * 3.0 ** np.arange(7)
+_MATRIX_FREEDOMS = 0.1 * 3.0 ** np.arange(7)
+_UNKNOWN_CLASS_FREEDOM = 1.0
+_TOLERANCE = 5e-5
+_MOST_STEPS = 40
+_LEAST_LIKELIHOOD = 1e-6  # one absurd row does not decide a freedom or a share
+_LEAST_SHARE = 0.02
 
 
 class AutoOptions(Options):
     preserve_accuracy: bool = Field(False, description="Never change the predicted class.")
 
 
+class _Trial(NamedTuple):
+    """A family at one freedom, cross-validated."""
+
+    family: Family
+    freedom: float
+    ridge: Floats
+    coefficients: Floats  # the folds' mean
+    likelihoods: Floats  # of the held-out labels
+    loss: float
+
+
+def _ridge(problem: Regression, classes: int, freedom: float, diagonal_freedom: float) -> Floats:
+    spreads = np.full(problem.shape, freedom)
+    spreads[:, :2], spreads[:, -1] = 0.4 * diagonal_freedom, diagonal_freedom
+    # The curve says nothing of an unknown class, so that output has all to learn.
+    spreads[classes:, [0, 1, -1]] = _UNKNOWN_CLASS_FREEDOM
+    return 0.5 / spreads**2
+
+
+def _trials(design: Design, family: Family, folds: list[Floats], diagonal_freedom: float | None) -> list[_Trial]:
+    """Gives a family more and more freedom, until its held-out log-loss rises."""
+    parts = [design.problems[family].split(held) for held in folds]
+    counts = np.concatenate([unseen.counts for _, unseen in parts])
+    fits = [np.zeros(seen.shape) for seen, _ in parts]
+    trials: list[_Trial] = []
+    for freedom in _DIAGONAL_FREEDOMS if diagonal_freedom is None else _MATRIX_FREEDOMS:
+        ridge = _ridge(parts[0][0], design.classes, freedom, diagonal_freedom or freedom)
+        logs = []
+        for place, (seen, unseen) in enumerate(parts):
+            fits[place] = seen.fit(ridge, fits[place], tolerance=_TOLERANCE, most_steps=_MOST_STEPS)[0]
+            logs.append(unseen.log_likelihoods(fits[place]))
+        likelihoods = np.exp(np.concatenate(logs)) + _LEAST_LIKELIHOOD
+        loss = float(-counts @ np.log(likelihoods))
+        trials.append(_Trial(family, freedom, ridge, np.mean(fits, axis=0), likelihoods, loss))
+        if len(trials) > 2 and loss > trials[-2].loss:
+            break
+    return trials
+
+
+def _best_and_next(trials: list[_Trial]) -> list[_Trial]:
+    """A blend tempers its members' noise, so it often has a use for one that is too free to stand alone."""
+    best = int(np.argmin([trial.loss for trial in trials]))
+    return trials[best : best + 2]
+
+
+def _fit_blend(sample: Sample, curve: Curve, floor: float) -> Fitted:
+    design, folds = Design(sample, curve, floor), held_out_counts(sample)
+    diagonal = _trials(design, "diagonal", folds, None)
+    chosen = _best_and_next(diagonal)
+    diagonal_freedom = chosen[0].freedom
+    if chosen[0] is not diagonal[0]:
+        chosen.insert(0, diagonal[0])  # all but the curve itself, to fall back on
+    for family in list(design.problems)[1:]:
+        chosen += _best_and_next(_trials(design, family, folds, diagonal_freedom))
+
+    # Imagined rows that only one member explains keep a small sample's shares even, and lean them towards the curve.
+    imagined = 0.3 + np.eye(len(chosen))[0]
+    shares = shares_by_log_loss(
+        np.hstack([[trial.likelihoods for trial in chosen], np.eye(len(chosen)) + _LEAST_LIKELIHOOD]),
+        np.concatenate([*(held[held > 0] for held in folds), imagined]),
+    )
+    used = (shares >= _LEAST_SHARE) | (np.arange(len(shares)) == 0)
+    shares = shares[used] / shares[used].sum()
+    members, report = [], []
+    for trial, share in zip(compress(chosen, used), shares, strict=True):
+        problem = design.problems[trial.family]
+        coefficients, _ = problem.fit(trial.ridge, trial.coefficients, tolerance=_TOLERANCE, most_steps=_MOST_STEPS)
+        members.append(Member(trial.family, coefficients))
+        report.append({"family": trial.family, "freedom": float(trial.freedom), "share": float(share)})
+    return Fitted(design.params(members, shares), details={"members": report})
+
+
 def fit(sample: Sample, options: AutoOptions) -> Fitted:
-    return temperature.fit(sample, temperature.TemperatureOptions())
+    classes, floor = sample.scores.shape[1], score_floor(sample)
+    values = _MOST_VALUES_FOR_MATRICES if classes <= MOST_CLASSES_FOR_MATRICES else _MOST_VALUES
+    sample = thinned(sample, min(_MOST_ROWS * classes, values))
+    known = sample.labels != UNKNOWN_CLASS
+    curve = fit_curve(
+        thinned(sample if known.all() else sample.take(known), min(_CURVE_ROWS * classes, _CURVE_VALUES)), floor
+    )
+    if not options.preserve_accuracy:
+        return _fit_blend(sample, curve, floor)
+    params = {"floor": floor, "curve_gaps": curve.gaps, "curve_logits": curve.logits}
+    if known.all():
+        return Fitted(params)
+    blend = _fit_blend(sample, curve, floor)
+    return Fitted(params | blend.params, details=blend.details)
 
 
-AUTO = Method("auto", "multiclass", "Temperature scaling.", fit, temperature.load, AutoOptions)
+def load(params: Params, score_type: ScoreType) -> Map:
+    if "curve_gaps" not in params:
+        return load_blend(params, score_type)
+    floor, gaps, logits = params["floor"], params["curve_gaps"].copy(), params["curve_logits"].copy()
+    blend = load_blend(params, score_type) if "shares" in params else None
+
+    def answer(scores: Floats) -> Calibrated:
+        kept = keeping(scores.argmax(axis=1), softmax(np.interp(gaps_of(scores, score_type, floor), gaps, logits)))
+        if blend is None:
+            return kept
+        # Only the blend knows of the unknown class. Its confidence over its top probability is the chance of a known one.
+        free = blend(scores, {})
+        at_predicted = free.probabilities[np.arange(len(scores)), kept.predicted]
+        return kept._replace(confidence=at_predicted * free.confidence / free.probabilities.max(axis=1))
+
+    return in_blocks(answer)
+
+
+AUTO = Method(
+    "auto",
+    "multiclass",
+    "One curve for all classes, then a cross-validated blend of per-class, matrix and kernel corrections.",
+    fit,
+    load,
+    AutoOptions,
+    ("keeps the predicted class if preserve_accuracy is true",),
+    learns_unknown_class=True,
+)

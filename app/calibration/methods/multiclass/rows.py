@@ -11,19 +11,22 @@ import numpy as np
 
 from app.calibration.methods.method import Map
 from app.calibration.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreType
+from app.errors import TooLarge
 
 KEEPS_CLASS = "keeps the predicted class"
 
 BLOCK_VALUES = 2**16  # a block and its temporaries stay in the processor's cache
 LEAST_PROBABILITY = 1e-15  # the others' share must be large enough for float64 to tell the top class from 1
 WIDEST_GAP = 1e12  # squares and sums of gaps stay finite in float32
+MOST_MATRIX_CLASSES = 1_500  # a fit holds some 35 matrices of K² numbers
 _LOWEST_LOGIT = -1e290  # can be taken from the largest float64 without overflow
 _TINY = float(np.finfo(np.float64).tiny)
 _LARGEST_ROW_BY_ROW_MATRIX = 2**18
+_MOST_FLOAT64_VALUES = 2**13
 
 
-def row_blocks(rows: int, width: int) -> Iterator[slice]:
-    step = max(BLOCK_VALUES // width, 64)
+def row_blocks(rows: int, width: int, least_rows: int = 64) -> Iterator[slice]:
+    step = max(BLOCK_VALUES // width, least_rows)
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
@@ -70,6 +73,11 @@ def gaps_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT)
     gaps = logits_of(scores, score_type, floor)
     gaps -= np.maximum.reduce(gaps, axis=-1, keepdims=True)
     return np.maximum(gaps, -WIDEST_GAP, out=gaps)
+
+
+def typical_gap(gaps: Floats) -> float:
+    """How far a class that is not on top usually lies below it."""
+    return max(-float(np.median(gaps[gaps < 0])), 1e-12) if gaps.any() else 1.0
 
 
 def probabilities_of(scores: Floats, score_type: ScoreType) -> Floats:
@@ -125,11 +133,23 @@ def counts_of(sample: Sample) -> Floats:
     return np.ones(len(sample)) if sample.weights is None else sample.weights
 
 
-def by_class(scores: Floats, transform: Callable[[Floats], Floats]) -> list[Floats]:
-    """`transform` of each block of rows, transposed to (columns, rows) for a fit to pass over many times.
+def require_room_for_matrix(sample: Sample) -> None:
+    if (classes := sample.scores.shape[1]) > MOST_MATRIX_CLASSES:
+        detail = (
+            f"This method fits a full matrix, which is possible for at most {MOST_MATRIX_CLASSES} classes, "
+            f"but got {classes}. Use auto, vector or temperature."
+        )
+        raise TooLarge("too_many_classes", detail, "method")
 
-    Sums over classes then run along whole rows of memory, which is several times faster when classes are few. Large
-    samples are held in float32: its rounding is far below their sampling error.
+
+def by_class(scores: Floats, transform: Callable[[Floats], Floats]) -> Floats:
+    """`transform` of the rows, transposed to (columns, rows) for a fit to pass over many times.
+
+    Sums over classes then run along memory, which is several times faster when classes are few. Large samples are
+    held in float32: its rounding is far below their sampling error.
     """
-    dtype: Any = np.float64 if scores.size <= BLOCK_VALUES // 2 else np.float32
-    return [np.ascontiguousarray(transform(scores[rows]).T, dtype=dtype) for rows in row_blocks(*scores.shape)]
+    dtype: Any = np.float64 if scores.size <= _MOST_FLOAT64_VALUES else np.float32
+    columns: Floats = np.empty((transform(scores[:1]).shape[1], len(scores)), dtype)
+    for rows in row_blocks(*scores.shape):
+        columns[:, rows] = transform(scores[rows]).T
+    return columns

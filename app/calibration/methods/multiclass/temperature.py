@@ -19,6 +19,7 @@ from app.calibration.methods.multiclass.rows import (
     row_blocks,
     score_floor,
     softmax_of_gaps,
+    typical_gap,
 )
 from app.calibration.sample import Floats, Sample, ScoreType
 
@@ -37,26 +38,19 @@ class TemperatureSearch:
 
     def __init__(self, sample: Sample) -> None:
         self.floor = score_floor(sample)
-        self.blocks = by_class(sample.scores, lambda scores: gaps_of(scores, sample.score_type, self.floor))
-        self.rows = list(row_blocks(*sample.scores.shape))
+        self.gaps = by_class(sample.scores, lambda scores: gaps_of(scores, sample.score_type, self.floor))
         counts = counts_of(sample)
         self.shares = counts / counts.sum()
-        self.label_gaps = np.concatenate(
-            [
-                gaps[sample.labels[rows], np.arange(gaps.shape[1])]
-                for rows, gaps in zip(self.rows, self.blocks, strict=True)
-            ],
-            dtype=np.float64,
-        )
+        self.label_gaps = self.gaps[sample.labels, np.arange(len(sample))].astype(np.float64)
         # The range widens for scores on an unusual scale: boosting's gaps can be 1e-3, and naive Bayes's 1e3.
-        first = self.blocks[0]
-        typical = -float(np.median(first[first < 0][::7])) if first.any() else 1.0
-        self.lowest, self.highest = min(1, 10 / typical) / _RANGE, max(1, 1 / max(typical, 1e-12)) * _RANGE
-        self._start = min(max(1.0, 0.5 / max(typical, 1e-12)), 10 / typical)
+        typical = typical_gap(self.gaps[:, :: 1 + self.gaps.size // 10_000])
+        self.lowest, self.highest = min(1, 10 / typical) / _RANGE, max(1, 1 / typical) * _RANGE
+        self._start = min(max(1.0, 0.5 / typical), 10 / typical)
 
     def masses(self, sharpness: float) -> Iterator[tuple[slice, Floats, Floats]]:
         """Each block's rows, gaps and exp(β·gaps), the last two of shape (K, rows)."""
-        for rows, gaps in zip(self.rows, self.blocks, strict=True):
+        for rows in row_blocks(*self.gaps.T.shape, least_rows=256):
+            gaps = self.gaps[:, rows]
             masses = gaps * sharpness
             yield rows, gaps, np.exp(masses, out=masses)
 
@@ -80,7 +74,7 @@ class TemperatureSearch:
         """
         observed = float(self.shares @ self.label_gaps)
         if observed == 0:
-            return self.highest if any(gaps.any() for gaps in self.blocks) else 1.0
+            return self.highest if self.gaps.any() else 1.0
         low, high = self.lowest, self.highest
         sharpness = self._start
         while high > low * (1 + 1e-9):

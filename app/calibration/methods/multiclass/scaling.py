@@ -1,0 +1,209 @@
+"""Vector and matrix scaling (Guo et al. 2017), Dirichlet calibration (Kull et al. 2019), and structured matrix
+scaling (Berta, Holzmüller, Jordan and Bach 2026). Each is q = softmax(Mx + b), with its own x and its own penalty.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from app.calibration.methods.method import Fitted, Map, Method, Notice, Options, Params
+from app.calibration.methods.multiclass import temperature
+from app.calibration.methods.multiclass.regression import Regression, principal_components
+from app.calibration.methods.multiclass.rows import (
+    WIDEST_GAP,
+    by_class,
+    counts_of,
+    gaps_of,
+    in_blocks,
+    logits_of,
+    most_probable,
+    normalise,
+    require_room_for_matrix,
+    score_floor,
+    softmax,
+    times,
+)
+from app.calibration.methods.multiclass.splits import held_out_counts, thinned
+from app.calibration.sample import Floats, Sample, ScoreType
+
+_TOLERANCE = 1e-12
+_SEARCH_TOLERANCE = 2e-5
+_FREE = 1e-4  # a ridge that only keeps separable data finite
+_VALUES_FOR_START = 100_000
+
+Inputs = Callable[[Floats], Floats]
+
+
+class MatrixOptions(Options):
+    penalty: float | None = Field(
+        None,
+        ge=0,
+        le=1e12,
+        description="The ODIR penalty on off-diagonal entries and intercepts; 0 for none. Cross-validated by default.",
+    )
+
+
+def _logits(params: Params, score_type: ScoreType) -> Inputs:
+    floor = max(params["floor"], -WIDEST_GAP)
+    return lambda scores: np.minimum(logits_of(scores, score_type, floor), WIDEST_GAP)
+
+
+def _log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
+    def inputs(scores: Floats) -> Floats:
+        gaps = gaps_of(scores, score_type, params["floor"])
+        gaps -= np.log(np.add.reduce(np.exp(gaps), axis=1, keepdims=True))
+        return gaps
+
+    return inputs
+
+
+def _smoothed_log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
+    def inputs(scores: Floats) -> Floats:
+        masses = gaps_of(scores, score_type, params["floor"])
+        masses *= params["sharpness"]
+        probabilities = normalise(np.exp(masses, out=masses))
+        probabilities *= 1 - params["smoothing"]
+        probabilities += params["smoothing"] / scores.shape[1]
+        return np.log(probabilities, out=probabilities)
+
+    return inputs
+
+
+def _ridge(problem: Regression, diagonal: Floats | float, matrix: float, intercept: Floats | float) -> Floats:
+    ridge = np.full(problem.shape, matrix)
+    ridge[:, 0], ridge[:, -1] = diagonal, intercept
+    return ridge
+
+
+def _free_ridge(problem: Regression) -> Floats:
+    """Per class. One without rows would have its probability driven to 0, so it gets a real prior."""
+    return np.where(np.bincount(problem.labels, minlength=problem.shape[0]) > 0, _FREE, 1.0)
+
+
+def _fitted(params: Params, converged: bool, **details: float) -> Fitted:
+    detail = "The fit stopped before it converged, as it may when rows are few for the parameters. Try sms or auto."
+    return Fitted(params, () if converged else (Notice("not_converged", detail),), details)
+
+
+def _tempered_inputs(sample: Sample, inputs: Inputs) -> tuple[float, Floats]:
+    """Scaling starts from temperature scaling, and its penalties pull towards that."""
+    sharpness = temperature.TemperatureSearch(thinned(sample, _VALUES_FOR_START)).least_log_loss()
+    features = by_class(sample.scores, inputs)
+    features *= sharpness
+    return sharpness, features
+
+
+def _with_matrix(sample: Sample, features: Floats) -> tuple[Regression, Floats]:
+    """The matrix is fitted on principal axes, where its diagonal cannot be singled out, so a second one is added."""
+    axes = principal_components(features)[1]
+    return Regression(
+        features, [features], axes.astype(features.dtype) @ features, sample.labels, counts_of(sample)
+    ), axes
+
+
+def _matrix_params(coefficients: Floats, axes: Floats, sharpness: float = 1) -> Params:
+    matrix = coefficients[:, 1:-1] @ axes + np.diag(1 + coefficients[:, 0])
+    return {"matrix": np.ascontiguousarray(sharpness * matrix.T), "intercepts": coefficients[:, -1].copy()}
+
+
+def _fit_vector(sample: Sample, options: Options) -> Fitted:
+    params = {"floor": score_floor(sample)}
+    sharpness, features = _tempered_inputs(sample, _logits(params, sample.score_type))
+    problem = Regression(features, [features], features[:0], sample.labels, counts_of(sample))
+    coefficients, converged = problem.fit(_free_ridge(problem)[:, None], tolerance=_TOLERANCE, most_steps=100)
+    slopes = sharpness * (1 + coefficients[:, 0])
+    return _fitted(params | {"slopes": slopes, "intercepts": coefficients[:, 1].copy()}, converged)
+
+
+def _odir_ridge(problem: Regression, strength: float, sharpness: float) -> Floats:
+    """`strength` is ODIR's λ times the count of rows. The features are tempered, and λ is for untempered ones."""
+    classes, free = problem.shape[0], _free_ridge(problem)
+    ridge = _ridge(problem, 0, strength * sharpness**2 / (classes * (classes - 1)), strength / classes)
+    return ridge + free[:, None]
+
+
+def _best_strength(problem: Regression, folds: list[Floats], sharpness: float) -> float:
+    """Weakens the penalty, from one that leaves little but the diagonal, until the held-out log-loss rises."""
+    classes = problem.shape[0]
+    strengths = classes * (classes - 1) / sharpness**2 * np.geomspace(100 * classes**2, 0.1, 9)
+    parts = [problem.split(held) for held in folds]
+    fits: list[Floats | None] = [None] * len(parts)
+    best, least_loss = strengths[0], np.inf
+    for strength in strengths:
+        loss = 0.0
+        for place, (seen, unseen) in enumerate(parts):
+            ridge = _odir_ridge(seen, strength, sharpness)
+            fits[place] = coefficients = seen.fit(ridge, fits[place], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
+            loss -= float(unseen.counts @ unseen.log_likelihoods(coefficients))
+        if loss < least_loss:
+            best, least_loss = strength, loss
+        elif loss > least_loss * 1.005:
+            break
+    return float(best)
+
+
+def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, options: MatrixOptions) -> Fitted:
+    require_room_for_matrix(sample)
+    # One class's score moves all the others here, so a score far below those seen must not count in full.
+    params = {"floor": score_floor(sample, always=True)}
+    sharpness, features = _tempered_inputs(sample, read(params, sample.score_type))
+    problem, axes = _with_matrix(sample, features)
+    count = float(problem.counts.sum())
+    if options.penalty is None:
+        strength = _best_strength(problem, held_out_counts(sample), sharpness)
+    else:
+        strength = options.penalty * count
+    coefficients, converged = problem.fit(_odir_ridge(problem, strength, sharpness), tolerance=_TOLERANCE)
+    return _fitted(params | _matrix_params(coefficients, axes, sharpness), converged, penalty=strength / count)
+
+
+def _fit_sms(sample: Sample, options: Options) -> Fitted:
+    require_room_for_matrix(sample)
+    tempered = temperature.fit(sample, temperature.TemperatureOptions())
+    params = tempered.params | {"smoothing": 1 / (float(counts_of(sample).sum()) + 1)}
+    features = by_class(sample.scores, _smoothed_log_probabilities(params, sample.score_type))
+    problem, axes = _with_matrix(sample, features)
+    classes = len(features)
+    off_diagonal = classes * (classes - 1)
+    # Two diagonals with ridges a and b act as one with 1/(1/a + 1/b), which the paper sets to K.
+    diagonal = 1 / max(1 / classes - 1 / off_diagonal, 1e-12)
+    coefficients, converged = problem.fit(_ridge(problem, diagonal, off_diagonal, classes), tolerance=_TOLERANCE)
+    return _fitted(params | _matrix_params(coefficients, axes), converged, **tempered.details)
+
+
+def _load_vector(params: Params, score_type: ScoreType) -> Map:
+    inputs, slopes, intercepts = _logits(params, score_type), params["slopes"], params["intercepts"]
+    return in_blocks(lambda scores: most_probable(softmax(inputs(scores) * slopes + intercepts)))
+
+
+def _load_matrix(read: Callable[[Params, ScoreType], Inputs], params: Params, score_type: ScoreType) -> Map:
+    inputs, matrix, intercepts = read(params, score_type), params["matrix"], params["intercepts"]
+    return in_blocks(lambda scores: most_probable(softmax(times(inputs(scores), matrix) + intercepts)))
+
+
+VECTOR = Method("vector", "multiclass", "A slope and an intercept for each class's logit.", _fit_vector, _load_vector)
+MATRIX = Method(
+    "matrix",
+    "multiclass",
+    "A full matrix and intercepts on the logits, with a cross-validated penalty.",
+    partial(_fit_odir, _logits),
+    partial(_load_matrix, _logits),
+    MatrixOptions,
+)
+DIRICHLET = Method(
+    "dirichlet",
+    "multiclass",
+    "A full matrix and intercepts on the log-probabilities, with a cross-validated penalty.",
+    partial(_fit_odir, _log_probabilities),
+    partial(_load_matrix, _log_probabilities),
+    MatrixOptions,
+)
+SMS = Method(
+    "sms",
+    "multiclass",
+    "Structured matrix scaling: temperature scaling, then a matrix whose penalty needs no tuning.",
+    _fit_sms,
+    partial(_load_matrix, _smoothed_log_probabilities),
+)
