@@ -45,7 +45,7 @@ def rejection_rate(forecast, population, truth="right", design="none", draws=400
             weights = DESIGNS[design](random, probabilities, outcomes)
             kept = random.random(population) * weights < 1
             cells = cells_of(probabilities[kept], outcomes[kept], weights[kept], "sampling")
-        rejected += p_value(strata_of(cells)) < LEVEL
+        rejected += len(cells.weights) > 0 and p_value(strata_of(cells)) < LEVEL
     return rejected / draws
 
 
@@ -55,7 +55,7 @@ def main():
     draws = parser.parse_args().draws
     print("Right probabilities: % rejected, by rows before sampling")
     for design in DESIGNS:
-        sizes = (10, 200, 5000) if design == "none" else (400, 5000)
+        sizes = (10, 200, 5000) if design == "none" else (100, 400, 1500, 5000)
         for forecast in FORECASTS:
             rates = (
                 f"{size}: {100 * rejection_rate(forecast, size, design=design, draws=draws):.1f}" for size in sizes

@@ -7,7 +7,7 @@ import numpy as np
 from app.calibration.bins import cuts_before
 from app.calibration.metrics.forecasts import uncalibrated
 from app.calibration.pooling import quantile_starts
-from app.calibration.sample import Floats, Ints, Sample, ScoreType
+from app.calibration.sample import Calibrated, Floats, Ints, Sample
 from app.calibration.weights import as_counts, effective_count
 
 WINDOW_DAYS = (1, 7, 30)
@@ -18,7 +18,8 @@ Reference = dict[str, Any]  # JSON: inner `edges` of up to ten bands, each band'
 def reference_of(sample: Sample) -> Reference:
     """The deciles of the fit's scores. Ties are never split, so there may be fewer bands, of unequal shares."""
     scaled = as_counts(sample)
-    values, weights = _watched(scaled.scores, sample.score_type), scaled.weights
+    claimed = uncalibrated(scaled.scores, sample.score_type) if sample.kind == "multiclass" else None
+    values, weights = watched(scaled.scores, claimed), scaled.weights
     if weights is None:
         values, cumulative, rows = np.sort(values), np.arange(1.0, len(values) + 1), float(len(values))
     else:
@@ -34,9 +35,13 @@ def reference_of(sample: Sample) -> Reference:
     return {"edges": cuts_before(values, starts).tolist(), "shares": shares.tolist(), "rows": rows}
 
 
-def bands_of(scores: Floats, score_type: ScoreType, reference: Reference) -> Ints:
-    """Which of the reference's bands each row falls in."""
-    values = _watched(scores, score_type)
+def watched(scores: Floats, claimed: Calibrated | None) -> Floats:
+    """One number per row: the score itself or, if multiclass, the confidence that the uncalibrated scores claim."""
+    return scores if claimed is None or claimed.confidence is None else claimed.confidence
+
+
+def bands_of(values: Floats, reference: Reference) -> Ints:
+    """Which of the reference's bands each `watched` value falls in."""
     bands = np.zeros(len(values), dtype=np.int8)
     for edge in reference["edges"]:  # far quicker than a binary search among so few
         bands += values >= edge
@@ -60,9 +65,3 @@ def _heavy_top(values: Floats, cumulative: Floats) -> Ints:
     start = np.searchsorted(values, values[-1:])
     heavy: Ints = start[(start > 0) & (cumulative[start - 1] < 0.9 * cumulative[-1])]
     return heavy
-
-
-def _watched(scores: Floats, score_type: ScoreType) -> Floats:
-    """One number per row: the score itself or, if multiclass, the model's own confidence."""
-    claimed = uncalibrated(scores, score_type) if scores.ndim == 2 else None
-    return scores if claimed is None or claimed.confidence is None else claimed.confidence

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import betaln
 
 from app.calibration.bins import Strategy, bin_edges, filled_bins
-from app.calibration.metrics.cells import Cells
-from app.calibration.metrics.design_effect import class_weight_ratio, design_effect, variance_terms
+from app.calibration.metrics.cells import Cells, clipped
+from app.calibration.metrics.design_effect import as_sampled, design_effect, variance_terms
 from app.calibration.metrics.significance import strata_of
 from app.calibration.sample import Floats
 
@@ -32,8 +32,8 @@ class Diagram(NamedTuple):
     lower: Floats
     upper: Floats
     bins: Cells
-    variances: Floats  # Σw·p(1−p), from the probabilities themselves and not from the bin's mean
-    effects: Floats  # of sampling weights, if the probabilities are right
+    deviations: Floats  # of the weight of events from its expectation, on average, if the probabilities are right
+    effects: Floats  # how much weight is worth one row, if they are right
 
     @property
     def gaps(self) -> Floats:
@@ -53,9 +53,7 @@ class Diagram(NamedTuple):
 
     def noise_floor(self) -> float:
         """The ECE to expect if the probabilities are right."""
-        rarer = np.minimum(self.bins.probabilities, 1 - self.bins.probabilities)
-        deviations = _mean_deviation(self.bins.weights / self.effects, rarer, self.variances / self.effects)
-        return float(deviations @ self.effects / self.bins.weights.sum())
+        return float(self.deviations.sum() / self.bins.weights.sum())
 
     def table(self) -> list[dict[str, Any]]:
         """A row per bin, with Wilson's 95% interval for its observed rate."""
@@ -80,25 +78,38 @@ class Diagram(NamedTuple):
         if bins.sampling is None:
             return bins.weights
         observed = bins._replace(probabilities=bins.positives / bins.weights)
-        terms = variance_terms(observed, bins.sampling, np.array(1.0))
+        terms = variance_terms(observed, bins.sampling)
         mixed = (bins.sampling[:2] > 0).all(axis=0) & (terms[2:] > 0).all(axis=0)
-        return bins.weights / np.divide(terms[2], terms[3], out=self.effects.copy(), where=mixed)
+        effects: Floats = np.divide(terms[2], terms[3], out=self.effects.copy(), where=mixed)
+        return bins.weights / effects
 
 
 def diagram_of(cells: Cells, binning: Binning, strata: Cells | None = None) -> Diagram:
     """`strata` saves computing `strata_of(cells)` again."""
     edges = binning.edges(cells)
     filled, starts = filled_bins(cells.probabilities, edges)
+    bins = cells.merge(starts)
+    variances = np.add.reduceat(_variances(cells), starts)
+    if cells.sampling is None:
+        deviations = _mean_deviation(bins.weights, bins.probabilities, variances)
+        return Diagram(edges[filled], edges[filled + 1], bins, deviations, np.ones(len(starts)))
+    sampled, factors = as_sampled(cells, strata or strata_of(cells))
+    assert sampled.sampling is not None
+    terms = variance_terms(sampled, sampled.sampling)
+    summed = np.add.reduceat(terms, starts, axis=1)
+    effects, restored = design_effect(summed), np.add.reduceat(terms[1] * factors**2, starts)
+    merged = sampled.merge(starts)
+    deviations = _mean_deviation(merged.weights / effects, merged.probabilities, summed[1] / effects)
+    deviations *= effects * np.sqrt(restored / summed[1]) * (variances > 0)
+    nominal = np.add.reduceat(_variances(cells._replace(probabilities=clipped(cells.probabilities))), starts)
+    return Diagram(edges[filled], edges[filled + 1], bins, deviations, effects * restored / nominal)
+
+
+def _variances(cells: Cells) -> Floats:
     variances = 1 - cells.probabilities
     variances *= cells.probabilities
     variances *= cells.weights
-    effects = np.ones(len(starts))
-    if cells.sampling is not None:
-        strata = strata or strata_of(cells)
-        assert strata.sampling is not None
-        terms = variance_terms(cells, cells.sampling, class_weight_ratio(strata, strata.sampling))
-        effects = design_effect(np.add.reduceat(terms, starts, axis=1))
-    return Diagram(edges[filled], edges[filled + 1], cells.merge(starts), np.add.reduceat(variances, starts), effects)
+    return variances
 
 
 def whole(count: float) -> int | float:
@@ -108,6 +119,7 @@ def whole(count: float) -> int | float:
 
 def _mean_deviation(rows: Floats, chances: Floats, variances: Floats) -> Floats:
     """E|events − expected| in each bin, by de Moivre's formula for the binomial with the same mean and variance."""
+    chances = np.minimum(chances, 1 - chances)  # count the rarer outcome
     expected = np.maximum(rows * chances, 1e-200)
     chance = np.clip(1 - variances / expected, np.maximum(chances, 1e-200), 1 - 1e-12)
     trials = expected / chance
@@ -115,5 +127,5 @@ def _mean_deviation(rows: Floats, chances: Floats, variances: Floats) -> Floats:
     rest = np.maximum(trials - above + 1, 1e-200)
     # Where many events are expected the logarithms below are huge and cancel, and the normal limit is exact enough.
     log_mass = np.minimum(above * np.log(chance) + rest * np.log1p(-chance) - betaln(above, rest), 50)
-    deviations = np.where(variances > 1e4, np.sqrt(2 / np.pi * variances), 2 * np.exp(log_mass))
-    return np.minimum(deviations, np.minimum(np.sqrt(variances), 2 * variances))
+    deviations: Floats = np.where(variances > 1e4, np.sqrt(2 / np.pi * variances), 2 * np.exp(log_mass))
+    return deviations.clip(max=np.minimum(np.sqrt(variances), 2 * variances))

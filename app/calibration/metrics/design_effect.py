@@ -1,9 +1,9 @@
-"""How much noisier sampling weights make a sum of residuals than counts of the same size would (Kish 1965).
+"""Turning sampling weights into counts, to which unweighted statistics apply.
 
-Dividing weights by this *design effect* turns them into counts to which unweighted statistics apply. Neither usual
-estimate is enough alone. Σw²p(1−p) ignores that weights may depend on the label, so it has no power once negatives
-are undersampled. Σw²(y−p)² collapses when, by chance, no heavy row of the rarer class turns up. So the first is
-corrected for the classes' ratio of weights, the second for how many events happened, and the larger is used.
+Neither usual variance of Σw(y−p) is enough. Σw²p(1−p) ignores that weights may depend on the label, so it has no
+power once negatives are undersampled. Σw²(y−p)² collapses when, by chance, no heavy row of the rarer class turns up.
+So the classes' ratio of weights is first moved from the weights into the odds (`as_sampled`), which only rescales each
+residual. What still varies among the weights is then allowed for by a design effect (Kish 1965).
 """
 
 import numpy as np
@@ -12,17 +12,30 @@ from app.calibration.metrics.cells import Cells, clipped
 from app.calibration.sample import Floats
 
 
-def variance_terms(cells: Cells, sampling: Floats, weight_ratio: Floats) -> Floats:
+def as_sampled(cells: Cells, strata: Cells) -> tuple[Cells, Floats | float]:
+    """The cells as if both classes had been sampled alike, and the factors that turn their residuals back.
+
+    `strata` are the same rows in cells that are wide enough to hold both classes.
+    """
+    if cells.sampling is None or strata.sampling is None:
+        return cells, 1.0
+    ratio = _class_weight_ratio(strata, strata.sampling)[..., None]
+    chances = clipped(cells.probabilities)
+    factors = chances + ratio * (1 - chances)
+    positives = cells.positives / ratio
+    sampling = np.concatenate([cells.sampling[:3], cells.sampling[3:] / ratio**2])
+    return Cells(chances / factors, cells.negatives + positives, positives, sampling), factors
+
+
+def variance_terms(cells: Cells, sampling: Floats) -> Floats:
     """Four terms per cell, (4, ..., m), to be summed over any set of cells and passed to `design_effect`."""
     chance = clipped(cells.probabilities)
     against = 1 - chance
     negative_squares, positive_squares = sampling[2:]
-    ratio = weight_ratio[..., None]
-    variance = chance * against
     return np.stack(
         [
-            variance * (ratio * negative_squares + positive_squares) * (against + chance / ratio),
-            variance * cells.weights,
+            chance * against * (negative_squares + positive_squares),
+            chance * against * cells.weights,
             chance**2 * negative_squares + against**2 * positive_squares,
             chance**2 * cells.negatives + against**2 * cells.positives,
         ]
@@ -30,27 +43,39 @@ def variance_terms(cells: Cells, sampling: Floats, weight_ratio: Floats) -> Floa
 
 
 def design_effect(terms: Floats) -> Floats:
-    """Takes summed `variance_terms`, (4, ...). It is 1 for an empty set."""
+    """How much weight is worth one row: the larger of the two variances, each over its value for counts.
+
+    Takes summed `variance_terms`, (4, ...). It is 1 for an empty set.
+    """
     effect: Floats = np.maximum(_quotient(terms[0], terms[1]), _quotient(terms[2], terms[3]))
     return np.where(effect > 0, effect, 1.0)
 
 
-def class_weight_ratio(strata: Cells, sampling: Floats) -> Floats:
+def _class_weight_ratio(strata: Cells, sampling: Floats) -> Floats:
     """How much more a row with the event weighs than one without, at the same probability. Returns (...).
 
-    A Mantel–Haenszel ratio over the strata, moved two standard errors towards 1 so that weights which merely vary are
-    not taken for undersampling. With one class only, it is 1.
+    Where rows are so few that no stratum holds both classes, all rows are compared. With one class only, it is 1.
     """
-    rows, squares = sampling[:2], sampling[2:]
-    weights = np.stack([strata.negatives, strata.positives])
-    lighter, heavier = _quotient(weights * rows[::-1], strata.weights).sum(axis=-1)
-    log_ratio = np.log(np.where((lighter > 0) & (heavier > 0), _quotient(heavier, lighter), 1.0))
+    sums = np.concatenate([[strata.negatives, strata.positives], sampling])
+    within, pairs = _log_ratio(sums)
+    overall, _ = _log_ratio(sums.sum(axis=-1, keepdims=True))
+    ratio: Floats = np.exp(np.clip(np.where(pairs > 0, within, overall), -25, 25))
+    return ratio
+
+
+def _log_ratio(sums: Floats) -> tuple[Floats, Floats]:
+    """A Mantel–Haenszel ratio over strata, and the effective number of pairs of rows that it compares.
+
+    It is moved two standard errors towards 1, so that weights which merely vary are not taken for undersampling.
+    """
+    weights, rows, squares = sums[:2], sums[2:4], sums[4:]
+    without, with_event = _quotient(weights * rows[::-1], weights.sum(axis=0)).sum(axis=-1)
+    log_ratio = np.log(np.where((without > 0) & (with_event > 0), _quotient(with_event, without), 1.0))
     scatter = np.maximum(_quotient(squares * rows, weights**2) - 1, 0) * rows
     relative_variance = _quotient(scatter.sum(axis=(0, -1)), np.maximum(rows - 1, 0).sum(axis=(0, -1)))
     pairs = _quotient(rows[0] * rows[1], rows[0] + rows[1]).sum(axis=-1)
     error = np.sqrt(_quotient(relative_variance, pairs))
-    ratio: Floats = np.exp(np.sign(log_ratio) * np.maximum(np.abs(log_ratio) - 2 * error, 0))
-    return ratio
+    return np.sign(log_ratio) * np.maximum(np.abs(log_ratio) - 2 * error, 0), pairs
 
 
 def _quotient(above: Floats, below: Floats) -> Floats:

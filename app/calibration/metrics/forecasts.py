@@ -21,7 +21,10 @@ class Forecasts(NamedTuple):
     known: Bools | None  # multiclass only: whether the model knows the row's class
 
     def take(self, rows: Selection) -> Self:
-        return self._make(None if column is None else column[rows] for column in self)
+        known = None if self.known is None else self.known[rows]
+        return type(self)(
+            self.probabilities[rows], self.outcomes[rows], self.briers[rows], self.log_losses[rows], known
+        )
 
 
 class Losses(NamedTuple):

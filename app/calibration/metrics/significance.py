@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 from app.calibration.links import sigmoid
 from app.calibration.metrics.cells import Cells, clipped, clipped_logit
-from app.calibration.metrics.design_effect import class_weight_ratio, design_effect, variance_terms
+from app.calibration.metrics.design_effect import as_sampled, design_effect, variance_terms
 from app.calibration.sample import Bools, Floats, Ints
 
 LEVEL = 0.05
@@ -44,14 +44,14 @@ def strata_of(cells: Cells) -> Cells:
 
 def p_value(strata: Cells) -> float:
     """The chance of a miscalibration as striking as this one if every probability were right."""
+    strata, _ = as_sampled(strata, strata)
     chances = clipped(strata.probabilities)
     variances = strata.weights * chances * (1 - chances)
     contrasts, shares = _contrasts(strata, variances)
     squared = contrasts**2
-    effects = np.ones(len(shares))
+    effects: Floats = np.ones(len(shares))
     if strata.sampling is not None:
-        terms = variance_terms(strata, strata.sampling, class_weight_ratio(strata, strata.sampling))
-        effects = design_effect(terms @ squared.T)
+        effects = design_effect(variance_terms(strata, strata.sampling) @ squared.T)
     gaps = contrasts @ (strata.positives - strata.weights * chances) / effects
     excess = np.abs(gaps) - 0.5  # events come whole
     variance = squared @ variances / effects
@@ -77,7 +77,7 @@ def _finest_bands(cells: Cells) -> Ints:
     chances = clipped(cells.probabilities)
     variances = cells.weights * chances * (1 - chances)
     cumulative = np.cumsum(variances)
-    bands = ((cumulative - variances / 2) * (_FINEST / cumulative[-1])).astype(np.intp)
+    bands: Ints = ((cumulative - variances / 2) * (_FINEST / cumulative[-1])).astype(np.intp)
     return np.minimum(bands, _FINEST - 1)
 
 

@@ -1,0 +1,1 @@
+"""How stored predictions are faring: reports over any window, series, and each calibrator's status."""
