@@ -3,16 +3,22 @@
 import numpy as np
 from pydantic import Field
 from scipy.optimize import isotonic_regression
+from scipy.special import expit
 
 from app.calibration.links import logit, sigmoid
-from app.calibration.methods.binary.curves import Axis, average_curves
-from app.calibration.methods.binary.lines import lines_params, load_lines
-from app.calibration.methods.binary.rows import pool_sample, quantile_cells
+from app.calibration.methods.binary.averaging import average_curves
+from app.calibration.methods.binary.axis import Axis
+from app.calibration.methods.binary.curves import curve_priors
+from app.calibration.methods.binary.lines import lines_params, load_lines, without_overflow
+from app.calibration.methods.binary.rows import floored, pool_sample, quantile_cells, rate_floor
 from app.calibration.methods.method import Fitted, Method, Options
+from app.calibration.pooling import Pooled, isotonic_blocks, merge, run_means
 from app.calibration.sample import Floats, Sample
 
-CELLS = 200
+CURVE_CELLS = 120
+STEP_CELLS = 2_000
 LEAST_RISE = 5e-5  # in log-odds, from one knot to the next
+LEAST_PROBABILITY = 1e-9  # nearer to 1 than this, float64 could not show that rise
 
 
 class AutoOptions(Options):
@@ -20,15 +26,41 @@ class AutoOptions(Options):
 
 
 def fit_auto(sample: Sample, options: AutoOptions) -> Fitted:
-    cells = quantile_cells(pool_sample(sample), CELLS)
+    fine = quantile_cells(pool_sample(sample), STEP_CELLS)
+    cells = quantile_cells(fine, CURVE_CELLS)
     axis = Axis(cells, sample.score_type)
     knots = np.union1d(cells.scores, axis.grid())
-    probabilities = average_curves(axis, cells, knots)
+    cell_knots = np.searchsorted(knots, cells.scores)
+    smooth = average_curves(curve_priors(axis.scales(knots), cells, cell_knots), cells, cell_knots)
+    knots, probabilities = _with_steps(knots, floored(smooth, max(rate_floor(cells) / 10, LEAST_PROBABILITY)), fine)
     if options.monotone:
-        weights = np.full(len(knots), 1e-6 * cells.weights.min())
-        weights[np.searchsorted(knots, cells.scores)] = cells.weights
-        probabilities = _strictly_increasing(probabilities, weights)
-    return Fitted(lines_params(knots, probabilities, cells.scores))
+        shares = np.full(len(knots), 1e-6 * cells.weights.min() / cells.weights.sum())
+        shares[np.searchsorted(knots, cells.scores)] = cells.weights / cells.weights.sum()
+        probabilities = _strictly_increasing(probabilities, shares)
+    return Fitted(lines_params(knots, probabilities, fine.scores))
+
+
+def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, Floats]:
+    """Mixes in the isotonic fit if it is clearly better, since no smooth curve can follow a true jump in risk."""
+    starts, _ = isotonic_blocks(cells)
+    lengths, blocks = np.diff(starts, append=len(cells.scores)), merge(cells, starts)
+    on_curve = np.interp(cells.scores, knots, without_overflow(knots, smooth))
+    # Two rows' worth of the smooth curve keep a small block away from 0 and 1.
+    rates = (blocks.positives + 2 * run_means(on_curve, cells.weights, starts)) / (blocks.weights + 2)
+    on_steps = floored(rates, LEAST_PROBABILITY).repeat(lengths)
+    negatives = cells.weights - cells.positives
+    gain = cells.positives @ np.log(on_steps / on_curve) + negatives @ np.log((1 - on_steps) / (1 - on_curve))
+    # Measured on the rows that chose the blocks, the gain is a little over a nat per block by chance alone.
+    share = expit((gain - 1.3 * len(starts) - 7) / (0.3 * len(starts)))
+    if share < 0.01:
+        return knots, smooth
+    corners = np.union1d(starts, starts + lengths - 1)
+    joined = np.union1d(knots, cells.scores[corners])
+    smooth, steps = (
+        np.interp(joined, own_knots, without_overflow(own_knots, values))
+        for own_knots, values in ((knots, smooth), (cells.scores[corners], on_steps[corners]))
+    )
+    return joined, (1 - share) * smooth + share * steps
 
 
 def _strictly_increasing(probabilities: Floats, weights: Floats) -> Floats:
@@ -41,7 +73,7 @@ def _strictly_increasing(probabilities: Floats, weights: Floats) -> Floats:
 AUTO = Method(
     "auto",
     "binary",
-    "An average of many smooth curves, each weighted by its evidence. Suits any number of rows.",
+    "An average of many smooth curves, each weighted by how well it predicts. Suits any number of rows.",
     fit_auto,
     load_lines,
     AutoOptions,

@@ -1,47 +1,123 @@
-"""Bayesian logistic curves of the score, averaged by their evidence."""
+"""The smooth curves that `auto` averages. In log-odds, each is a trend plus a bend, with a normal prior."""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, softmax
+from scipy.special import ndtr
 
-from app.calibration.links import sigmoid
-from app.calibration.methods.binary.logistic import bounded_log_odds, score_bounds
-from app.calibration.newton import fit_logistic
+from app.calibration.links import logit, sigmoid
+from app.calibration.methods.binary.axis import Scales
 from app.calibration.pooling import Pooled
-from app.calibration.sample import Floats, ScoreType
+from app.calibration.sample import Floats, Ints
 
-COSINES = np.arange(1, 17)
-ROUGHNESS = np.array([0, 0.3, 1, 3])
+WAVES = np.arange(1, 17)[:, None]
+EDGE_SD = 1.0  # rows at exactly 0 or 1 have often been clipped, and differ from their neighbours
+
+# Trend, bend, and prior weight. Chosen on the populations of benchmarks/binary_cases.py and on real scores.
+CURVES = (
+    ("as_claimed", "none", 2),
+    ("nearly_as_claimed", "none", 2),
+    ("nearly_as_claimed", "by_probability", 2),
+    ("tails_too_sure", "none", 1),
+    ("tails_too_sure", "slight", 1),
+    ("tails_too_sure", "by_rank", 3),
+    ("tails_too_sure", "by_share", 1),
+    ("too_unsure", "by_rank", 1),
+    ("any_temperature", "none", 3),
+    ("any_temperature", "by_rank", 1),
+    ("votes", "by_share", 1),
+    ("logistic", "none", 0.3),
+    ("logistic", "rough", 0.5),
+    ("beta", "slight", 1),
+    ("capped", "slight", 1),
+    ("capped", "by_distance", 0.5),
+    ("rank", "none", 1),
+    ("rank", "by_distance", 1),
+    ("rank", "strong", 1),
+    ("steep_rank", "none", 0.3),
+)
 
 
-class Axis:
-    def __init__(self, cells: Pooled, score_type: ScoreType) -> None:
-        self.score_type = score_type
-        self.bounds = score_bounds(cells.scores, score_type)
-        self.places = bounded_log_odds(cells.scores, self.bounds, score_type)
-        self.ranks = ndtri(((np.cumsum(cells.weights) - cells.weights / 2) / cells.weights.sum()).clip(1e-9, 1 - 1e-9))
-        low, self.centre, high = np.interp([-1, 0, 1], self.ranks, self.places)
-        self.scale = float(high - low) / 2 or 1.0
+class Priors(NamedTuple):
+    """Curve c's log-odds at the knots are means[c] + θ·features[c], where θ is standard normal."""
 
-    def grid(self) -> Floats:
-        if self.score_type == "probability":
-            return np.append(sigmoid(np.append(np.arange(-744, -36, 4), np.arange(-36, 36, 0.5))), [0, 1])
-        far = np.ldexp(1.0, np.arange(np.frexp(self.scale)[1], 1024, 4))
-        return np.concatenate([self.centre - far, self.centre + far])
+    means: Floats  # (curves, knots)
+    features: Floats  # (curves, coefficients, knots)
+    weights: Floats  # (curves,)
 
 
-def average_curves(axis: Axis, cells: Pooled, knots: Floats) -> Floats:
-    places = bounded_log_odds(knots, axis.bounds, axis.score_type).clip(axis.places[0], axis.places[-1])
-    ranks = np.interp(places, axis.places, axis.ranks)
-    standard = (places - axis.centre).clip(-1e6 * axis.scale, 1e6 * axis.scale) / axis.scale
-    unit = (ranks - axis.ranks[0]) / (np.ptp(axis.ranks) or 1)
-    waves = np.cos(np.pi * np.outer(COSINES, unit)) / COSINES[:, None] ** 1.5
-    trends = (standard, np.arcsinh(standard), ranks)
-    features = np.array(
-        [np.vstack([np.full(len(knots), 3), 2 * trend, size * waves]) for trend in trends for size in ROUGHNESS]
+def curve_priors(scales: Scales, cells: Pooled, cell_knots: Ints) -> Priors:
+    """`cell_knots` says which knot each cell lies at."""
+    shares = np.zeros(len(scales.ranks))
+    shares[cell_knots] = cells.weights / cells.weights.sum()
+    positives = cells.positives.sum()
+    base = np.log((positives + 0.5) / (max(cells.weights.sum() - positives, 0) + 0.5))
+    trends, bends = _trends(scales, shares, base), _bends(scales, shares)
+    means = np.array([trends[trend][0] for trend, _, _ in CURVES])
+    features = np.zeros((len(CURVES), 5 + len(WAVES), len(shares)))
+    for rows, (trend, bend, _) in zip(features, CURVES, strict=True):
+        free = trends[trend][1:]
+        if free:
+            rows[: len(free)], rows[3:5], rows[5:] = free, EDGE_SD * scales.at_edges, bends[bend]
+    return Priors(means, features, np.array([weight for _, _, weight in CURVES]))
+
+
+def _trends(scales: Scales, shares: Floats, base: float) -> dict[str, tuple[Floats, ...]]:
+    """Each trend's prior mean, then the ways in which it may differ, at one standard deviation."""
+    claimed, ones = scales.log_odds, np.ones(len(shares))
+
+    def size(values: Floats) -> float:
+        return max(float(np.sqrt(shares @ values**2)), 1e-9)
+
+    def through_even_odds(values: Floats, slope: float, slope_sd: float) -> tuple[Floats, ...]:
+        """A model tends to have its threshold right, even when it is too sure or too unsure."""
+        return slope * values, slope_sd * values, 0.25 * ones
+
+    def free(values: Floats, slope: float = 1.5, slope_sd: float = 1.2) -> tuple[Floats, ...]:
+        centred = values - shares @ values
+        standard = centred / size(centred)
+        return base + slope * standard, slope_sd * standard, (1 + slope) * ones
+
+    lopsided = np.logaddexp(0, claimed) + np.logaddexp(0, -claimed)  # −ln p − ln(1 − p)
+    return {
+        "as_claimed": (claimed,),
+        "nearly_as_claimed": (claimed, 0.1 * claimed, 0.15 * ones),
+        "tails_too_sure": through_even_odds(6 * np.arcsinh(claimed / 6), 0.9, 0.3),
+        "too_unsure": through_even_odds(claimed, 1.8, 1),
+        "any_temperature": through_even_odds(claimed / size(claimed), 3, 2.5),
+        "votes": through_even_odds(sigmoid(claimed) - 0.5, 7, 4),
+        "logistic": free(claimed),
+        "beta": (*free(claimed), 0.7 * (lopsided - shares @ lopsided) / size(claimed - shares @ claimed)),
+        "capped": free(_capped(claimed, 0.02)),
+        "rank": free(scales.ranks),
+        "steep_rank": free(scales.ranks, 4, 3),
+    }
+
+
+def _bends(scales: Scales, shares: Floats) -> dict[str, Floats]:
+    """Cosines over the fitted range of some scale, the faster ones smaller. They stay level beyond that range."""
+
+    def cosines(values: Floats) -> Floats:
+        low, high = values[np.flatnonzero(shares)[[0, -1]]]
+        waves: Floats = np.cos(np.pi * WAVES * ((values.clip(low, high) - low) / (high - low or 1)))
+        return waves - (waves @ shares)[:, None]
+
+    by_rank, by_share, by_distance, by_probability = (
+        cosines(values) / WAVES**1.5
+        for values in (scales.ranks, ndtr(scales.ranks), np.arcsinh(scales.distances), _capped(scales.log_odds, 0.002))
     )
-    at_cells = features.take(np.searchsorted(knots, cells.scores), axis=-1)
-    fit = fit_logistic(at_cells, cells.weights, cells.positives, penalty=np.eye(features.shape[1]), tolerance=1e-3)
-    shares = softmax(-fit.loss - np.linalg.slogdet(fit.hessian)[1] / 2)
-    variances = (np.linalg.solve(fit.hessian, features) * features).sum(axis=1)
-    average: Floats = shares @ sigmoid(np.vecmat(fit.coefficients, features) / np.sqrt(1 + np.pi / 8 * variances))
-    return average.clip(1e-9, 1 - 1e-9)
+    return {
+        "none": np.zeros_like(by_rank),
+        "slight": 0.4 * by_rank,
+        "by_rank": by_rank,
+        "by_share": by_share,
+        "by_distance": by_distance,
+        "by_probability": by_probability,
+        "strong": 3 * by_distance,
+        "rough": 2 * by_share * np.sqrt(WAVES),
+    }
+
+
+def _capped(log_odds: Floats, wrong_labels: float) -> Floats:
+    """What the log-odds become if this share of the labels is wrong."""
+    return logit(wrong_labels + (1 - 2 * wrong_labels) * sigmoid(log_odds))
