@@ -16,7 +16,7 @@ from app.calibration.methods.method import Fitted, Map, Notice, Options, Params,
 from app.calibration.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreType
 from app.calibration.validation import splits
 
-SEARCH_WORK = 4e6  # rows × (groups per row + ROW_WORK), beyond which the search runs on a sample of the rows
+SEARCH_WORK = 8e6  # rows × (groups per row + ROW_WORK), beyond which the search runs on a sample of the rows
 ROW_WORK = 4
 ENOUGH_HELD_ROWS = 5000
 
