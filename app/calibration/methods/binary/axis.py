@@ -12,7 +12,7 @@ from app.calibration.sample import Floats, ScoreType
 
 LARGEST_LOG_ODDS = 750.0
 LOG_ODDS_GRID = np.concatenate(
-    [np.arange(-744, -36, 4), np.arange(-36, -10, 1), np.arange(-10, 10, 0.5), np.arange(10, 37, 1)]
+    [np.arange(-744, -36, 4), np.arange(-36, -10, 1), np.arange(-10, 10, 0.5), np.arange(10, 37, 1)], dtype=np.float64
 )
 
 

@@ -8,7 +8,7 @@ from app.calibration.methods.binary.locator import Locator
 from app.calibration.methods.method import Map, Params
 from app.calibration.sample import Calibrated, Floats, Groups, Ints, ScoreType
 
-FEW_ROWS = 400  # below this, one call of numpy's own search beats the several that a `Locator` makes
+FEW_ROWS = 160  # below this, one call of numpy's own search beats the several that a `Locator` makes
 CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache
 STEEPEST = 1e308
 
@@ -43,10 +43,10 @@ def load_lines(params: Params, score_type: ScoreType) -> Map:
 
     def on_lines(scores: Floats) -> Floats:
         lines = locate(scores)
-        result: Floats = starts.take(lines, mode="wrap")
+        result: Floats = starts.take(lines)
         np.subtract(scores, result, out=result)
-        result *= slopes.take(lines, mode="wrap")
-        result += heights.take(lines, mode="wrap")
+        result *= slopes.take(lines)
+        result += heights.take(lines)
         return result
 
     # Where numpy was built to fuse multiply and add, `interp` rounds differently, and must not serve only some batches.

@@ -4,7 +4,7 @@ import numpy as np
 
 from app.calibration.sample import Floats, Ints
 
-GRID_CELLS = 2**15
+GRID_CELLS = 2**17
 CROWDED = -2
 
 
@@ -29,20 +29,24 @@ class Locator:
         cells = (last >> self._shift) - self._origin + 2
         held = np.bincount(self._cells(knots).clip(0, cells - 1), minlength=cells)
         self._knots_below = np.where(held > 1, CROWDED, np.cumsum(held) - held)
+        self._knots_below = self._knots_below.astype(np.min_scalar_type(-len(knots) - 1))  # to stay in the cache
 
     def __call__(self, scores: Floats) -> Ints:
-        places: Ints = self._knots_below.take(self._cells(scores), mode="clip")
-        places += scores >= self._next_knot.take(places, mode="wrap")
-        crowded = (places < 0).nonzero()[0]
+        below = self._knots_below.take(self._cells(scores), mode="clip")
+        crowded = (below < 0).nonzero()[0]
+        below += scores >= self._next_knot.take(below)
+        places: Ints = below.astype(np.intp)
         if len(crowded):
             places[crowded] = self._knots.searchsorted(scores[crowded], side="right")
         return places
 
     def _bits(self, scores: Floats) -> Ints:
         if not self._are_probabilities:
-            return (scores + self._lift).view(np.int64)  # `busy` now spans one doubling, where bits rise evenly
-        odds = (1 + 2.0**-51) - scores  # never 0, even for a knot just above 1
-        bits: Ints = np.divide(scores, odds, out=odds).view(np.int64)
+            warped = scores + self._lift  # `busy` now spans one doubling, where bits rise evenly
+        else:
+            warped = (1 + 2.0**-51) - scores  # never 0, even for a knot just above 1
+            np.divide(scores, warped, out=warped)
+        bits: Ints = warped.view(np.int64)
         return bits
 
     def _cells(self, scores: Floats) -> Ints:
