@@ -18,6 +18,7 @@ from app.db.migrate import migrate
 from app.errors import Problem
 from app.evaluation.routes import router as evaluation
 from app.jobs.routes import router as jobs
+from app.monitoring.routes import router as monitoring
 from app.observations.routes import router as observations
 from app.processes.tuning import tune_process
 from app.risk.routes import router as risk
@@ -31,7 +32,7 @@ from app.web.gateway import Gateway
 from app.web.openapi import complete
 from app.web.problems import handle_error
 
-ROUTERS = (calibrators, serving, evaluation, risk, observations, jobs, telemetry)
+ROUTERS = (calibrators, serving, evaluation, risk, observations, jobs, monitoring, telemetry)
 
 
 class Calibrd(FastAPI):

@@ -87,8 +87,9 @@ class Figures(Answer):
 
 
 class Report(Figures):
-    """The last four fields come only when a calibrator is named."""
+    """These five fields come only when a calibrator is named."""
 
+    name: Annotated[str | None, Field(examples=["fraud"])] = None
     version: Annotated[int | None, Field(examples=[3])] = None
     raw: Figures | None = Field(None, description="The same figures for the uncalibrated scores. Null for margins.")
     calibration_gain: Annotated[float | None, figure("Brier before calibration minus Brier after.", 0.029)] = None

@@ -26,6 +26,9 @@ class Binning(NamedTuple):
         return bin_edges(cells.probabilities, counts, self.strategy, self.bins)
 
 
+DEFAULT_BINNING = Binning()
+
+
 class Diagram(NamedTuple):
     """The bins that hold any row."""
 

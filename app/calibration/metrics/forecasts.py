@@ -6,7 +6,7 @@ import numpy as np
 
 from app.calibration.links import sigmoid
 from app.calibration.sample import UNKNOWN_CLASS, Bools, Calibrated, Floats, Ints, Sample, ScoreType, Selection
-from app.calibration.weights import as_counts
+from app.calibration.weights import as_counts, has_weight
 
 LOG_LOSS_CLIP = 1e-15
 
@@ -84,7 +84,7 @@ def weighed(sample: Sample, calibrated: Calibrated) -> tuple[Sample, Calibrated]
     Equal sampling weights become None, and None goes with the type `count`.
     """
     if sample.weights is not None:
-        present = sample.weights / (sample.weights.max(initial=0) or 1) > 1e-100
+        present = has_weight(sample)
         if not present.all():
             sample = sample.take(present)
             calibrated = Calibrated._make(None if column is None else column[present] for column in calibrated)

@@ -12,7 +12,7 @@ from app.calibration.metrics.figures import Figures, TopLabel, empty_figures, fi
 from app.calibration.metrics.forecasts import Forecasts, Losses, forecasts_of, mean_losses, uncalibrated, weighed
 from app.calibration.metrics.summary import binned_ece
 from app.calibration.pooling import pool
-from app.calibration.sample import Calibrated, Floats, Sample
+from app.calibration.sample import Calibrated, Floats, Kind, Sample, ScoreType
 
 CLASSES_AT_ONCE = 16  # columns are copied out together, as each alone would read the whole matrix's cache lines
 
@@ -28,7 +28,7 @@ def evaluate(
     binning = Binning(strategy, bins)
     sample, calibrated = weighed(sample, calibrated)
     if not len(sample):
-        return empty_report(sample, binning, with_raw)
+        return empty_report(sample.kind, sample.score_type, binning, with_raw=with_raw)
     forecasts = forecasts_of(calibrated, sample.labels)
     report = _report(sample, calibrated, forecasts, binning)
     if not with_raw:
@@ -51,9 +51,9 @@ def standard_error(scatter: float, total_weight: float, effective_rows: float) -
     return math.sqrt(max(scatter, 0) * effective_rows / (effective_rows - 1)) / total_weight
 
 
-def empty_report(sample: Sample, binning: Binning, with_raw: bool) -> Figures:
-    report = empty_figures(sample.kind, binning) | (group_figures([], binning) if sample.groups else {})
-    return report | comparison(None if sample.score_type == "margin" else dict(report)) if with_raw else report
+def empty_report(kind: Kind, score_type: ScoreType, binning: Binning, *, with_raw: bool) -> Figures:
+    raw = None if score_type == "margin" else empty_figures(kind, binning)
+    return empty_figures(kind, binning) | (comparison(raw) if with_raw else {})
 
 
 def _report(sample: Sample, calibrated: Calibrated, forecasts: Forecasts, binning: Binning) -> Figures:

@@ -1,0 +1,108 @@
+"""GET /evaluate, the series and the status."""
+
+from typing import Annotated
+
+import orjson
+from fastapi import APIRouter, Depends, Query, Response
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from app.batches.times import parse_time
+from app.calibration.bins import Strategy
+from app.calibration.metrics.binned import DEFAULT_BINNING, Binning
+from app.calibrators.calibrator import get_calibrator
+from app.clock import Duration, duration_ms, now_ms
+from app.errors import BadData, TooLarge
+from app.evaluation.schemas import StoredReport
+from app.limits import NAME_PATTERN
+from app.monitoring.reports import stored_report
+from app.monitoring.schemas import SeriesPoint, Status
+from app.monitoring.series import series
+from app.monitoring.status import statuses
+from app.web.dependencies import Name, ServicesDep
+from app.web.schemas import MAX_INTEGER
+
+router = APIRouter(tags=["monitoring"])
+
+# A dashboard sends a variable that is not set as an empty parameter.
+_BLANK_IS_ABSENT = BeforeValidator(lambda value: None if value == "" else value)
+_TIME = "ISO 8601 or epoch milliseconds, of the prediction."
+_DURATION: TypeAdapter[str] = TypeAdapter(Duration)
+
+Positive = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+Version = Annotated[Positive | None, _BLANK_IS_ABSENT, Query(description="Only the rows that this version served.")]
+
+
+async def _window(
+    start: Annotated[str, Query(alias="from", description=f"{_TIME} By default 30 days before `to`.")] = "",
+    end: Annotated[
+        str, Query(alias="to", description=f"{_TIME} Not included. By default now, less the label delay.")
+    ] = "",
+) -> tuple[int | None, int | None]:
+    first, last = parse_time(start, "from") if start else None, parse_time(end, "to") if end else None
+    if first is not None and last is not None and first > last:
+        raise BadData("bad_window", "`from` is later than `to`.", "from")
+    return first, last
+
+
+WindowDep = Annotated[tuple[int | None, int | None], Depends(_window)]
+
+
+@router.get("/evaluate", response_model=StoredReport)
+def evaluate_stored(
+    name: Annotated[str, Query(pattern=NAME_PATTERN, examples=["fraud"])],
+    window: WindowDep,
+    services: ServicesDep,
+    version: Version = None,
+    bins: Annotated[Positive | None, _BLANK_IS_ABSENT, Query(description="10 by default.")] = None,
+    strategy: Annotated[Strategy | None, _BLANK_IS_ABSENT, Query(description="`quantile` by default.")] = None,
+) -> Response:
+    """Judges the probabilities that were served in a window against the labels that have come."""
+    binning = Binning(strategy or DEFAULT_BINNING.strategy, bins or DEFAULT_BINNING.bins)
+    if binning.bins > services.settings.max_bins:
+        raise TooLarge("too_many_bins", f"`bins` is {bins:,}; the limit is {services.settings.max_bins:,}.", "bins")
+    with services.database.read() as connection:
+        calibrator = get_calibrator(connection, name)
+        start, end = window
+        return _json(
+            stored_report(connection, calibrator, now_ms(), start=start, end=end, version=version, binning=binning)
+        )
+
+
+@router.get("/calibrators/{name}/series", response_model=list[SeriesPoint])
+def read_series(
+    name: Name,
+    window: WindowDep,
+    services: ServicesDep,
+    step: Annotated[
+        str, Query(description="An ISO 8601 duration, or milliseconds. By default, for 100 steps or fewer.")
+    ] = "",
+    version: Version = None,
+) -> Response:
+    """Figures over time, oldest first. Steps without a prediction are left out."""
+    length = _step_ms(step) if step else None
+    with services.database.read() as connection:
+        calibrator = get_calibrator(connection, name)
+        start, end = window
+        return _json(series(connection, calibrator, now_ms(), start=start, end=end, step=length, version=version))
+
+
+@router.get("/status")
+def read_status(services: ServicesDep) -> list[Status]:
+    """Every calibrator's state, in order of name."""
+    with services.database.read() as connection:
+        return statuses(connection, now_ms())
+
+
+def _step_ms(text: str) -> int:
+    if text.isascii() and text.isdigit() and len(text) < 14:
+        return int(text)
+    try:
+        return duration_ms(_DURATION.validate_python(text))
+    except ValidationError:
+        raise BadData(
+            "bad_step", "`step` must be an ISO 8601 duration such as PT6H or P1D, or milliseconds.", "step"
+        ) from None
+
+
+def _json(content: object) -> Response:
+    return Response(orjson.dumps(content), media_type="application/json")

@@ -1,0 +1,69 @@
+"""A calibrator's figures step by step through time, from the roll-ups."""
+
+import math
+
+import sqlalchemy as sa
+
+from app.calibration.metrics.binned import DEFAULT_BINNING, diagram_of
+from app.calibration.metrics.figures import Figures, brief_figures
+from app.calibration.rollups.reading import Evidence, count_labels, evidence_of
+from app.calibration.rollups.tally import Part, View
+from app.calibrators.calibrator import Calibrator
+from app.calibrators.versions import get_version
+from app.clock import DAY, HOUR, iso
+from app.errors import BadData
+from app.monitoring.maturity import mature_window, silence_is_negative
+from app.monitoring.windows import read_window
+
+MINUTE = 60_000
+MAX_STEPS = 2500
+USUAL_STEPS = 100
+
+_USUAL = (HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY)
+_NAMES = ("brier", "log_loss", "ece", "ece_noise_floor", "observed_expected")
+
+
+def series(
+    connection: sa.Connection,
+    calibrator: Calibrator,
+    now: int,
+    *,
+    start: int | None = None,
+    end: int | None = None,
+    step: int | None = None,
+    version: int | None = None,
+) -> list[Figures]:
+    """A point for each step that holds a prediction, oldest first. Its fields are `SeriesPoint`'s."""
+    if version is not None:
+        get_version(connection, calibrator, version)
+    boundaries = _boundaries(*mature_window(calibrator, start, end, now), step)
+    negative = silence_is_negative(connection, calibrator, now)
+    tally = read_window(connection, calibrator, boundaries, [Part.OVERALL], version).tally
+    evidence = evidence_of(tally, negative)
+    points = []
+    for slot, counts in enumerate(count_labels(tally, View.SERVED, len(boundaries) - 1)):
+        if any(counts):
+            served, raw = _figures(evidence.get((slot, View.SERVED))), _figures(evidence.get((slot, View.RAW)))
+            point = {"time": iso(boundaries[slot]), "predictions": sum(counts), "coverage": counts.coverage(negative)}
+            points.append(point | served | {f"raw_{name}": raw[name] for name in _NAMES})
+    return points
+
+
+def _boundaries(start: int, end: int, step: int | None) -> list[int]:
+    """Steps begin on round times, so that they are whole buckets; the first and last may be cut short."""
+    if step is None:
+        shortest = (end - start) / USUAL_STEPS
+        step = next((usual for usual in _USUAL if usual >= shortest), math.ceil(shortest / _USUAL[-1]) * _USUAL[-1])
+    if step < MINUTE or step % MINUTE:
+        raise BadData("bad_step", "`step` must be a whole number of minutes, such as PT15M, PT6H or P1D.", "step")
+    if (end - start) / step > MAX_STEPS:
+        detail = f"The window holds {math.ceil((end - start) / step):,} such steps, and the most is {MAX_STEPS:,}."
+        raise BadData("too_many_steps", f"{detail} Lengthen `step`, or leave it out.", "step")
+    origin = start - start % math.gcd(step, DAY)
+    return [start, *range(origin + step, end, step), end]
+
+
+def _figures(evidence: Evidence | None) -> Figures:
+    if evidence is None:
+        return {"rows": 0, **dict.fromkeys(_NAMES)}
+    return brief_figures(diagram_of(evidence.cells, DEFAULT_BINNING), evidence.losses)
