@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
+from app.calibration.links import logit
 from app.calibration.methods.grouped.catalogue import Catalogue
 from app.calibration.methods.grouped.features import (
     PAIR_SHAPES,
@@ -16,6 +18,7 @@ from app.calibration.methods.grouped.features import (
 )
 from app.calibration.methods.grouped.pooled_rows import PooledRows
 from app.calibration.methods.grouped.shrinkage import Belief, Evidence, Posterior, Prior
+from app.calibration.newton import fit_logistic
 from app.calibration.sample import Floats, Ints
 
 # How large coefficients tend to be: a pair's beside a group's, and shape k's as (1 + k) to this power.
@@ -45,7 +48,8 @@ class Correction(NamedTuple):
 def fit_correction(rows: PooledRows, catalogue: Catalogue) -> Correction:
     """Single groups are fitted first, so that pairs are judged by what those leave unexplained."""
     shapes = shapes_at_knots(rows)
-    rows = _without_overall_error(rows, shapes)
+    overall = _overall_error(rows, shapes)
+    rows = rows._replace(log_odds=rows.log_odds + overall)
     singles = single_features(catalogue)
     every_single = Design(rows, catalogue, shapes, singles)
 
@@ -61,19 +65,24 @@ def fit_correction(rows: PooledRows, catalogue: Catalogue) -> Correction:
     second = _Fit(rows, catalogue, shapes, np.vstack([singles, pairs]), Evidence(*np.hstack([evidence, pair_evidence])))
     start = np.zeros(len(singles) + len(pairs))
     start[first.chosen] = first.coefficients
-    return second.run(start)
+    correction = second.run(start)
+    return correction._replace(log_odds=correction.log_odds - overall)
 
 
-def _without_overall_error(rows: PooledRows, shapes: Floats) -> PooledRows:
-    """Takes from the labels what everyone's shapes could explain.
+def _overall_error(rows: PooledRows, shapes: Floats) -> Floats:
+    """What everyone's shapes alone would add to each row's log-odds.
 
-    The plain map has seen these rows, and has chosen how far to trust them. Everyone's coefficients can now be free,
-    which judges each group by its contrast with the rest, and still do not undo that choice.
+    The plain map has seen these rows, and has chosen how far to trust them. So this is added for the fit and left out
+    of its result: everyone's coefficients can then be free, which judges each group by its contrast with the rest,
+    without undoing that choice.
     """
-    residuals, information = derivatives(rows, rows.log_odds)
-    hessian = (shapes * np.bincount(rows.cells, information)) @ shapes.T
-    errors = Posterior(hessian, np.full(SHAPES, OVERALL_VARIANCE)).solve(shapes @ np.bincount(rows.cells, residuals))
-    return rows._replace(positives=rows.positives - information * (errors @ shapes).take(rows.cells))
+    weights, positives, expected = (
+        np.bincount(rows.cells, values).astype(np.float64)
+        for values in (rows.weights, rows.positives, rows.weights * expit(rows.log_odds))
+    )
+    penalty = np.eye(SHAPES) / OVERALL_VARIANCE
+    fit = fit_logistic(shapes, weights, positives, offset=logit(expected / weights), penalty=penalty)
+    return (fit.coefficients @ shapes).take(rows.cells)
 
 
 def _prior(features: Ints, catalogue: Catalogue) -> Prior:

@@ -29,7 +29,7 @@ def derivatives(rows: PooledRows, log_odds: Floats) -> tuple[Floats, Floats]:
     that, one event at a probability of 0.02 would pass for seven standard errors of evidence against its group.
     """
     chances, against = expit(log_odds), expit(-log_odds)
-    squares = np.maximum(rows.positives * against**2 + (rows.weights - rows.positives) * chances**2, 0)
+    squares = rows.positives * against**2 + (rows.weights - rows.positives) * chances**2
     expected = rows.weights * chances
     return rows.positives - expected, (2 * expected * against + squares) / 3
 

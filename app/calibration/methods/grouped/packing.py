@@ -27,12 +27,13 @@ class Packing:
         self.group_count = sum(sizes)
         self.code_counts = [math.prod(column) for column in radices]
         self._starts = np.cumsum([0, *self.code_counts]).tolist()
-        codes = [  # for each group, the joint codes that include it
-            start + np.flatnonzero(digit == place)
-            for start, digits in zip(self._starts, radices, strict=False)
-            for radix, digit in zip(digits, np.indices(digits).reshape(len(digits), -1), strict=True)
-            for place in range(1, radix)
-        ]
+        codes: list[Ints] = []  # for each group, the joint codes that include it
+        for start, count, digits in zip(self._starts[:-1], self.code_counts, radices, strict=True):
+            higher = 1  # how many values the digits before this one can take
+            for radix in digits:
+                joint = np.arange(start, start + count).reshape(higher, radix, -1)
+                codes += [joint[:, place].ravel() for place in range(1, radix)]
+                higher *= radix
         ends = np.cumsum([0, *map(len, codes)])
         self._incidence = csr_array((np.ones(ends[-1]), np.concatenate(codes), ends), (len(codes), self._starts[-1]))
 

@@ -9,12 +9,11 @@ from scipy.special import logit
 from app.calibration.links import inside
 from app.calibration.methods.grouped.catalogue import Catalogue
 from app.calibration.methods.grouped.packing import Packing
-from app.calibration.pooling import quantile_starts
+from app.calibration.pooling import pool, quantile_starts, run_means
 from app.calibration.sample import Floats, Ints, Sample
 from app.calibration.weights import as_counts, class_totals
 
-STEPS_PER_UNIT = 64  # of log-odds: the finest that cells can be
-MAX_CELL_STEPS = 16
+CELL_WIDTH = 0.25  # in log-odds
 QUANTILE_CELLS = 32
 LOG_ODDS_REACH = 12  # rows beyond it share a cell
 
@@ -45,7 +44,7 @@ def weigh_by_evidence(sample: Sample, catalogue: Catalogue) -> Sample:
 
 def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> PooledRows:
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-    cells, knots = _cells(logit(probabilities).clip(-LOG_ODDS_REACH, LOG_ODDS_REACH), weights)
+    cells, knots = _cells(logit(probabilities).clip(-LOG_ODDS_REACH, LOG_ODDS_REACH), sample)
     columns = list(catalogue.columns(sample.groups, len(sample)))
     packing = Packing(catalogue.sizes)
     keys, span = cells, len(knots)
@@ -67,15 +66,16 @@ def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> Po
     )
 
 
-def _cells(log_odds: Floats, weights: Floats) -> tuple[Ints, Floats]:
-    """Each row's cell, and each cell's mean. Cells are both narrow and, as far as ties allow, light."""
-    steps = np.rint((log_odds + LOG_ODDS_REACH) * STEPS_PER_UNIT).astype(np.intp)
-    step_weights = np.bincount(steps, weights)
-    filled = np.flatnonzero(step_weights)
-    is_first = np.diff(filled // MAX_CELL_STEPS, prepend=-1) > 0
-    is_first[quantile_starts(step_weights[filled].cumsum(), np.arange(1, QUANTILE_CELLS) / QUANTILE_CELLS)] = True
-    cell_of_step = np.zeros(len(step_weights), dtype=np.intp)
-    cell_of_step[filled] = is_first.cumsum() - 1
-    cells = cell_of_step.take(steps)
-    mean_steps = np.bincount(cell_of_step, step_weights * np.arange(len(step_weights))) / np.bincount(cells, weights)
-    return cells, mean_steps / STEPS_PER_UNIT - LOG_ODDS_REACH
+def _cells(log_odds: Floats, sample: Sample) -> tuple[Ints, Floats]:
+    """Each row's cell, and each cell's mean. Cells are both narrow and, as far as ties allow, light.
+
+    So rows stay apart where the plain map is nearly level, as it is if the groups' trends cancel.
+    """
+    distinct, weights, _ = pool(log_odds, sample.labels, sample.weights)
+    starts = np.union1d(
+        np.flatnonzero(np.diff(np.floor(distinct / CELL_WIDTH))) + 1,
+        quantile_starts(weights.cumsum(), np.arange(1, QUANTILE_CELLS) / QUANTILE_CELLS),
+    )
+    lows, highs = distinct[starts], distinct[np.append(starts[1:], 0) - 1]
+    # Rounding must not make two cells' means meet.
+    return lows.searchsorted(log_odds, side="right") - 1, run_means(distinct, weights, starts).clip(lows, highs)

@@ -23,6 +23,8 @@ def regrets(seen, held, truth):
         pytest.param(intercepts, {}, 0.05, id="intercepts"),
         pytest.param(lambda z, a, b: (z + 1) * np.array([-0.5, 0, 0, 0.6])[a], {}, 0.1, id="slopes"),
         pytest.param(lambda z, a, b: 0.4 * np.abs(z + 1) * (a - 1.5), {}, 0.1, id="bends"),
+        pytest.param(lambda z, a, b: -2 * z * (a < 2), {"centre": 0}, 0.03, id="trends that cancel"),
+        pytest.param(lambda z, a, b: 9.0 * (a == 0) - 9.0 * (a == 1), {}, 0.01, id="groups that settle the label"),
         pytest.param(lambda z, a, b: 1.0 * (a == b), {"sizes": (3, 3)}, 0.1, id="interaction"),
         pytest.param(lambda z, a, b: 1.5 * (a == 7), {"sizes": (80, 2)}, 0.2, id="one bad group among many"),
         pytest.param(lambda z, a, b: SMALL_EFFECTS[a], {"sizes": (200, 2)}, 0.2, id="many small groups"),
