@@ -16,7 +16,8 @@ def shares_by_squared_error(error_products: Floats) -> Floats:
     values, vectors = np.linalg.eigh(error_products)
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
     shares: Floats = nnls(np.vstack([root, np.ones(len(root))]), np.append(np.zeros(len(root)), 1))[0]
-    return shares / shares.sum()
+    shares /= shares.sum()
+    return shares
 
 
 def shares_by_log_loss(likelihoods: Floats, counts: Floats) -> Floats:

@@ -49,7 +49,7 @@ class _Trial(NamedTuple):
 
 
 def _ridge(problem: Regression, classes: int, freedom: float, diagonal_freedom: float) -> Floats:
-    spreads = np.full(problem.shape, freedom)
+    spreads: Floats = np.full(problem.shape, freedom)
     spreads[:, :2], spreads[:, -1] = 0.4 * diagonal_freedom, diagonal_freedom
     # The curve says nothing of an unknown class, so that output has all to learn.
     spreads[classes:, [0, 1, -1]] = _UNKNOWN_CLASS_FREEDOM
@@ -60,7 +60,7 @@ def _trials(design: Design, family: Family, folds: list[Floats], diagonal_freedo
     """Gives a family more and more freedom, until its held-out log-loss rises."""
     parts = [design.problems[family].split(held) for held in folds]
     counts = np.concatenate([unseen.counts for _, unseen in parts])
-    fits = [np.zeros(seen.shape) for seen, _ in parts]
+    fits: list[Floats] = [np.zeros(seen.shape) for seen, _ in parts]
     trials: list[_Trial] = []
     for freedom in _DIAGONAL_FREEDOMS if diagonal_freedom is None else _MATRIX_FREEDOMS:
         ridge = _ridge(parts[0][0], design.classes, freedom, diagonal_freedom or freedom)
@@ -136,8 +136,9 @@ def load(params: Params, score_type: ScoreType) -> Map:
         kept = keeping(scores.argmax(axis=1), softmax(np.interp(gaps_of(scores, score_type, floor), gaps, logits)))
         if blend is None:
             return kept
-        # Only the blend knows of the unknown class. Its confidence over its top probability is the chance of a known one.
+        # The blend's confidence over its top probability is the chance that the class is a known one.
         free = blend(scores, {})
+        assert free.confidence is not None
         at_predicted = free.probabilities[np.arange(len(scores)), kept.predicted]
         return kept._replace(confidence=at_predicted * free.confidence / free.probabilities.max(axis=1))
 

@@ -1,18 +1,21 @@
 """CCAC's model and loss (Shao, Yang and Ren 2020): a softmax over the K classes and one more, "misclassified"."""
 
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from app.calibration.methods.method import Params
 from app.calibration.methods.multiclass.network import Layers, activations, back_propagate
 from app.calibration.sample import Bools, Floats, Ints
 
 _MOST_LOG_SHARPNESS = 3.0  # only correct rows train it, so it would grow without end
+_LEAST_CONFIDENCE = 1e-6
 
 
 class Networks(NamedTuple):
-    """CCAC's networks give all K + 1 logits. CCAC-S's give the last, and the others are the inputs times e^sharpness."""
+    """CCAC's networks give all K + 1 logits. CCAC-S's give the last, and the others are its inputs, sharpened."""
 
     layers: Layers
     log_sharpness: Floats  # (networks, 1, 1)
@@ -31,37 +34,33 @@ class Networks(NamedTuple):
 
     @property
     def simplified(self) -> bool:
-        return self.layers[-1].shape[-1] == 1
+        return bool(self.layers[-1].shape[-1] == 1)
 
-    def logits(self, values: list[Floats]) -> tuple[Floats, Floats]:
-        """The classes' logits (..., rows, K) and the auxiliary class's (..., rows), from the `activations`."""
+    def logits(self, values: list[Floats]) -> Floats:
+        """Of shape (..., K + 1), from the `activations`."""
         if not self.simplified:
-            return values[-1][..., :-1], values[-1][..., -1]
-        return values[0] * np.exp(np.minimum(self.log_sharpness, _MOST_LOG_SHARPNESS)), values[-1][..., 0]
+            return values[-1]
+        sharpness = np.exp(np.minimum(self.log_sharpness, _MOST_LOG_SHARPNESS))
+        return np.concatenate([values[0] * sharpness, values[-1]], axis=-1)
 
 
-class Outcome(NamedTuple):
-    """The model's view of some rows."""
+def confidence_logits(logits: Floats, predicted: Ints) -> Floats:
+    """The paper's two confidences, √(μ_ŷ·(1 − μ_(K+1))) and 1 − √((1 − μ_ŷ)·μ_(K+1)), averaged over the networks.
 
-    shares: Floats  # (..., rows, K): the softmax over the K classes alone
-    log_share: Floats  # (..., rows): its logarithm at the predicted class
-    log_odds_wrong: Floats  # (..., rows): the logit of μ_(K+1)
+    Takes logits (n, networks, K + 1), and returns (n, 2): the first one's logit, and minus the second one's.
+    """
+    masses = np.exp(logits - np.maximum.reduce(logits, axis=2, keepdims=True))
+    evidence = np.empty((len(logits), 2, logits.shape[1]))
+    evidence[:, 0], evidence[:, 1] = masses[np.arange(len(logits)), :, predicted], masses[..., -1]
+    evidence /= np.add.reduce(masses, axis=2)[:, None]
+    means = np.vecdot(np.sqrt(evidence * (1 - evidence[:, ::-1])), _shares(logits.shape[1]))
+    log_odds: Floats = logit(means + _LEAST_CONFIDENCE)
+    return log_odds
 
-    @classmethod
-    def of(cls, class_logits: Floats, auxiliary_logit: Floats, is_predicted: Bools) -> Self:
-        top = np.maximum.reduce(class_logits, axis=-1, keepdims=True)
-        gaps = class_logits - top
-        masses = np.exp(gaps)
-        total = np.add.reduce(masses, axis=-1)
-        log_total = np.log(total)
-        log_share = np.add.reduce(gaps * is_predicted, axis=-1) - log_total
-        return cls(masses / total[..., None], log_share, auxiliary_logit - top[..., 0] - log_total)
 
-    def confidences(self) -> Floats:
-        """The paper's √(μ_ŷ·(1 − μ_(K+1))) and 1 − √((1 − μ_ŷ)·μ_(K+1)), stacked on a new first axis."""
-        right = np.exp(-np.logaddexp(0, self.log_odds_wrong))
-        predicted = np.exp(self.log_share) * right
-        return np.array([np.sqrt(predicted * right), 1 - np.sqrt((1 - predicted) * (1 - right))])
+@cache
+def _shares(networks: int) -> Floats:
+    return np.full(networks, (1 - 2 * _LEAST_CONFIDENCE) / networks)
 
 
 class Objective(NamedTuple):
@@ -73,28 +72,31 @@ class Objective(NamedTuple):
     lambda_1: float
     lambda_2: float
 
-    def _is_predicted(self, rows: Ints) -> Bools:
-        is_predicted: Bools = self.predicted[rows, None] == np.arange(self.inputs.shape[1])
-        return is_predicted
+    def logits(self, networks: Networks, rows: Ints) -> Floats:
+        return networks.logits(activations(networks.layers, self.inputs[rows]))
 
-    def outcome(self, networks: Networks, rows: Ints) -> Outcome:
-        return Outcome.of(*networks.logits(activations(networks.layers, self.inputs[rows])), self._is_predicted(rows))
+    def _view(self, logits: Floats, rows: Ints) -> tuple[Floats, Floats, Floats]:
+        """The log-softmax over the K classes alone, the prediction as a one-hot row, and the logit of μ_(K+1)."""
+        shifted = logits - logits[..., :-1].max(axis=-1, keepdims=True)
+        shifted -= np.log(np.exp(shifted[..., :-1]).sum(axis=-1, keepdims=True))
+        one_hot = (self.predicted[rows, None] == np.arange(self.inputs.shape[1])).astype(logits.dtype)
+        return shifted[..., :-1], one_hot, shifted[..., -1]
 
     def losses(self, networks: Networks, rows: Ints) -> Floats:
-        _, log_share, log_odds = self.outcome(networks, rows)
-        if_correct = (1 + self.lambda_1) * np.logaddexp(0, log_odds) - log_share
+        log_shares, one_hot, log_odds = self._view(self.logits(networks, rows), rows)
+        if_correct = (1 + self.lambda_1) * np.logaddexp(0, log_odds) - np.vecdot(log_shares, one_hot)
         return np.where(self.correct[rows], if_correct, self.lambda_2 * np.logaddexp(0, -log_odds))
 
     def gradients(self, networks: Networks, rows: Ints) -> list[Floats]:
         """Of each network's mean loss on its own `rows` (networks, batch): in the layers, then in the log-sharpness."""
-        values, is_predicted = activations(networks.layers, self.inputs[rows]), self._is_predicted(rows)
-        class_logits, auxiliary_logit = networks.logits(values)
-        shares, _, log_odds = Outcome.of(class_logits, auxiliary_logit, is_predicted)
-        wrong, correct = (0.5 + 0.5 * np.tanh(log_odds / 2))[..., None], self.correct[rows, None]
+        values = activations(networks.layers, self.inputs[rows])
+        logits = networks.logits(values)
+        log_shares, one_hot, log_odds = self._view(logits, rows)
+        shares, wrong, correct = np.exp(log_shares), expit(log_odds)[..., None], self.correct[rows, None]
         auxiliary_slope = np.where(correct, (1 + self.lambda_1) * wrong, self.lambda_2 * (wrong - 1))
-        class_slopes = (shares - is_predicted) * correct - shares * auxiliary_slope
+        class_slopes = (shares - one_hot) * correct - shares * auxiliary_slope
         if networks.simplified:
-            slopes, sharpening = auxiliary_slope, (class_slopes * class_logits).sum(axis=(1, 2), keepdims=True)
+            slopes, sharpening = auxiliary_slope, (class_slopes * logits[..., :-1]).sum(axis=(1, 2), keepdims=True)
             sharpening *= networks.log_sharpness < _MOST_LOG_SHARPNESS
         else:
             slopes, sharpening = np.concatenate([class_slopes, auxiliary_slope], axis=-1), 0 * networks.log_sharpness

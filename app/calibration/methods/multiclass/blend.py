@@ -8,16 +8,16 @@ All the members are one matrix product, because a single row's cost is the numbe
 """
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from app.calibration.methods.method import Map, Params
-from app.calibration.methods.multiclass.rows import gaps_of, in_blocks, most_probable, normalise, times
+from app.calibration.methods.multiclass.rows import gaps_of, in_blocks, most_probable, normalise, product_with
 from app.calibration.sample import Calibrated, Floats, ScoreType
 
 _LEAST_PROBABILITY = 1e-13  # well above the rounding of a blend's sum, so that none reaches 1
+_WIDEST_LOGIT = 600.0
 
 
 def describing(params: Params, score_type: ScoreType) -> Callable[[Floats], Floats]:
@@ -47,18 +47,21 @@ def _member_logits(params: Params) -> Callable[[Floats], Floats]:
         sparse = own.T.tocsr()
         return lambda features: np.add((sparse @ features.T).T, intercepts, order="C")
 
-    landmarks, count = params["landmarks"], len(params["landmarks"])
-    first = partial(times, matrix=np.hstack([2 * landmarks.T, params["linear"] + own.toarray()]))
-    second = partial(times, matrix=params["kernel"])
+    landmarks, kernel = params["landmarks"], params["kernel"]
+    first = np.hstack([2 * landmarks.T, params["linear"] + own.toarray()])
     constants = np.append(-np.vecdot(landmarks, landmarks), intercepts)[None]
+    first_times, kernel_times = product_with(first), product_with(kernel)
+    of_landmarks, of_members = np.s_[:, : len(landmarks)], np.s_[:, len(landmarks) :]
+    of_kernel_members = np.s_[:, first.shape[1] - kernel.shape[1] :]
 
     def logits(features: Floats) -> Floats:
-        sums = first(features)
+        sums = first_times(features, first)
         sums += constants
-        likenesses = sums[:, :count] - np.vecdot(features, features, keepdims=True)
-        answer = second(np.exp(likenesses, out=likenesses))
-        answer += sums[:, count:]
-        return answer
+        if kernel.size:
+            likenesses = sums[of_landmarks] - np.vecdot(features, features)[:, None]
+            corrected = sums[of_kernel_members]
+            corrected += kernel_times(np.exp(likenesses, out=likenesses), kernel)
+        return sums[of_members]
 
     return logits
 
@@ -67,18 +70,17 @@ def load_blend(params: Params, score_type: ScoreType) -> Map:
     describe, member_logits = describing(params, score_type), _member_logits(params)
     classes, (members, outputs) = params["classes"], params["intercepts"].shape
     shares = params["shares"][None] * (1 - outputs * _LEAST_PROBABILITY)
-    least = np.array(_LEAST_PROBABILITY)
+    least, lowest, highest = np.array(_LEAST_PROBABILITY), np.array(-_WIDEST_LOGIT), np.array(_WIDEST_LOGIT)
 
     def answer(scores: Floats) -> Calibrated:
-        logits = member_logits(describe(scores)).reshape(-1, members, outputs)
-        logits -= np.maximum.reduce(logits, axis=2, keepdims=True)
-        masses = np.exp(logits, out=logits)
+        # The features are bounded and the curve's top logit is 0, so there is no need to take off each row's largest.
+        logits = np.minimum(member_logits(describe(scores)), highest)
+        masses = np.exp(np.maximum(logits, lowest, out=logits), out=logits).reshape(-1, members, outputs)
         blended = np.vecmat(shares / np.add.reduce(masses, axis=2), masses)
         blended += least
         if outputs == classes:
             return most_probable(blended)
-        known = np.ascontiguousarray(blended[:, :classes])
-        confidence = np.maximum.reduce(known, axis=1)
-        return Calibrated(normalise(known), known.argmax(axis=1), confidence)
+        known, predicted, confidence = most_probable(np.ascontiguousarray(blended[:, :classes]))[:3]
+        return Calibrated(normalise(known), predicted, confidence)
 
     return in_blocks(answer)

@@ -10,13 +10,14 @@ from functools import partial
 
 import numpy as np
 from pydantic import Field
+from scipy.special import expit
 
-from app.calibration.links import sigmoid
 from app.calibration.methods.method import Fitted, Map, Method, Options, Params
-from app.calibration.methods.multiclass.auxiliary import Networks, Objective, Outcome
+from app.calibration.methods.multiclass.auxiliary import Networks, Objective, confidence_logits
 from app.calibration.methods.multiclass.network import activations, new_layers, train
 from app.calibration.methods.multiclass.rows import (
     KEEPS_CLASS,
+    LEAST_PROBABILITY,
     counts_of,
     gaps_of,
     in_blocks,
@@ -41,7 +42,7 @@ _MOST_EPOCHS = 200
 _MOST_WEIGHT_UPDATES = 2e9  # steps times weights, which bounds the time when classes are many
 _MOST_ROWS, _MOST_VALUES = 50_000, 25_000_000
 _WIDEST_INPUT = 10  # in typical gaps, so that masked classes and exact zeros do not drown the rest
-_EVEN_LINK = np.array([0.5, 0.5, 0])
+_EVEN_LINK = np.array([0.5, -0.5, 0])  # the mean of the two confidences' logits
 _LINK_RIDGE = np.diag([5.0, 5.0, 1.0])
 
 
@@ -64,10 +65,6 @@ def _inputs(params: Params, gaps: Floats) -> Floats:
     return inputs
 
 
-def _link_features(confidences: Floats) -> Floats:
-    return np.log((confidences + 1e-6) / (1 + 1e-6 - confidences))
-
-
 def _objective(sample: Sample, params: Params, options: CcacOptions) -> Objective:
     predicted, counts = sample.scores.argmax(axis=1), counts_of(sample)
     correct = predicted == sample.labels
@@ -79,7 +76,7 @@ def _objective(sample: Sample, params: Params, options: CcacOptions) -> Objectiv
         )
         raise BadData("too_few_rows", detail, "labels")
     inputs = np.empty(sample.scores.shape, np.float32)
-    for rows in row_blocks(*inputs.shape):
+    for rows in row_blocks(inputs):
         inputs[rows] = _inputs(params, gaps_of(sample.scores[rows], sample.score_type, params["floor"]))
     return Objective(inputs, predicted, correct, options.lambda_1, options.lambda_2)
 
@@ -111,10 +108,10 @@ def _trained(sample: Sample, params: Params, networks: Networks, options: CcacOp
         epochs=min(affordable_epochs, _MOST_EPOCHS),
     )
 
-    outcomes = [objective.outcome(networks.only(at), rows) for at, (rows, _) in enumerate(held)]
-    features = _link_features(np.hstack([outcome.confidences()[:, 0] for outcome in outcomes], dtype=np.float64))
-    features = np.vstack([features, np.ones(features.shape[1])])
+    held_logits = np.vstack([objective.logits(networks.only(at), rows)[0] for at, (rows, _) in enumerate(held)])
     rows, weights = (np.concatenate(arrays) for arrays in zip(*held, strict=True))
+    features = np.ones((3, len(rows)))
+    features[:2] = confidence_logits(held_logits[:, None].astype(np.float64), objective.predicted[rows]).T
     change = fit_logistic(
         features, weights, weights * objective.correct[rows], offset=params["link"] @ features, penalty=_LINK_RIDGE
     ).coefficients
@@ -163,19 +160,18 @@ def _refuse_without_source(sample: Sample, options: TransferOptions) -> Fitted:
 def _load(params: Params, score_type: ScoreType) -> Map:
     networks = Networks.read(params, np.float64)
     classes = np.arange(networks.layers[0].shape[1])
-    slopes, intercept = params["link"][:2, None], float(params["link"][2])
+    slopes, intercept = params["link"][:2], params["link"][2]
 
     def answer(scores: Floats) -> Calibrated:
         gaps, predicted = gaps_of(scores, score_type, params["floor"]), scores.argmax(axis=1)
-        is_predicted = predicted[:, None] == classes
         # As (rows, networks, 1, K), each row is multiplied alone, so that its batch cannot change the rounding.
-        values = activations(networks.layers, _inputs(params, gaps)[:, None, None])
-        confidences = Outcome.of(*networks.logits(values), is_predicted[:, None, None]).confidences()
-        features = _link_features(np.add.reduce(confidences[..., 0], axis=2) / _NETWORKS) * slopes
-        confidence = sigmoid(np.maximum(features[0] + features[1] + intercept, -30))
+        logits = networks.logits(activations(networks.layers, _inputs(params, gaps)[:, None, None]))[:, :, 0]
+        confidence = expit(np.vecdot(confidence_logits(logits, predicted), slopes) + intercept)
+        confidence = confidence * (1 - 2 * LEAST_PROBABILITY) + LEAST_PROBABILITY
         # The other classes share what is left as temperature scaling would.
-        others = softmax(np.where(is_predicted, -np.inf, gaps * params["sharpness"])) * (1 - confidence)[:, None]
-        return Calibrated(np.where(is_predicted, confidence[:, None], others), predicted, confidence)
+        is_predicted, column = predicted[:, None] == classes, confidence[:, None]
+        others = softmax(np.where(is_predicted, -np.inf, gaps * params["sharpness"])) * (1 - column)
+        return Calibrated(np.where(is_predicted, column, others), predicted, confidence)
 
     return in_blocks(answer)
 

@@ -53,7 +53,7 @@ class _Choices(NamedTuple):
         probabilities = self._softmax(coefficients)[0]
         spread = self.features - np.einsum("jpn,pn->jn", self.features, probabilities)[:, None]
         spread *= np.sqrt(probabilities * self.counts)
-        flat = spread.reshape(len(spread), -1)
+        flat: Floats = spread.reshape(len(spread), -1)
         return flat @ flat.T
 
 
@@ -66,7 +66,7 @@ def _label_and_rivals(sample: Sample, floor: float) -> tuple[Floats, Floats]:
     edges = np.union1d(np.arange(min(rivals, 8)), np.geomspace(min(rivals, 8), rivals, _RIVAL_GROUPS - 8).round())
     middles = ((edges[:-1] + edges[1:] - 1) // 2).astype(int)
     distances = np.empty((len(edges), len(sample)))
-    for rows in row_blocks(*sample.scores.shape):
+    for rows in row_blocks(sample.scores):
         block = -gaps_of(sample.scores[rows], sample.score_type, floor)
         at_label = np.arange(len(block)), sample.labels[rows]
         distances[0, rows] = block[at_label]

@@ -11,7 +11,7 @@ from app.calibration.methods.multiclass.blend import describing
 from app.calibration.methods.multiclass.curve import Curve
 from app.calibration.methods.multiclass.regression import Regression, principal_components
 from app.calibration.methods.multiclass.rows import by_class, counts_of, gaps_of
-from app.calibration.sample import UNKNOWN_CLASS, Floats, Sample
+from app.calibration.sample import UNKNOWN_CLASS, Floats, Ints, Sample
 
 # What a class's logit may depend on besides its own score: nothing, all the scores, or the likeness to landmark rows.
 Family = Literal["diagonal", "linear", "kernel"]
@@ -20,7 +20,7 @@ MOST_CLASSES_FOR_MATRICES = 256
 _LANDMARKS = 200
 _ROOT = 0.25  # the second table is this power of a class's odds against the top class
 _VARIANCES = np.array([0.55, 0.15])  # of each table's values, summed over the classes: this sets the kernel's width
-_ROWS_FOR_MOMENTS = 5_000
+_VALUES_FOR_MOMENTS = 1_000_000
 _LEAST_VARIANCE = 1e-3  # nearly constant scores are not magnified into noise
 
 
@@ -53,7 +53,7 @@ class Design:
     def __init__(self, sample: Sample, curve: Curve, floor: float) -> None:
         self.classes = classes = sample.scores.shape[1]
         counts, unknown = counts_of(sample), sample.labels == UNKNOWN_CLASS
-        some_gaps = gaps_of(sample.scores[:: 1 + len(sample) // _ROWS_FOR_MOMENTS], sample.score_type, floor)
+        some_gaps = gaps_of(sample.scores[:: 1 + sample.scores.size // _VALUES_FOR_MOMENTS], sample.score_type, floor)
         tables = np.column_stack([curve.logits, np.exp(_ROOT * curve.logits)])
         variances = [np.interp(some_gaps, curve.gaps, table).var(axis=0).sum() for table in tables.T]
         self._scales = np.sqrt(_VARIANCES / np.maximum(variances, _LEAST_VARIANCE))
@@ -89,7 +89,7 @@ class Design:
             self.problems |= {family: replace(diagonal, shared=basis.values) for family, basis in self._bases.items()}
 
     def params(self, members: Sequence[Member], shares: Floats) -> Params:
-        """Folds every centre, gain and rotation into the matrices that `load_blend` reads."""
+        """Folds every centre, gain and rotation into the matrices that `load_blend` reads. Kernel members come last."""
         slopes = np.array([member.coefficients[:, :2] for member in members]) * self._own_gains
         intercepts = np.array([member.coefficients[:, -1] for member in members]) - np.vecdot(slopes, self._own_centres)
         slopes[:, : self.classes, 0] += 1 / self._scales[0]
@@ -101,11 +101,13 @@ class Design:
                 if member.family == family:
                     matrix += member.coefficients[:, 2:-1] @ basis.rotation
             intercepts -= matrices @ basis.centre
-            params[family] = np.ascontiguousarray(matrices.reshape(intercepts.size, -1).T)
+            if family == "kernel":
+                matrices = matrices[[member.family == family for member in members]]
+            params[family] = np.ascontiguousarray(matrices.reshape(-1, len(basis.centre)).T)
         return params
 
 
-def _landmark_rows(problem: Regression) -> Floats:
+def _landmark_rows(problem: Regression) -> Ints:
     """Drawn mostly from the rows that the curve gets wrong, which is where there is something to mend."""
     surprise = -np.expm1(problem.log_likelihoods(np.zeros(problem.shape)))
     chances = np.sqrt(problem.counts) * (0.15 + surprise)

@@ -4,7 +4,14 @@ import numpy as np
 from pydantic import Field
 
 from app.calibration.methods.method import Fitted, Map, Method, Params
-from app.calibration.methods.multiclass.rows import KEEPS_CLASS, gaps_of, in_blocks, keeping, softmax_of_gaps
+from app.calibration.methods.multiclass.rows import (
+    KEEPS_CLASS,
+    LEAST_PROBABILITY,
+    gaps_of,
+    in_blocks,
+    keeping,
+    softmax_of_gaps,
+)
 from app.calibration.methods.multiclass.temperature import Loss, TemperatureOptions, TemperatureSearch
 from app.calibration.mixture import shares_by_log_loss, shares_by_squared_error
 from app.calibration.sample import Calibrated, Floats, Sample, ScoreType
@@ -29,6 +36,7 @@ def _best_shares(search: TemperatureSearch, sharpness: float, loss: Loss) -> tup
             members = np.array([tempered, plain]) / totals[:, None]
             products[:2, :2] += np.tensordot(members * search.shares[rows], members, ([1, 2], [1, 2]))
     if loss == "log_loss":
+        likelihoods += LEAST_PROBABILITY
         shares = shares_by_log_loss(likelihoods, search.shares)
         return shares, float(-search.shares @ np.log(shares @ likelihoods))
     at_label = likelihoods @ search.shares

@@ -60,7 +60,7 @@ def _corners(cuts: Floats, totals: Floats, positives: Floats, largest: Floats, s
 
 def _label_cuts(at_label: Floats, counts: Floats) -> tuple[Floats, Floats]:
     cuts, cells = np.unique(np.append(at_label, 0), return_inverse=True)
-    return cuts, np.bincount(cells, np.append(counts, 0))
+    return cuts, np.bincount(cells, np.append(counts, 0)).astype(np.float64)
 
 
 def _params(curves: Sequence[Corners]) -> Params:
@@ -70,7 +70,7 @@ def _params(curves: Sequence[Corners]) -> Params:
 
 def _probabilities(sample: Sample, read: Read, order: Literal["C", "F"]) -> Floats:
     probabilities = np.empty(sample.scores.shape, order=order)
-    for rows in row_blocks(*probabilities.shape):
+    for rows in row_blocks(probabilities):
         probabilities[rows] = read(sample.scores[rows])
     return probabilities
 
@@ -84,7 +84,7 @@ def _fit_irm(sample: Sample, options: Options) -> Fitted:
     classes = probabilities.shape[1]
     cuts, positives = _label_cuts(probabilities[np.arange(len(sample)), sample.labels], counts_of(sample))
     totals, largest = np.zeros(len(cuts)), np.zeros(len(cuts))
-    for rows in row_blocks(*probabilities.shape, least_rows=max(_VALUES_PER_SORT, len(sample)) // classes):
+    for rows in row_blocks(probabilities, least_rows=max(_VALUES_PER_SORT, len(sample)) // classes):
         counts = None if sample.weights is None else np.repeat(sample.weights[rows], classes)
         part_totals, part_largest = _cells(cuts, probabilities[rows].ravel(), counts)
         totals, largest = totals + part_totals, np.maximum(largest, part_largest)

@@ -50,7 +50,7 @@ class Regression:
         """Per block of rows: exp(logits) up to a factor, its sum over classes, and the label's log-probability."""
         coefficients = coefficients.astype(self.offset.dtype)
         matrix = np.ascontiguousarray(coefficients[:, len(self.own) : -1])
-        for rows in row_blocks(*self.offset.T.shape, least_rows=512):
+        for rows in row_blocks(self.offset.T, least_rows=512):
             logits = self.offset[:, rows] + coefficients[:, -1:]
             for place, feature in enumerate(self.own):
                 logits += coefficients[:, place, None] * feature[:, rows]

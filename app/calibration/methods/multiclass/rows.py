@@ -18,6 +18,7 @@ KEEPS_CLASS = "keeps the predicted class"
 BLOCK_VALUES = 2**16  # a block and its temporaries stay in the processor's cache
 LEAST_PROBABILITY = 1e-15  # the others' share must be large enough for float64 to tell the top class from 1
 WIDEST_GAP = 1e12  # squares and sums of gaps stay finite in float32
+OUTLYING_GAP = 30  # in typical gaps
 MOST_MATRIX_CLASSES = 1_500  # a fit holds some 35 matrices of K² numbers
 _LOWEST_LOGIT = -1e290  # can be taken from the largest float64 without overflow
 _TINY = float(np.finfo(np.float64).tiny)
@@ -25,9 +26,9 @@ _LARGEST_ROW_BY_ROW_MATRIX = 2**18
 _MOST_FLOAT64_VALUES = 2**13
 
 
-def row_blocks(rows: int, width: int, least_rows: int = 64) -> Iterator[slice]:
-    step = max(BLOCK_VALUES // width, least_rows)
-    return (slice(start, start + step) for start in range(0, rows, step))
+def row_blocks(array: Floats, least_rows: int = 64) -> Iterator[slice]:
+    step = max(BLOCK_VALUES // array.shape[1], least_rows)
+    return (slice(start, start + step) for start in range(0, len(array), step))
 
 
 def in_blocks(answer: Callable[[Floats], Calibrated]) -> Map:
@@ -36,43 +37,46 @@ def in_blocks(answer: Callable[[Floats], Calibrated]) -> Map:
     def apply(scores: Floats, groups: Groups) -> Calibrated:
         if scores.size <= BLOCK_VALUES:
             return answer(scores)
-        probabilities, predicted = np.empty(scores.shape), np.empty(len(scores), np.intp)
-        confidence = np.empty(len(scores))
-        for rows in row_blocks(*scores.shape):
-            probabilities[rows], predicted[rows], confidence[rows] = answer(scores[rows])[:3]
-        return Calibrated(probabilities, predicted, confidence)
+        columns: list[Any] = [np.empty(scores.shape), np.empty(len(scores), np.intp), np.empty(len(scores))]
+        for rows in row_blocks(scores):
+            for column, block in zip(columns, answer(scores[rows]), strict=False):
+                column[rows] = block
+        return Calibrated(*columns)
 
     return apply
 
 
-def score_floor(sample: Sample, *, always: bool = False) -> float:
+def score_floor(sample: Sample) -> float:
     """The least score that a map will tell apart, which gives a probability of exactly 0 a logarithm.
 
     A zero says "less than this model can express", which is 0.01 for a forest of 100 trees and 1e-308 for naive Bayes.
-    So all of a row's zeros together get less than the least positive probability in the sample. A sample without zeros
-    sets no floor, unless `always` asks for one.
+    So all of a row's zeros together get less than the least positive probability in the sample.
     """
     if sample.score_type != "probability":
         return _LOWEST_LOGIT
     scores = sample.scores
-    least = float(scores.min())
-    if least > 0 and not always:
+    if scores.min() > 0:
         return _TINY
-    if least == 0:
-        least = min(float((scores[rows] + (scores[rows] == 0)).min()) for rows in row_blocks(*scores.shape))
+    least = min(float((scores[rows] + (scores[rows] == 0)).min()) for rows in row_blocks(scores))
     return max(least / scores.shape[1], _TINY)
 
 
+def row_tops(values: Floats) -> Floats:
+    """Each row's largest value, of shape (n, 1), or a scalar for one row: that takes a third of the time."""
+    tops: Floats = values[0, values.argmax()] if len(values) == 1 else np.maximum.reduce(values, axis=1, keepdims=True)
+    return tops
+
+
 def logits_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
-    logits: Floats = np.maximum(scores, floor, dtype=np.float64, order="C")
+    logits: Floats = np.maximum(np.ascontiguousarray(scores, np.float64), floor)
     return np.log(logits, out=logits) if score_type == "probability" else logits
 
 
 def gaps_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
     """Logits less their row's largest, so at most 0: the same whether logits or their softmax were sent."""
     gaps = logits_of(scores, score_type, floor)
-    gaps -= np.maximum.reduce(gaps, axis=-1, keepdims=True)
-    return np.maximum(gaps, -WIDEST_GAP, out=gaps)
+    gaps -= row_tops(gaps)
+    return gaps if score_type == "probability" else np.maximum(gaps, -WIDEST_GAP, out=gaps)
 
 
 def typical_gap(gaps: Floats) -> float:
@@ -101,28 +105,34 @@ def softmax_of_gaps(gaps: Floats) -> Floats:
 
 def softmax(logits: Floats) -> Floats:
     """Probabilities strictly inside (0, 1), in place."""
-    logits -= np.maximum.reduce(logits, axis=-1, keepdims=True)
+    logits -= row_tops(logits)
     return softmax_of_gaps(logits)
 
 
-def times(rows: Floats, matrix: Floats) -> Floats:
-    """`rows @ matrix`. BLAS rounds a row differently in different batches, so it is given one row at a time.
+def product_with(matrix: Floats) -> Callable[[Floats, Floats], Floats]:
+    """The function to multiply rows by `matrix` with. BLAS rounds a row differently in different batches.
 
-    That costs a pass over the matrix per row, so a matrix too large for the cache takes the batch at once, and its
-    answers agree between batches to rounding only.
+    So it is given one row at a time, which costs a pass over the matrix for each. A matrix too large for the cache
+    takes the batch at once, and its answers agree between batches to rounding only.
     """
-    product: Floats = np.vecmat(rows, matrix) if matrix.size <= _LARGEST_ROW_BY_ROW_MATRIX else rows @ matrix
-    return product
+    return np.vecmat if matrix.size <= _LARGEST_ROW_BY_ROW_MATRIX else np.matmul
+
+
+def _tops_and_places(probabilities: Floats) -> tuple[Floats, Ints]:
+    places = probabilities.argmax(axis=1)
+    flat_places = places if len(places) == 1 else places + np.arange(0, probabilities.size, probabilities.shape[1])
+    return probabilities.take(flat_places), places
 
 
 def most_probable(probabilities: Floats) -> Calibrated:
-    return Calibrated(probabilities, probabilities.argmax(axis=1), np.maximum.reduce(probabilities, axis=1))
+    confidence, predicted = _tops_and_places(probabilities)
+    return Calibrated(probabilities, predicted, confidence)
 
 
 def keeping(predicted: Ints, probabilities: Floats) -> Calibrated:
     """The answer of a map that keeps the classes' order, in which rounding may have tied `predicted` with another."""
-    confidence = np.maximum.reduce(probabilities, axis=1)
-    overtaken = (probabilities.argmax(axis=1) != predicted).nonzero()[0]
+    confidence, places = _tops_and_places(probabilities)
+    overtaken = (places != predicted).nonzero()[0]
     if len(overtaken):
         confidence[overtaken] = np.nextafter(confidence[overtaken], 1)
         probabilities[overtaken, predicted[overtaken]] = confidence[overtaken]
@@ -150,6 +160,6 @@ def by_class(scores: Floats, transform: Callable[[Floats], Floats]) -> Floats:
     """
     dtype: Any = np.float64 if scores.size <= _MOST_FLOAT64_VALUES else np.float32
     columns: Floats = np.empty((transform(scores[:1]).shape[1], len(scores)), dtype)
-    for rows in row_blocks(*scores.shape):
+    for rows in row_blocks(scores):
         columns[:, rows] = transform(scores[rows]).T
     return columns

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field
 
 from app.calibration.methods.method import Fitted, Map, Method, Notice, Options, Params
-from app.calibration.methods.multiclass import temperature
 from app.calibration.methods.multiclass.regression import Regression, principal_components
 from app.calibration.methods.multiclass.rows import (
     WIDEST_GAP,
@@ -20,18 +19,18 @@ from app.calibration.methods.multiclass.rows import (
     logits_of,
     most_probable,
     normalise,
+    product_with,
     require_room_for_matrix,
-    score_floor,
+    row_tops,
     softmax,
-    times,
 )
-from app.calibration.methods.multiclass.splits import held_out_counts, thinned
+from app.calibration.methods.multiclass.splits import held_out_counts
+from app.calibration.methods.multiclass.temperature import TemperatureSearch
 from app.calibration.sample import Floats, Sample, ScoreType
 
 _TOLERANCE = 1e-12
 _SEARCH_TOLERANCE = 2e-5
 _FREE = 1e-4  # a ridge that only keeps separable data finite
-_VALUES_FOR_START = 100_000
 
 Inputs = Callable[[Floats], Floats]
 
@@ -50,9 +49,21 @@ def _logits(params: Params, score_type: ScoreType) -> Inputs:
     return lambda scores: np.minimum(logits_of(scores, score_type, floor), WIDEST_GAP)
 
 
+def _near_logits(params: Params, score_type: ScoreType) -> Inputs:
+    """Through a full matrix one class's score moves all the others, so one far below those seen is raised."""
+    logits_for = _logits(params, score_type)
+
+    def inputs(scores: Floats) -> Floats:
+        logits = logits_for(scores)
+        np.maximum(logits, row_tops(logits) - params["widest_gap"], out=logits)
+        return logits
+
+    return inputs
+
+
 def _log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
     def inputs(scores: Floats) -> Floats:
-        gaps = gaps_of(scores, score_type, params["floor"])
+        gaps: Floats = np.maximum(gaps_of(scores, score_type, params["floor"]), -params["widest_gap"])
         gaps -= np.log(np.add.reduce(np.exp(gaps), axis=1, keepdims=True))
         return gaps
 
@@ -82,17 +93,17 @@ def _free_ridge(problem: Regression) -> Floats:
     return np.where(np.bincount(problem.labels, minlength=problem.shape[0]) > 0, _FREE, 1.0)
 
 
-def _fitted(params: Params, converged: bool, **details: float) -> Fitted:
+def _tempered(sample: Sample) -> tuple[Sample, Fitted]:
+    """Scaling starts from temperature scaling, and its penalties pull towards that. Outliers are left out."""
+    search = TemperatureSearch(sample)
+    params = {"floor": search.floor, "widest_gap": search.widest_gap, "sharpness": search.least_log_loss()}
+    return sample.take(~search.ruled_out) if search.ruled_out.any() else sample, Fitted(params, search.warnings())
+
+
+def _fitted(tempered: Fitted, params: Params, converged: bool, **details: float) -> Fitted:
     detail = "The fit stopped before it converged, as it may when rows are few for the parameters. Try sms or auto."
-    return Fitted(params, () if converged else (Notice("not_converged", detail),), details)
-
-
-def _tempered_inputs(sample: Sample, inputs: Inputs) -> tuple[float, Floats]:
-    """Scaling starts from temperature scaling, and its penalties pull towards that."""
-    sharpness = temperature.TemperatureSearch(thinned(sample, _VALUES_FOR_START)).least_log_loss()
-    features = by_class(sample.scores, inputs)
-    features *= sharpness
-    return sharpness, features
+    warnings = () if converged else (Notice("not_converged", detail),)
+    return Fitted(tempered.params | params, tempered.warnings + warnings, details)
 
 
 def _with_matrix(sample: Sample, features: Floats) -> tuple[Regression, Floats]:
@@ -109,12 +120,14 @@ def _matrix_params(coefficients: Floats, axes: Floats, sharpness: float = 1) -> 
 
 
 def _fit_vector(sample: Sample, options: Options) -> Fitted:
-    params = {"floor": score_floor(sample)}
-    sharpness, features = _tempered_inputs(sample, _logits(params, sample.score_type))
+    sample, tempered = _tempered(sample)
+    sharpness = tempered.params["sharpness"]
+    features = by_class(sample.scores, _logits(tempered.params, sample.score_type))
+    features *= sharpness
     problem = Regression(features, [features], features[:0], sample.labels, counts_of(sample))
     coefficients, converged = problem.fit(_free_ridge(problem)[:, None], tolerance=_TOLERANCE, most_steps=100)
     slopes = sharpness * (1 + coefficients[:, 0])
-    return _fitted(params | {"slopes": slopes, "intercepts": coefficients[:, 1].copy()}, converged)
+    return _fitted(tempered, {"slopes": slopes, "intercepts": coefficients[:, 1].copy()}, converged)
 
 
 def _odir_ridge(problem: Regression, strength: float, sharpness: float) -> Floats:
@@ -146,9 +159,10 @@ def _best_strength(problem: Regression, folds: list[Floats], sharpness: float) -
 
 def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, options: MatrixOptions) -> Fitted:
     require_room_for_matrix(sample)
-    # One class's score moves all the others here, so a score far below those seen must not count in full.
-    params = {"floor": score_floor(sample, always=True)}
-    sharpness, features = _tempered_inputs(sample, read(params, sample.score_type))
+    sample, tempered = _tempered(sample)
+    sharpness = tempered.params["sharpness"]
+    features = by_class(sample.scores, read(tempered.params, sample.score_type))
+    features *= sharpness
     problem, axes = _with_matrix(sample, features)
     count = float(problem.counts.sum())
     if options.penalty is None:
@@ -156,30 +170,31 @@ def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, optio
     else:
         strength = options.penalty * count
     coefficients, converged = problem.fit(_odir_ridge(problem, strength, sharpness), tolerance=_TOLERANCE)
-    return _fitted(params | _matrix_params(coefficients, axes, sharpness), converged, penalty=strength / count)
+    return _fitted(tempered, _matrix_params(coefficients, axes, sharpness), converged, penalty=strength / count)
 
 
 def _fit_sms(sample: Sample, options: Options) -> Fitted:
     require_room_for_matrix(sample)
-    tempered = temperature.fit(sample, temperature.TemperatureOptions())
-    params = tempered.params | {"smoothing": 1 / (float(counts_of(sample).sum()) + 1)}
-    features = by_class(sample.scores, _smoothed_log_probabilities(params, sample.score_type))
+    sample, tempered = _tempered(sample)
+    params = {"smoothing": 1 / (float(counts_of(sample).sum()) + 1)}
+    features = by_class(sample.scores, _smoothed_log_probabilities(tempered.params | params, sample.score_type))
     problem, axes = _with_matrix(sample, features)
     classes = len(features)
     off_diagonal = classes * (classes - 1)
     # Two diagonals with ridges a and b act as one with 1/(1/a + 1/b), which the paper sets to K.
     diagonal = 1 / max(1 / classes - 1 / off_diagonal, 1e-12)
     coefficients, converged = problem.fit(_ridge(problem, diagonal, off_diagonal, classes), tolerance=_TOLERANCE)
-    return _fitted(params | _matrix_params(coefficients, axes), converged, **tempered.details)
+    return _fitted(tempered, params | _matrix_params(coefficients, axes), converged)
 
 
 def _load_vector(params: Params, score_type: ScoreType) -> Map:
-    inputs, slopes, intercepts = _logits(params, score_type), params["slopes"], params["intercepts"]
+    inputs, slopes, intercepts = _logits(params, score_type), params["slopes"][None], params["intercepts"][None]
     return in_blocks(lambda scores: most_probable(softmax(inputs(scores) * slopes + intercepts)))
 
 
 def _load_matrix(read: Callable[[Params, ScoreType], Inputs], params: Params, score_type: ScoreType) -> Map:
-    inputs, matrix, intercepts = read(params, score_type), params["matrix"], params["intercepts"]
+    inputs, matrix, intercepts = read(params, score_type), params["matrix"], params["intercepts"][None]
+    times = product_with(matrix)
     return in_blocks(lambda scores: most_probable(softmax(times(inputs(scores), matrix) + intercepts)))
 
 
@@ -188,8 +203,8 @@ MATRIX = Method(
     "matrix",
     "multiclass",
     "A full matrix and intercepts on the logits, with a cross-validated penalty.",
-    partial(_fit_odir, _logits),
-    partial(_load_matrix, _logits),
+    partial(_fit_odir, _near_logits),
+    partial(_load_matrix, _near_logits),
     MatrixOptions,
 )
 DIRICHLET = Method(

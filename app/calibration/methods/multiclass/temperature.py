@@ -11,6 +11,7 @@ from scipy.optimize import minimize_scalar
 from app.calibration.methods.method import Fitted, Map, Method, Notice, Options, Params
 from app.calibration.methods.multiclass.rows import (
     KEEPS_CLASS,
+    OUTLYING_GAP,
     by_class,
     counts_of,
     gaps_of,
@@ -27,6 +28,7 @@ Loss = Literal["log_loss", "brier"]
 
 _RANGE = 100.0  # how far T may go either way
 _SCAN_POINTS = 13
+_MOST_RULED_OUT = 0.02  # more rows than this are no outliers
 
 
 class TemperatureOptions(Options):
@@ -34,7 +36,10 @@ class TemperatureOptions(Options):
 
 
 class TemperatureSearch:
-    """A sample's gaps, laid out for trying many values of the sharpness β = 1/T."""
+    """A sample's gaps, laid out for trying many values of the sharpness β = 1/T.
+
+    One label at a masked logit of −1e9 would outweigh every other row in the log-loss. Such rows are `ruled_out`.
+    """
 
     def __init__(self, sample: Sample) -> None:
         self.floor = score_floor(sample)
@@ -45,11 +50,15 @@ class TemperatureSearch:
         # The range widens for scores on an unusual scale: boosting's gaps can be 1e-3, and naive Bayes's 1e3.
         typical = typical_gap(self.gaps[:, :: 1 + self.gaps.size // 10_000])
         self.lowest, self.highest = min(1, 10 / typical) / _RANGE, max(1, 1 / typical) * _RANGE
+        far = self.label_gaps < -OUTLYING_GAP * typical
+        self.ruled_out = far & (self.shares @ far <= _MOST_RULED_OUT)
+        self.widest_gap = min(OUTLYING_GAP * typical, -1.5 * float(self.gaps.min()) or 1.0)
+        self._plausible_shares = self.shares * ~self.ruled_out
         self._start = min(max(1.0, 0.5 / typical), 10 / typical)
 
     def masses(self, sharpness: float) -> Iterator[tuple[slice, Floats, Floats]]:
         """Each block's rows, gaps and exp(β·gaps), the last two of shape (K, rows)."""
-        for rows in row_blocks(*self.gaps.T.shape, least_rows=256):
+        for rows in row_blocks(self.gaps.T, least_rows=256):
             gaps = self.gaps[:, rows]
             masses = gaps * sharpness
             yield rows, gaps, np.exp(masses, out=masses)
@@ -62,8 +71,8 @@ class TemperatureSearch:
             masses *= gaps
             first = masses.sum(axis=0) / total
             masses *= gaps
-            mean += float(self.shares[rows] @ first)
-            variance += float(self.shares[rows] @ (masses.sum(axis=0) / total - first * first))
+            mean += float(self._plausible_shares[rows] @ first)
+            variance += float(self._plausible_shares[rows] @ (masses.sum(axis=0) / total - first * first))
         return mean, variance
 
     def least_log_loss(self) -> float:
@@ -72,7 +81,7 @@ class TemperatureSearch:
         Newton's method runs on the logarithms of both β and the gap, in which the equation is nearly linear, and
         bisects whenever a step would leave the bracket.
         """
-        observed = float(self.shares @ self.label_gaps)
+        observed = float(self._plausible_shares @ self.label_gaps)
         if observed == 0:
             return self.highest if self.gaps.any() else 1.0
         low, high = self.lowest, self.highest
@@ -111,8 +120,15 @@ class TemperatureSearch:
     def best(self, loss: Loss) -> float:
         return self.least_log_loss() if loss == "log_loss" else self.least(self.brier)
 
+    def warnings(self) -> tuple[Notice, ...]:
+        detail = (
+            f"{np.count_nonzero(self.ruled_out)} rows give their label a far lower score than is usual for any class, "
+            "so they were left out of the log-loss. Check them for masked classes or wrong labels."
+        )
+        return (Notice("outliers_left_out", detail),) if self.ruled_out.any() else ()
+
     def fitted(self, sharpness: float) -> Fitted:
-        warnings = []
+        warnings = [*self.warnings()]
         if not self.lowest * 1.001 < sharpness < self.highest / 1.001:
             cause = "hardly any prediction was wrong" if sharpness > 1 else "the scores say little about the labels"
             detail = f"The temperature stopped at its bound, {1 / sharpness:.3g}, because {cause}."
