@@ -6,6 +6,8 @@
 import hashlib
 import io
 import pickle
+import pickletools
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,12 @@ from app.calibration.methods.method import Params
 from app.errors import Problem
 
 ARRAY_TYPES = frozenset({"<f8", "<f4", "<i8", "<i4", "<i2", "|i1", "<u8", "<u4", "<u2", "|u1", "|b1"})
+
+# What plain values pickle to. Others can set attributes, or make a file of a few bytes claim gigabytes.
+OPCODES = re.compile(
+    "PROTO|FRAME|STOP|MARK|MEMOIZE|(LONG_)?BINGET|STACK_GLOBAL|REDUCE|EMPTY_(DICT|LIST|TUPLE)|SETITEMS?|APPENDS?|"
+    "TUPLE[123]?|(SHORT_)?BIN(UNICODE|BYTES)|BININT[12]?|LONG1|BINFLOAT|NEWTRUE|NEWFALSE|NONE"
+)
 
 
 def checksum(data: bytes) -> str:
@@ -66,6 +74,9 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def _parse(data: bytes) -> Params:
+    for opcode, argument, _ in pickletools.genops(data):
+        if not OPCODES.fullmatch(opcode.name) or (opcode.name == "FRAME" and argument not in range(len(data))):
+            raise ValueError(f"the opcode {opcode.name} is not allowed here")
     stored = _PlainUnpickler(io.BytesIO(data)).load()
     if not all(isinstance(key, str) for key in stored):
         raise ValueError("keys must be strings")

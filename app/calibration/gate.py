@@ -9,8 +9,8 @@ import numpy as np
 from app.calibration.label_feed import Served, feed_fault
 from app.calibration.methods.method import Map
 from app.calibration.metrics.forecasts import LOG_LOSS_CLIP, forecasts_of
-from app.calibration.sample import Bools, Floats, Ints, Sample
-from app.calibration.weights import as_counts, class_totals, has_weight
+from app.calibration.sample import Bools, Floats, Ints, Kind, Sample
+from app.calibration.weights import as_counts, class_totals, effective_count, has_weight, variance_inflation
 from app.errors import BadData
 
 SPANS = 5  # the window, its newest half, and so on
@@ -59,12 +59,13 @@ def judge_refit(sample: Sample, times: Ints, unseen: Bools, live: Map, fit: Call
 
     answers = _answer(live, sample)
     served = Served(replace(sample, scores=answers.probabilities, groups={}), answers.predicted)
+    worth = _worth_in_rows(served.sample, sample.kind)
     trials, refusals = [], []
     for span in spans:
         tested = np.flatnonzero(unseen[: span // 2])
         if len(tested):
             try:
-                trials.append(_try_span(sample.take(slice(span)), tested, answers.losses[tested], fit))
+                trials.append(_try_span(sample.take(slice(span)), tested, answers.losses, worth, fit))
             except BadData as refusal:
                 refusals.append(refusal.detail)
     if not trials:
@@ -101,17 +102,29 @@ def _has_enough(sample: Sample, span: int) -> bool:
     return bool(np.count_nonzero(totals >= FEWEST_OF_A_CLASS) >= 2)
 
 
-def _try_span(span: Sample, tested: Ints, live_losses: Floats, fit: Callable[[Sample], Map]) -> _Trial:
+def _worth_in_rows(served: Sample, kind: Kind) -> Floats | None:
+    """Each weight as evidence: free of the weights' scale, and less for their variance."""
+    weights = served.weights
+    if weights is None:
+        return None
+    if kind == "binary":
+        return weights / variance_inflation(served.labels, weights, served.scores)
+    return weights * (effective_count(weights) / float(weights.sum()))
+
+
+def _try_span(
+    span: Sample, tested: Ints, live_losses: Floats, worth: Floats | None, fit: Callable[[Sample], Map]
+) -> _Trial:
     rest = np.ones(len(span), dtype=np.bool_)
     rest[tested] = False
     candidate = fit(span.take(slice(len(tested), None) if tested[-1] < len(tested) else rest))
     test = span.take(slice(len(tested)) if tested[-1] < len(tested) else tested)
-    gains = live_losses - _answer(candidate, test).losses
-    if test.weights is not None:
-        # A log-likelihood ratio's variance is twice its expected shortfall, and the thresholds rely on that. Weights
-        # raise the variance by Σw²g²/Σwg², so the gains are divided by it. This also removes the weights' scale.
-        weighted = gains * test.weights
-        gains = weighted * (weighted @ gains / (weighted @ weighted or 1))
+    gains = live_losses[tested] - _answer(candidate, test).losses
+    if worth is not None:
+        # A log-likelihood ratio's variance is twice its expected shortfall, and the thresholds rely on that. Should
+        # the weights of these very rows raise it further, by Σw²g²/Σwg², the gains are divided by that too.
+        weighted = gains * worth[tested]
+        gains = weighted * min(float(weighted @ gains / (weighted @ weighted or 1)), 1)
     running = np.cumsum(gains)
     return _Trial(float(running[-1]), float(running.min()), len(span), len(tested))
 

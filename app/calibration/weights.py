@@ -57,6 +57,20 @@ def as_counts(sample: Sample) -> Sample:
     return replace(sample, weights=weights, weight_type="count")
 
 
+def variance_inflation(labels: Ints, weights: Floats, rates: Floats) -> Floats:
+    """How much noisier sampling weights make a binary rate than counts would, at each of `rates`.
+
+    If negatives are kept 1 in 100, a rate near 0 is as precise as ever, and one near 1 is 100 times as noisy. Weights
+    divided by this are true counts at every rate, and fit more precisely.
+    """
+    totals, squares = (class_totals(labels, power, 2) for power in (weights, weights * weights))
+    if not totals.all():
+        return np.full(len(rates), squares.sum() / totals.sum())
+    of_negatives, of_positives = (squares / totals).tolist()
+    inflation: Floats = (1 - rates) * of_positives + rates * of_negatives
+    return inflation
+
+
 def _count_per_weight(weights: Floats, sample: Sample) -> float:
     """The rarer class carries most of the information, so it is made to sum to its own effective count.
 

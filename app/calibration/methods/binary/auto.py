@@ -14,6 +14,7 @@ from app.calibration.methods.binary.rows import floored, pool_sample, quantile_c
 from app.calibration.methods.method import Fitted, Method, Options
 from app.calibration.pooling import Pooled, isotonic_blocks, merge, run_means
 from app.calibration.sample import Floats, Sample
+from app.calibration.weights import variance_inflation
 
 CURVE_CELLS = 120
 STEP_CELLS = 2_000
@@ -31,13 +32,23 @@ def fit_auto(sample: Sample, options: AutoOptions) -> Fitted:
     axis = Axis(cells, sample.score_type)
     knots = np.union1d(cells.scores, axis.grid())
     cell_knots = np.searchsorted(knots, cells.scores)
-    smooth = average_curves(curve_priors(axis.scales(knots), cells, cell_knots), cells, cell_knots)
+    priors = curve_priors(axis.scales(knots), cells, cell_knots)
+    smooth = average_curves(priors, cells, cell_knots)
+    if sample.weights is not None and sample.weight_type == "sampling":
+        # What a weight is worth depends on the rate at its score, which this first fit has now shown.
+        inflation = without_overflow(knots, variance_inflation(sample.labels, sample.weights, smooth))
+        cells, fine = (_deflated(rows, np.interp(rows.scores, knots, inflation)) for rows in (cells, fine))
+        smooth = average_curves(priors, cells, cell_knots)
     knots, probabilities = _with_steps(knots, floored(smooth, max(rate_floor(cells) / 10, LEAST_PROBABILITY)), fine)
     if options.monotone:
         shares = np.full(len(knots), 1e-6 * cells.weights.min() / cells.weights.sum())
         shares[np.searchsorted(knots, cells.scores)] = cells.weights / cells.weights.sum()
         probabilities = _strictly_increasing(probabilities, shares)
     return Fitted(lines_params(knots, probabilities, fine.scores))
+
+
+def _deflated(cells: Pooled, inflation: Floats) -> Pooled:
+    return Pooled(cells.scores, cells.weights / inflation, cells.positives / inflation)
 
 
 def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, Floats]:
@@ -77,5 +88,5 @@ AUTO = Method(
     fit_auto,
     load_lines,
     AutoOptions,
-    guarantees=("monotone", "strictly_increasing"),
+    guarantees=("strictly increasing unless monotone is false",),
 )

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from app.calibration.links import sigmoid
+from app.calibration.methods.binary.lines import without_overflow
 from app.calibration.methods.binary.logistic import bounded_log_odds, score_bounds
 from app.calibration.pooling import Pooled
 from app.calibration.sample import Floats, ScoreType
@@ -49,7 +50,7 @@ class Axis:
 
     def scales(self, knots: Floats) -> Scales:
         places = bounded_log_odds(knots, self._bounds, self._score_type)
-        ranks = np.interp(places, self._places, self._ranks)
+        ranks = np.interp(places, self._places, without_overflow(self._places, self._ranks))
         reach = 1e6 * self._spread
         distances = (places - self._median).clip(-reach, reach) / self._spread
         if self._score_type == "margin":

@@ -67,5 +67,5 @@ BETA = Method(
     "Beta calibration: a logistic curve with its own slope at each end. Three numbers.",
     fit_beta,
     load_beta,
-    guarantees=("monotone",),
+    guarantees=("non-decreasing",),
 )

@@ -27,5 +27,5 @@ IDENTITY = Method(
     "Leaves probabilities as they are, and turns logits into probabilities. For monitoring a model unchanged.",
     fit_identity,
     load_identity,
-    guarantees=("monotone", "preserves_accuracy"),
+    guarantees=("non-decreasing", "keeps the predicted class"),
 )

@@ -24,5 +24,5 @@ ISOTONIC = Method(
     "Isotonic regression: flat steps of any increasing shape. Needs thousands of rows.",
     fit_isotonic,
     load_lines,
-    guarantees=("monotone",),
+    guarantees=("non-decreasing",),
 )

@@ -112,5 +112,5 @@ TEMPERATURE = Method(
     "Temperature scaling: divides the log-odds by one number. Mends overconfidence, but not a wrong base rate.",
     fit_temperature,
     load_line,
-    guarantees=("monotone", "preserves_accuracy"),
+    guarantees=("non-decreasing", "keeps the predicted class"),
 )

@@ -73,5 +73,5 @@ VENN_ABERS = Method(
     "Venn-Abers: isotonic regression that holds back where rows are few, with a lower and an upper probability.",
     fit_venn_abers,
     load_venn_abers,
-    guarantees=("monotone",),
+    guarantees=("non-decreasing",),
 )
