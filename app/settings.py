@@ -14,8 +14,8 @@ ROLES: tuple[Role, ...] = ("read", "serve", "admin")  # each may do all that tho
 class Settings(BaseSettings, Limits):
     model_config = SettingsConfigDict(env_prefix="CALIBRD_", env_ignore_empty=True, hide_input_in_errors=True)
 
-    database_url: str = Field("sqlite:///calibrd.db", repr=False)
-    api_keys: Annotated[dict[str, Role], NoDecode] = Field({}, repr=False)
+    database_url: str = Field(default="sqlite:///calibrd.db", repr=False)
+    api_keys: Annotated[dict[str, Role], NoDecode] = Field(default={}, repr=False)
     auth: Literal["on", "off"] = "on"
     fit_processes: PositiveInt = 2
     max_buffered_bytes: PositiveInt | None = None

@@ -17,11 +17,17 @@ class CalibratorSettings(RequestBody):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"label_delay": "P3D", "retention": "P365D"}]})
 
-    label_delay: Duration = Field("PT0S", description="Younger rows count in neither metrics nor refits.")
-    missing_label: Literal["ignore", "negative"] = Field("ignore", description="What silence after the delay means.")
-    min_coverage: float = Field(0.8, ge=0, le=1, description="The share of mature predictions that must have a label.")
-    retention: Duration | None = Field(None, description="Older rows are deleted. Null keeps them for ever.")
-    alarm_tolerance: float = Field(0.1, ge=0, le=10, description="The error, in log-odds, that the alarm lets pass.")
+    label_delay: Duration = Field(default="PT0S", description="Younger rows count in neither metrics nor refits.")
+    missing_label: Literal["ignore", "negative"] = Field(
+        default="ignore", description="What silence after the delay means."
+    )
+    min_coverage: float = Field(
+        default=0.8, ge=0, le=1, description="The share of mature predictions that must have a label."
+    )
+    retention: Duration | None = Field(default=None, description="Older rows are deleted. Null keeps them for ever.")
+    alarm_tolerance: float = Field(
+        default=0.1, ge=0, le=10, description="The error, in log-odds, that the alarm lets pass."
+    )
 
 
 class Promotion(RequestBody):
@@ -29,7 +35,9 @@ class Promotion(RequestBody):
 
 
 class Rollback(RequestBody):
-    from_version: VersionNumber | None = Field(None, description="Refuse if this version is no longer the live one.")
+    from_version: VersionNumber | None = Field(
+        default=None, description="Refuse if this version is no longer the live one."
+    )
 
 
 class CalibratorSummary(BaseModel):
@@ -51,7 +59,7 @@ class CalibratorSummary(BaseModel):
     def of(cls, calibrator: Calibrator) -> Self:
         owners = (calibrator, calibrator.signature)
         fields = {key: getattr(owner, key) for key in cls.model_fields for owner in owners if hasattr(owner, key)}
-        return cls(**fields | {"created_at": iso(calibrator.created_at)})
+        return cls.model_validate(fields | {"created_at": iso(calibrator.created_at)})
 
 
 class CalibratorDetail(CalibratorSummary):
@@ -62,7 +70,9 @@ class Figures(BaseModel):
     log_loss: float | None = Field(examples=[0.33])
     brier: float | None = Field(examples=[0.1])
     ece: float | None = Field(examples=[0.01])
-    max_group_smece: float | None = Field(None, description="With groups.", exclude_if=lambda value: value is None)
+    max_group_smece: float | None = Field(
+        default=None, description="With groups.", exclude_if=lambda value: value is None
+    )
 
 
 class Validation(BaseModel):

@@ -19,7 +19,7 @@ _POSTGRES_LOCK = int.from_bytes(b"calibrd")
 def alembic_config(connection: sa.Connection) -> Config:
     package = Path(__file__).resolve().parent.parent
     shipped = package / "migrations"  # a wheel holds them here; a checkout, at its top level
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection.execution_options(binary_results=False)})
     location = shipped if shipped.is_dir() else package.parent / "migrations"
     config.set_main_option("script_location", str(location).replace("%", "%%"))
     return config

@@ -71,4 +71,4 @@ def refit_overdue(connection: sa.Connection, calibrator: Calibrator, now: int) -
     if now > due_at and now > min(due_at + HOUR, next_tick(schedule.cron, schedule.timezone, due_at)):
         return True
     finished = sa.select(jobs.c.state).where(jobs.c.calibrator_id == calibrator.id, jobs.c.finished_at.is_not(None))
-    return connection.scalar(finished.order_by(jobs.c.finished_at.desc()).limit(1)) == "failed"
+    return bool(connection.scalar(finished.order_by(jobs.c.finished_at.desc()).limit(1)) == "failed")

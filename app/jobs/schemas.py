@@ -21,9 +21,11 @@ def _check_positive(window: str) -> str:
 class Refit(RequestBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"window": "P30D", "promote": "if_better"}]})
 
-    window: Annotated[Duration, AfterValidator(_check_positive)] = Field("P30D", description="Ends at the label delay.")
-    method: str | None = Field(None, description="By default the live version's.")
-    options: dict[str, Any] | None = Field(None, description="By default the live version's, if the method is.")
+    window: Annotated[Duration, AfterValidator(_check_positive)] = Field(
+        default="P30D", description="Ends at the label delay."
+    )
+    method: str | None = Field(default=None, description="By default the live version's.")
+    options: dict[str, Any] | None = Field(default=None, description="By default the live version's, if the method is.")
     promote: Literal["if_better", "always", "never"] = "if_better"
 
 
@@ -31,7 +33,7 @@ class ScheduleRequest(Refit):
     model_config = ConfigDict(json_schema_extra={"examples": [{"cron": "30 4 * * *", "timezone": "Europe/Berlin"}]})
 
     cron: Annotated[str, AfterValidator(check_cron)] = Field(max_length=256, description="Five fields.")
-    timezone: Annotated[str, AfterValidator(check_timezone)] = Field("UTC", description="An IANA name.")
+    timezone: Annotated[str, AfterValidator(check_timezone)] = Field(default="UTC", description="An IANA name.")
 
 
 class Schedule(ScheduleRequest):

@@ -98,4 +98,4 @@ def outside_label_gaps(labelled_times: Ints, unlabelled_times: Ints, min_coverag
         if rise[end] < 1:
             break
         covered[int(running[:end].argmin()) : end] = False
-    return covered[slices]
+    return covered.take(slices)

@@ -33,7 +33,7 @@ def add_labels(database: Database, name: str, form: Form, batch: Batch, now: int
         # A feed that only sends its old labels again has stalled all the same.
         if counts["matched"] or counts["corrected"] or counts["waiting"]:
             note_delivery(connection, calibrator, now)
-    return LabelCounts(skipped=batch.rows - counts.total(), **counts)
+    return LabelCounts.model_validate(dict(counts) | {"skipped": batch.rows - counts.total()})
 
 
 def get_prediction(database: Database, name: str, key: str) -> Prediction:

@@ -11,12 +11,12 @@ class Stored(BaseModel):
 
 
 class LabelCounts(BaseModel):
-    matched: int = Field(0, description="A first label for a logged prediction.", examples=[980])
-    repeated: int = Field(0, description="The label that was already there, or one older than it.")
-    corrected: int = Field(0, description="A different label or weight, which replaces the earlier one.")
-    waiting: int = Field(0, description="No prediction yet; joined when it comes.", examples=[20])
-    erased: int = Field(0, description="The id was erased, so the label was not kept.")
-    skipped: int = Field(0, description="A blank cell in a table.")
+    matched: int = Field(default=0, description="A first label for a logged prediction.", examples=[980])
+    repeated: int = Field(default=0, description="The label that was already there, or one older than it.")
+    corrected: int = Field(default=0, description="A different label or weight, which replaces the earlier one.")
+    waiting: int = Field(default=0, description="No prediction yet; joined when it comes.", examples=[20])
+    erased: int = Field(default=0, description="The id was erased, so the label was not kept.")
+    skipped: int = Field(default=0, description="A blank cell in a table.")
 
 
 class Prediction(BaseModel):

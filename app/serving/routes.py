@@ -20,12 +20,14 @@ class Probabilities(BaseModel):
     name: str = Field(examples=["fraud"])
     version: int = Field(examples=[3])
     probabilities: list[float] | list[list[float]] = Field(examples=[[0.012, 0.871]])
-    predicted: list[Label] = Field([], description="Multiclass only.")
-    confidence: list[float] = Field([], description="Multiclass only: the probability that `predicted` is right.")
-    lower: list[float] = Field([], description="`venn_abers` only.")
-    upper: list[float] = Field([], description="`venn_abers` only.")
-    ids: list[str] = Field([], description="If they were sent.")
-    versions: list[int] = Field([], description="Each row's, if a retry met predictions of an earlier version.")
+    predicted: list[Label] = Field(default=[], description="Multiclass only.")
+    confidence: list[float] = Field(
+        default=[], description="Multiclass only: the probability that `predicted` is right."
+    )
+    lower: list[float] = Field(default=[], description="`venn_abers` only.")
+    upper: list[float] = Field(default=[], description="`venn_abers` only.")
+    ids: list[str] = Field(default=[], description="If they were sent.")
+    versions: list[int] = Field(default=[], description="Each row's, if a retry met predictions of an earlier version.")
 
 
 @router.post(

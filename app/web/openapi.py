@@ -28,8 +28,8 @@ class ProblemDocument(BaseModel):
     title: str = Field(examples=["Unprocessable Entity"])
     detail: str = Field(examples=["`scores` holds 2.0, but probabilities lie in [0, 1]."])
     code: str = Field(description="Stable, for programs.", examples=["out_of_range"])
-    field: str = Field("", examples=["scores"])
-    row: int = Field(0, description="Counted from 0.", examples=[1])
+    field: str = Field(default="", examples=["scores"])
+    row: int = Field(default=0, description="Counted from 0.", examples=[1])
 
 
 def complete(document: dict[str, Any]) -> dict[str, Any]:
