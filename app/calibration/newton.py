@@ -67,13 +67,15 @@ def fit_logistic(
     coefficients = np.zeros(size) if start is None else start
     loss, gradient, hessian = evaluate(coefficients)
     coefficients = np.broadcast_to(coefficients, gradient.shape).copy()
+    moving = np.ones(gradient.shape[:-1], dtype=np.bool_)
     for _ in range(MAX_STEPS):
         step = -solve_damped(hessian, gradient)
         promised = -np.vecdot(gradient, step)
         rounding = 1e-13 * np.abs(loss)
-        if (promised <= 2 * (tolerance + rounding)).all():
+        moving &= promised > 2 * (tolerance + rounding)
+        if not moving.any():
             return LogisticFit(coefficients, loss, hessian, True)
-        length = np.ones_like(loss)
+        length = moving.astype(np.float64)
         for _ in range(MAX_HALVINGS):
             trial = coefficients + length[..., None] * step
             outcome = evaluate(trial)
@@ -83,6 +85,7 @@ def fit_logistic(
             length = np.where(too_long, length / 2, length)
         else:
             break
+        moving &= outcome[0] < loss - rounding  # otherwise the loss is as low as float64 can show
         coefficients, (loss, gradient, hessian) = trial, outcome
     return LogisticFit(coefficients, loss, hessian, False)
 

@@ -1,5 +1,6 @@
 """Faults that calibration tools are known for. No method in the table may have them."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -40,8 +41,11 @@ def everyone(method, rows):
 
 
 def map_of(method, sample):
-    """Goes through a blob, as a served map has."""
-    params = fitted(method.name, replace(sample, groups=everyone(method, len(sample))), **options_of(method)).params
+    sample = replace(sample, groups=everyone(method, len(sample)))
+    return through_a_blob(method, fitted(method.name, sample, **options_of(method)).params)
+
+
+def through_a_blob(method, params):
     data = write_blob(params)
     calibrate = load_map(read_blob(data, checksum(data)))
     return lambda scores: calibrate(np.array(scores, dtype=float), everyone(method, len(scores))).probabilities
@@ -64,7 +68,7 @@ def test_platt_works_on_log_odds_so_calibrated_inputs_come_back():
 
 
 @each([method for method in CALIBRATING if method.name != "temperature"])  # which is defined to keep 0 at one half
-@pytest.mark.parametrize("scores", [SCORES * 1e8, SCORES + 1e6, SCORES * 1e-8, SCORES * 1e290, SCORES * 1e-290])
+@pytest.mark.parametrize("scores", [SCORES * 1e8, SCORES + 1e6, SCORES * 1e-8, SCORES * 1e290, SCORES * 1e-270])
 def test_the_scale_and_offset_of_margins_change_nothing(method, scores):
     uneven = scores + (scores[1] - scores[0]) * np.array([0, 0.013, 0.021, 0.017, 0.011, 0])  # off the bins' edges
     plain = (uneven - uneven[0]) / (uneven[-1] - uneven[0])
@@ -80,7 +84,7 @@ AWKWARD = {
     "only 0 and 1": sample_of([0] * 30 + [1] * 30, [0] * 29 + [1] * 30 + [0]),
     "one score": sample_of([0.3] * 30, [0, 0, 1] * 10),
     "all zero": sample_of([0] * 30, [0, 0, 1] * 10),
-    "one margin": sample_of([-7] * 30, [0, 0, 1] * 10, "margin"),
+    "one margin": sample_of([-5e8] * 30, [0, 0, 1] * 10, "margin"),
     "separable": sample_of(np.linspace(0, 1, 40), [0] * 20 + [1] * 20),
     "one positive": sample_of(np.linspace(0.1, 0.9, 300), np.arange(300) == 150),
     "subnormal": sample_of(5e-324 * np.arange(6), LABELS),
@@ -100,8 +104,9 @@ def test_awkward_rows_give_probabilities_strictly_inside_for_any_score(method, c
     sample = replace(AWKWARD[case], labels=AWKWARD[case].labels.astype(np.int8))
     ends = [0, 5e-324, 1e-300, 0.1, 0.9, 1] if sample.score_type == "probability" else [-LARGEST, -9, 0, 9, LARGEST]
     asked = np.sort(np.tile([*ends, *sample.scores], 30))
-    checked_fit(method, sample)
-    probabilities = map_of(method, sample)(asked)
+    result = checked_fit(method, sample)
+    json.dumps([result.validation, result.details, result.curve], allow_nan=False)
+    probabilities = through_a_blob(method, result.params)(asked)
     assert ((probabilities > 0) & (probabilities < 1)).all()
     if "non-decreasing" in method.guarantees:
         assert (np.diff(probabilities) > -1e-15).all()

@@ -20,18 +20,21 @@ def fit_beta(sample: Sample, options: Options) -> Fitted:
         pooled = with_platt_targets(pooled)
     pooled = pooled._replace(scores=scale.forward(pooled.scores))
     bounds = score_bounds(pooled.scores, "probability")
+    # Measured from a middle score, the logs cannot be mistaken for the intercept even if the scores barely differ.
+    centres = np.concatenate(_logs(pooled.scores[[len(pooled.scores) // 2]], bounds))
 
     def fit_with(free: list[int]) -> tuple[LogisticFit, Floats]:
         def features(unit: Floats) -> list[Floats]:
             logs = _logs(unit, bounds)
-            return [*(logs[slope] for slope in free), np.ones(len(unit))]
+            return [*(logs[slope] - centres[slope] for slope in free), np.ones(len(unit))]
 
         fit, coefficients = fit_curve(pooled, features), np.zeros(3)
         coefficients[[*free, 2]] = fit.coefficients
+        coefficients[2] -= coefficients[:2] @ centres
         return fit, coefficients
 
-    fit, coefficients = fit_with([0, 1] if len(pooled.scores) > 1 else [])
-    if coefficients[:2].min() < 0:
+    fit, coefficients = fit_with([0, 1])
+    if coefficients[:2].min() < 0 or not fit.converged:
         # The loss is convex, so the best allowed curve has a slope at its bound.
         allowed = (bounded for bounded in map(fit_with, ([0], [1], [])) if bounded[1][:2].min() >= 0)
         fit, coefficients = min(allowed, key=lambda bounded: float(bounded[0].loss))

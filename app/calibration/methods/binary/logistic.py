@@ -13,6 +13,7 @@ from app.calibration.pooling import Pooled
 from app.calibration.sample import Calibrated, Floats, Sample, ScoreType
 
 WARM_START_CELLS = 400
+LEAST_SCALE = 1e-280  # a slope per unit of score must not overflow
 TEMPERATURES = (0.01, 100.0)
 NOT_CONVERGED = Notice("not_converged", "The optimiser stopped short of the best fit. Try the method auto.")
 
@@ -54,7 +55,7 @@ def fit_platt(sample: Sample, options: Options) -> Fitted:
     pooled = with_platt_targets(pool_sample(sample))
     bounds = score_bounds(pooled.scores, sample.score_type)
     low, centre, high = bounded_log_odds(pooled.scores[[0, len(pooled.scores) // 2, -1]], bounds, sample.score_type)
-    scale = max(float(high - low), 1 / LARGEST_SCORE)
+    scale = max(float(high - low) or 1.0, LEAST_SCALE)
 
     def features(scores: Floats) -> list[Floats]:
         return [(bounded_log_odds(scores, bounds, sample.score_type) - centre) / scale, np.ones(len(scores))]
@@ -71,7 +72,7 @@ def fit_temperature(sample: Sample, options: Options) -> Fitted:
     """Guo et al. (2017): σ(s/T), which leaves a probability of one half where it is."""
     pooled = pool_sample(sample)
     bounds = score_bounds(pooled.scores, sample.score_type)
-    scale = max(float(np.abs(bounded_log_odds(pooled.scores[[0, -1]], bounds, sample.score_type)).max()), 1e-300)
+    scale = max(float(np.abs(bounded_log_odds(pooled.scores[[0, -1]], bounds, sample.score_type)).max()), LEAST_SCALE)
     fit = fit_curve(pooled, lambda scores: [bounded_log_odds(scores, bounds, sample.score_type) / scale])
     # A margin has no unit, so its bounds are relative to the largest one.
     coldest, hottest = (limit * (scale if sample.score_type == "margin" else 1) for limit in TEMPERATURES)
