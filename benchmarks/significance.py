@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from app.calibration.metrics.cells import cells_of
+from app.calibration.metrics.design_effect import class_weight_ratio
 from app.calibration.metrics.significance import LEVEL, p_value, strata_of
 
 FORECASTS = {
@@ -45,7 +46,8 @@ def rejection_rate(forecast, population, truth="right", design="none", draws=400
             weights = DESIGNS[design](random, probabilities, outcomes)
             kept = random.random(population) * weights < 1
             cells = cells_of(probabilities[kept], outcomes[kept], weights[kept], "sampling")
-        rejected += len(cells.weights) > 0 and p_value(strata_of(cells)) < LEVEL
+        strata = strata_of(cells)
+        rejected += len(strata.weights) > 0 and p_value(strata, class_weight_ratio(strata)) < LEVEL
     return rejected / draws
 
 

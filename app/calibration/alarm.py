@@ -28,6 +28,7 @@ LOOKBACKS = (
     Lookback(90 * 24, 7, "90 days"),
 )
 RANGES = ("the probabilities", "the lowest probabilities", "the highest probabilities")
+MIN_ROWS = 30  # fewer may not yet show that one class is undersampled
 MIN_RARER_ROWS = 30  # with fewer expected of the rarer outcome, silence from the alarm says nothing
 
 
@@ -41,15 +42,16 @@ def first_hour(last_hour: Ints, hours: int) -> Ints:
     return last_hour - hours if hours <= 24 else (last_hour - hours) // 24 * 24
 
 
-def examine(cells: Cells, tolerance: float) -> Findings:
+def examine(cells: Cells, tolerance: float, weight_ratio: Floats | None) -> Findings:
     """Looks at all cells, and at those that hold the lowest and the highest quarter of the variance.
 
     Parameters
     ----------
     cells : (..., m); any may be empty
     tolerance : in log-odds
+    weight_ratio : (...), `class_weight_ratio` over the longest lookback, as a short one may hold one class only
     """
-    cells, _ = as_sampled(cells, cells)
+    cells, _ = as_sampled(cells, weight_ratio)
     chances = clipped(cells.probabilities)
     against = 1 - chances
     variances = cells.weights * chances * against

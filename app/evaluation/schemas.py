@@ -70,9 +70,9 @@ class Figures(Answer):
     miscalibration: Annotated[float | None, figure("The part of Brier that recalibration would remove.", 0.002)]
     discrimination: Annotated[float | None, figure("What the ranking saves against a constant forecast.", 0.061)]
     uncertainty: Annotated[float | None, figure("The Brier score of the best constant forecast.", 0.16)]
+    observed_expected: ObservedExpected
     slope: Annotated[float | None, figure("Binary. 1 is ideal; below 1 is overconfident.", 0.98)] = None
     intercept: Annotated[float | None, figure("Binary. The log-odds to add to every forecast.", 0.03)] = None
-    observed_expected: ObservedExpected = None
     classwise_ece: Annotated[float | None, figure("Multiclass. The mean of each class's own ECE.", None)] = None
     confidence_brier: Annotated[float | None, figure("Multiclass. The Brier score of `confidence`.", None)] = None
     error_auroc: Annotated[float | None, figure("Multiclass. How well low confidence finds errors.", None)] = None

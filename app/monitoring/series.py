@@ -5,6 +5,7 @@ import math
 import sqlalchemy as sa
 
 from app.calibration.metrics.binned import DEFAULT_BINNING, diagram_of
+from app.calibration.metrics.design_effect import class_weight_ratio
 from app.calibration.metrics.figures import Figures, brief_figures
 from app.calibration.rollups.reading import Evidence, count_labels, evidence_of
 from app.calibration.rollups.tally import Part, View
@@ -66,4 +67,6 @@ def _boundaries(start: int, end: int, step: int | None) -> list[int]:
 def _figures(evidence: Evidence | None) -> Figures:
     if evidence is None:
         return {"rows": 0, **dict.fromkeys(_NAMES)}
-    return brief_figures(diagram_of(evidence.cells, DEFAULT_BINNING), evidence.losses)
+    return brief_figures(
+        diagram_of(evidence.cells, DEFAULT_BINNING, class_weight_ratio(evidence.cells)), evidence.losses
+    )

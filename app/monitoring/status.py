@@ -1,11 +1,14 @@
 """Each calibrator's state: the alarm, the score shift, and whether labels and refits keep coming."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
-from app.calibration.alarm import LOOKBACKS, MIN_RARER_ROWS, RANGES, examine, first_hour
+from app.calibration.alarm import LOOKBACKS, MIN_RARER_ROWS, MIN_ROWS, RANGES, Lookback, examine, first_hour
+from app.calibration.metrics.cells import Cells
+from app.calibration.metrics.design_effect import class_weight_ratio
 from app.calibration.rollups.reading import LabelCounts, band_sums, count_labels, evidence_of
 from app.calibration.rollups.tally import Part, Tally, View, joined
 from app.calibration.sample import Bools, Ints
@@ -97,29 +100,41 @@ def _judge(recent: Recent, calibrator: Calibrator, negative: bool) -> tuple[Stat
         for place, (lookback, share) in enumerate(zip(LOOKBACKS, coverages, strict=True))
         if share is not None and share >= calibrator.min_coverage
     ]
-    strongest, reason, rarer_rows = 1.0, "", 0.0
-    for (place, _), evidence in evidence_of(joined(windows), negative).items():
-        lookback, findings = LOOKBACKS[place], examine(evidence.cells, calibrator.alarm_tolerance)
-        rarer_rows = max(rarer_rows, float(findings.rarer_rows))
-        worst = int(np.abs(findings.evidence).argmax())
-        if (strength := abs(findings.evidence[worst]) / lookback.threshold) > strongest:
-            strongest, cells = strength, evidence.cells
-            observed, expected = (
-                np.array([cells.positives.sum(), cells.weights @ cells.probabilities]) / cells.weights.sum()
-            )
-            rate = "event rate" if calibrator.signature.kind == "binary" else "accuracy"
-            reason = (
-                f"Over the last {lookback.words}, {RANGES[worst]} of {version} were too "
-                f"{'low' if findings.evidence[worst] > 0 else 'high'}. The overall {rate} was {100 * observed:.3g}%, "
-                f"against {100 * expected:.3g}% predicted."
-            )
-    if reason:
-        return "miscalibrated", reason, coverage
+    cells = {
+        LOOKBACKS[place]: evidence.cells for (place, _), evidence in evidence_of(joined(windows), negative).items()
+    }
+    return *_verdict(cells, calibrator), coverage
+
+
+def _verdict(cells: Mapping[Lookback, Cells], calibrator: Calibrator) -> tuple[State, str]:
+    version = f"version {calibrator.live_version}"
+    if not cells or cells[max(cells)].rows.sum() < MIN_ROWS:
+        return "not_enough_data", f"Fewer than {MIN_ROWS} labelled predictions of {version} can be judged."
+    ratio = class_weight_ratio(cells[max(cells)])
+    findings = {
+        lookback: examine(held, calibrator.alarm_tolerance, class_weight_ratio(held) if ratio is None else ratio)
+        for lookback, held in cells.items()
+    }
+    lookback = max(findings, key=lambda lookback: np.abs(findings[lookback].evidence).max() / lookback.threshold)
+    evidence, held = findings[lookback].evidence, cells[lookback]
+    worst = int(np.abs(evidence).argmax())
+    if abs(evidence[worst]) > lookback.threshold:
+        observed, expected = (
+            100 * np.array([held.positives.sum(), held.weights @ held.probabilities]) / held.weights.sum()
+        )
+        return "miscalibrated", (
+            f"Over the last {lookback.words}, {RANGES[worst]} of {version} were too "
+            f"{'low' if evidence[worst] > 0 else 'high'}. The overall "
+            f"{'event rate' if calibrator.signature.kind == 'binary' else 'accuracy'} was {observed:.3g}%, "
+            f"against {expected:.3g}% predicted."
+        )
+    rarer_rows = int(findings[max(cells)].rarer_rows)
     if rarer_rows < MIN_RARER_ROWS:
-        reason = f"Too few labelled rows for {version}: {int(rarer_rows)} of the rarer outcome are expected among them"
-        reason += f", and judging takes {MIN_RARER_ROWS}."
-        return "not_enough_data", reason, coverage
-    return "ok", f"No miscalibration of {version} beyond the tolerance is evident.", coverage
+        return "not_enough_data", (
+            f"Too few labelled predictions of {version}: {rarer_rows} of the rarer outcome are expected among them, "
+            f"and judging takes {MIN_RARER_ROWS}."
+        )
+    return "ok", f"No miscalibration of {version} beyond the tolerance is evident."
 
 
 def _scores_shifted(recent: Recent, reference: Reference) -> bool:

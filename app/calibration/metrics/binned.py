@@ -9,7 +9,6 @@ from scipy.special import betaln
 from app.calibration.bins import Strategy, bin_edges, filled_bins
 from app.calibration.metrics.cells import Cells, clipped
 from app.calibration.metrics.design_effect import as_sampled, design_effect, variance_terms
-from app.calibration.metrics.significance import strata_of
 from app.calibration.sample import Floats
 
 Z_95 = 1.959963984540054
@@ -79,7 +78,7 @@ class Diagram(NamedTuple):
         """How many unweighted rows would pin down each observed rate as well."""
         bins = self.bins
         if bins.sampling is None:
-            return bins.weights
+            return bins.weights / self.effects
         observed = bins._replace(probabilities=bins.positives / bins.weights)
         terms = variance_terms(observed, bins.sampling)
         mixed = (bins.sampling[:2] > 0).all(axis=0) & (terms[2:] > 0).all(axis=0)
@@ -87,16 +86,15 @@ class Diagram(NamedTuple):
         return bins.weights / effects
 
 
-def diagram_of(cells: Cells, binning: Binning, strata: Cells | None = None) -> Diagram:
-    """`strata` saves computing `strata_of(cells)` again."""
+def diagram_of(cells: Cells, binning: Binning, weight_ratio: Floats | None) -> Diagram:
     edges = binning.edges(cells)
     filled, starts = filled_bins(cells.probabilities, edges)
     bins = cells.merge(starts)
     variances = np.add.reduceat(_variances(cells), starts)
-    if cells.sampling is None:
+    if weight_ratio is None:
         deviations = _mean_deviation(bins.weights, bins.probabilities, variances)
         return Diagram(edges[filled], edges[filled + 1], bins, deviations, np.ones(len(starts)))
-    sampled, factors = as_sampled(cells, strata or strata_of(cells))
+    sampled, factors = as_sampled(cells, weight_ratio)
     assert sampled.sampling is not None
     terms = variance_terms(sampled, sampled.sampling)
     summed = np.add.reduceat(terms, starts, axis=1)

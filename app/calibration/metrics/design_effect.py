@@ -12,18 +12,31 @@ from app.calibration.metrics.cells import Cells, clipped
 from app.calibration.sample import Floats
 
 
-def as_sampled(cells: Cells, strata: Cells) -> tuple[Cells, Floats | float]:
-    """The cells as if both classes had been sampled alike, and the factors that turn their residuals back.
+def class_weight_ratio(strata: Cells, fallback: Floats | None = None) -> Floats | None:
+    """How much more a row with the event weighs than one without, at the same probability: (...), or None for counts.
 
-    `strata` are the same rows in cells that are wide enough to hold both classes.
+    `strata` must be wide enough for some to hold both classes. If none does, the answer is `fallback`, the ratio in a
+    larger sample that these rows are part of. Failing that, all rows are compared, and one class alone gives 1.
     """
-    if cells.sampling is None or strata.sampling is None:
+    if strata.sampling is None:
+        return None if fallback is None or (strata.positives.any() and strata.negatives.any()) else fallback
+    sums = np.concatenate([[strata.negatives, strata.positives], strata.sampling])
+    within, pairs = _log_ratio(sums)
+    otherwise = _log_ratio(sums.sum(axis=-1, keepdims=True))[0] if fallback is None else np.log(fallback)
+    ratio: Floats = np.exp(np.clip(np.where(pairs > 0, within, otherwise), -25, 25))
+    return ratio
+
+
+def as_sampled(cells: Cells, ratio: Floats | None) -> tuple[Cells, Floats | float]:
+    """The cells as if both classes had been sampled alike, and the factors that turn their residuals back."""
+    if ratio is None:
         return cells, 1.0
-    ratio = _class_weight_ratio(strata, strata.sampling)[..., None]
+    ratio = ratio[..., None]
     chances = clipped(cells.probabilities)
     factors = chances + ratio * (1 - chances)
+    sampling = np.array([cells.negatives, cells.positives] * 2) if cells.sampling is None else cells.sampling.copy()
+    sampling[3] /= ratio**2
     positives = cells.positives / ratio
-    sampling = np.concatenate([cells.sampling[:3], cells.sampling[3:] / ratio**2])
     return Cells(chances / factors, cells.negatives + positives, positives, sampling), factors
 
 
@@ -49,18 +62,6 @@ def design_effect(terms: Floats) -> Floats:
     """
     effect: Floats = np.maximum(_quotient(terms[0], terms[1]), _quotient(terms[2], terms[3]))
     return np.where(effect > 0, effect, 1.0)
-
-
-def _class_weight_ratio(strata: Cells, sampling: Floats) -> Floats:
-    """How much more a row with the event weighs than one without, at the same probability. Returns (...).
-
-    Where rows are so few that no stratum holds both classes, all rows are compared. With one class only, it is 1.
-    """
-    sums = np.concatenate([[strata.negatives, strata.positives], sampling])
-    within, pairs = _log_ratio(sums)
-    overall, _ = _log_ratio(sums.sum(axis=-1, keepdims=True))
-    ratio: Floats = np.exp(np.clip(np.where(pairs > 0, within, overall), -25, 25))
-    return ratio
 
 
 def _log_ratio(sums: Floats) -> tuple[Floats, Floats]:

@@ -7,21 +7,22 @@ import numpy as np
 
 from app.calibration.metrics.binned import Binning, Diagram, diagram_of, whole
 from app.calibration.metrics.cells import Cells
+from app.calibration.metrics.design_effect import class_weight_ratio
 from app.calibration.metrics.forecasts import Losses
 from app.calibration.metrics.ranking import auroc, decomposition, error_detection
 from app.calibration.metrics.regression import slope_and_intercept
 from app.calibration.metrics.significance import flagged, p_value, strata_of
 from app.calibration.metrics.smooth import kde_ece, smooth_ece
-from app.calibration.sample import Kind
+from app.calibration.sample import Floats, Kind
 
 Figures = dict[str, Any]  # ready for JSON
 
 SHARED_NAMES = (
     *("brier", "log_loss", "ece", "ece_noise_floor", "p_value", "mce", "smece", "kde_ece", "debiased_ece"),
-    *("accuracy", "auroc", "miscalibration", "discrimination", "uncertainty"),
+    *("accuracy", "auroc", "miscalibration", "discrimination", "uncertainty", "observed_expected"),
 )
 NAMES: dict[Kind, tuple[str, ...]] = {
-    "binary": (*SHARED_NAMES, "slope", "intercept", "observed_expected"),
+    "binary": (*SHARED_NAMES, "slope", "intercept"),
     "multiclass": (
         *SHARED_NAMES,
         *("classwise_ece", "confidence_brier", "error_auroc", "error_aupr", "error_precision_at_90"),
@@ -67,10 +68,12 @@ def figures_of(cells: Cells, losses: Losses, binning: Binning, top_label: TopLab
     return {name: figures.get(name, default) for name, default in blank.items()}
 
 
-def group_figures(groups: Iterable[tuple[str, Cells, Losses]], binning: Binning) -> Figures:
+def group_figures(groups: Iterable[tuple[str, Cells, Losses]], whole_sample: Cells, binning: Binning) -> Figures:
     """A row per group, in order of name, and the worst errors among them."""
+    ratio = None if whole_sample.sampling is None else class_weight_ratio(strata_of(whole_sample.coarse()))
     rows = [
-        {"group": name, **_main_figures(cells, cells.coarse(), losses, binning)[1]} for name, cells, losses in groups
+        {"group": name, **_main_figures(cells, cells.coarse(), losses, binning, ratio)[1]}
+        for name, cells, losses in groups
     ]
     rows.sort(key=lambda row: row["group"])
     for row, flag in zip(rows, flagged(np.array([row["p_value"] for row in rows])).tolist(), strict=True):
@@ -92,8 +95,11 @@ def brief_figures(diagram: Diagram, losses: Losses) -> Figures:
     }
 
 
-def _main_figures(cells: Cells, coarse: Cells, losses: Losses, binning: Binning) -> tuple[Diagram, Figures]:
+def _main_figures(
+    cells: Cells, coarse: Cells, losses: Losses, binning: Binning, fallback_ratio: Floats | None = None
+) -> tuple[Diagram, Figures]:
     strata = strata_of(coarse)
-    diagram = diagram_of(cells, binning, strata)
+    ratio = class_weight_ratio(strata, fallback_ratio)
+    diagram = diagram_of(cells, binning, ratio)
     smece = smooth_ece(coarse.probabilities, coarse.positives / coarse.weights, coarse.weights)
-    return diagram, brief_figures(diagram, losses) | {"smece": smece, "p_value": p_value(strata)}
+    return diagram, brief_figures(diagram, losses) | {"smece": smece, "p_value": p_value(strata, ratio)}

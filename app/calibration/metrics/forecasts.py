@@ -85,6 +85,8 @@ def weighed(sample: Sample, calibrated: Calibrated) -> tuple[Sample, Calibrated]
     """
     if sample.weights is not None:
         present = has_weight(sample)
+        if sample.weight_type == "count":
+            present &= sample.weights > 1e-100  # counts are not rescaled, and the variance of these would vanish
         if not present.all():
             sample = sample.take(present)
             calibrated = Calibrated._make(None if column is None else column[present] for column in calibrated)

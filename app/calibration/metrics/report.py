@@ -68,7 +68,7 @@ def _report(sample: Sample, calibrated: Calibrated, forecasts: Forecasts, binnin
         )
     cells = cells_of(forecasts.probabilities, forecasts.outcomes, weights, sample.weight_type)
     report = figures_of(cells, mean_losses(forecasts, weights), binning, top_label)
-    return report | group_figures(_groups(sample, forecasts), binning) if sample.groups else report
+    return report | group_figures(_groups(sample, forecasts), cells, binning) if sample.groups else report
 
 
 def _groups(sample: Sample, forecasts: Forecasts) -> Iterator[tuple[str, Cells, Losses]]:

@@ -42,9 +42,9 @@ def strata_of(cells: Cells) -> Cells:
     return cells.merge(np.flatnonzero(np.append(True, keys[1:] != keys[:-1])))
 
 
-def p_value(strata: Cells) -> float:
+def p_value(strata: Cells, weight_ratio: Floats | None) -> float:
     """The chance of a miscalibration as striking as this one if every probability were right."""
-    strata, _ = as_sampled(strata, strata)
+    strata, _ = as_sampled(strata, weight_ratio)
     chances = clipped(strata.probabilities)
     variances = strata.weights * chances * (1 - chances)
     contrasts, shares = _contrasts(strata, variances)

@@ -117,7 +117,7 @@ def report_of(views: Mapping[int, Evidence], binning: Binning, group_names: Mapp
         if view >= View.FIRST_GROUP
     ]
     if groups:
-        report |= group_figures(groups, binning)
+        report |= group_figures(groups, served.cells, binning)
     return report | (comparison(None) if raw is None else comparison(raw.figures(binning), *_gain(served, raw)))
 
 

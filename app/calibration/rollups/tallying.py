@@ -45,7 +45,7 @@ def tally_rows(rows: StoredRows, slots: Ints, scheme: Scheme, parts: Collection[
     )
     strata = _Strata.of(rows, served, slots)
     log_odds = clipped_logit(served.probabilities)
-    coarse = _grid(served.probabilities, log_odds, *COARSE)
+    coarse = grid_cells(served.probabilities, log_odds, *COARSE)
     wants_claims = Part.OVERALL in parts or scheme.references
     scores = np.ascontiguousarray(rows.scores)
     claimed = uncalibrated(scores, scheme.score_type) if wants_claims else None
@@ -59,9 +59,9 @@ def tally_rows(rows: StoredRows, slots: Ints, scheme: Scheme, parts: Collection[
             totals |= {Total.WEIGHTED_GAIN: weighted, Total.WEIGHTED_SQUARED_GAIN: weighted * gains}
             # A multiclass map may change the predicted class, and with it whether the event happened.
             raw_strata = strata if raw.known is None else _Strata.of(rows, raw, slots)
-            cells = _grid(raw.probabilities, clipped_logit(raw.probabilities), *FINE)
+            cells = grid_cells(raw.probabilities, clipped_logit(raw.probabilities), *FINE)
             tallies += raw_strata.by_cell(View.RAW, cells, raw.probabilities), raw_strata.totals(View.RAW, _totals(raw))
-        cells = _grid(served.probabilities, log_odds, *FINE)
+        cells = grid_cells(served.probabilities, log_odds, *FINE)
         tallies += strata.by_cell(View.SERVED, cells, served.probabilities), strata.totals(View.SERVED, totals)
     if Part.WATCH in parts:
         tallies.append(strata.by_cell(View.ALARM, coarse, served.probabilities))
@@ -135,7 +135,7 @@ def _filled(rows: StoredRows) -> Ints:
     return rows.labels if rows.labels.min() >= UNKNOWN_CLASS else rows.labels * (rows.labels >= UNKNOWN_CLASS)
 
 
-def _grid(probabilities: Floats, log_odds: Floats, per_log_odds: int, per_probability: int) -> Ints:
+def grid_cells(probabilities: Floats, log_odds: Floats, per_log_odds: int, per_probability: int) -> Ints:
     """Both terms rise with the probability, so their sum has a step wherever either has."""
     cells = (log_odds * per_log_odds + 35 * per_log_odds).astype(np.int16)
     cells += (probabilities * per_probability).astype(np.int16)

@@ -1,0 +1,65 @@
+"""Simulated traffic, stored through the service's own code but without HTTP."""
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from app.batches.batch import Batch, Categories, Labels
+from app.batches.forms import LabelsForm, ObservationsForm
+from app.calibration.sample import EXCLUDED, UNLABELLED, Attribute, Sample
+from app.calibration.signature import Signature
+from app.calibrators.calibrator import get_calibrator
+from app.calibrators.fit import Fit, store_fit
+from app.calibrators.versions import NewVersion
+from app.observations.labels import add_labels
+from app.observations.uploads import observe
+from app.serving.cache import VersionCache
+
+
+def draw(random, rows, *, classes=None, mean=-1.0, odds=1.0, attributes=(), weights=None):
+    """Logits that are right but for a factor on the odds. `attributes` gives each one's number of values."""
+    if classes is None:
+        scores = random.normal(mean, 1.2, rows)
+        labels = (random.random(rows) < expit(scores + np.log(odds))).astype(np.int8)
+    else:
+        scores = random.normal(0, 2, (rows, classes))
+        labels = (softmax(scores, axis=1).cumsum(axis=1)[:, :-1] < random.random((rows, 1))).sum(axis=1)
+    groups = {
+        f"attribute{place}": Attribute(tuple(map(str, range(size))), random.integers(-1, size, rows, dtype=np.int16))
+        for place, size in enumerate(attributes)
+    }
+    return Sample(scores, labels, "logit", weights, "sampling", groups)
+
+
+class Traffic:
+    """One calibrator's."""
+
+    def __init__(self, database, name, now):
+        self.database, self.name, self.now = database, name, now
+
+    def fit(self, sample, method="identity"):
+        signature = Signature(sample.score_type, None if sample.kind == "binary" else sample.scores.shape[1])
+        fit = Fit(signature, NewVersion.fit(sample, method, {}, None, None), promote=True)
+        store_fit(self.database, self.name, fit, self.now)
+        return self
+
+    def observe(self, sample, times, ids=None, version=None):
+        """Returns the batch's number."""
+        labels = _as_sent(sample.labels)
+        batch = Batch(len(sample), sample.scores, None, labels, sample.weights, sample.groups, ids, times)
+        loaded = VersionCache(self.database).find(self.name, version)
+        return observe(self.database, loaded, ObservationsForm(), batch, self.now).batch
+
+    def label(self, ids, labels, weights=None):
+        batch = Batch(len(ids), labels=_as_sent(labels), weights=weights, ids=ids)
+        add_labels(self.database, self.name, LabelsForm(), batch, self.now)
+
+    def ask(self, query, **options):
+        """Calls `stored_report`, `series` or `status_of`."""
+        with self.database.read() as connection:
+            return query(connection, get_calibrator(connection, self.name), self.now, **options)
+
+
+def _as_sent(labels):
+    values, codes = np.unique(labels, return_inverse=True)
+    spellings = tuple({UNLABELLED: "", EXCLUDED: None}.get(value, str(value)) for value in values.tolist())
+    return Labels(Categories(spellings, codes), may_be_missing=True)
