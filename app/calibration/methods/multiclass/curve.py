@@ -18,6 +18,7 @@ _HINGES = 6
 _RIVAL_GROUPS = 24
 _LINEAR_REACH = 30  # in typical gaps; beyond it a gap counts by its logarithm, so that no outlier flattens the curve
 _UNSEEN_ERRORS = 0.5  # n rows cannot show that the classes ruled out come up less often than about this in n
+_LEAST_FALL = 0.05
 _FREEDOMS = (0.01, 0.3, 1.0, 3.0)  # prior scales of the departures from temperature scaling
 _IDENTITY_ODDS = 0.3  # prior odds that the scores need no change
 
@@ -27,6 +28,7 @@ class Curve(NamedTuple):
 
     gaps: Floats
     logits: Floats
+    nearness: Floats  # (1 + |gap| in typical gaps)^−½, which tells gaps apart even where the logits are flat
 
 
 class _Choices(NamedTuple):
@@ -136,5 +138,8 @@ def fit_curve(sample: Sample, floor: float) -> Curve:
         fits.append(_posterior(choices, mean, np.append(spreads[0], freedom * spreads[1:]), start))
         start = fits[-1][0]
     coefficients, evidences = zip(*fits, strict=True)
-    logits = np.minimum.accumulate(softmax(evidences) @ np.array(coefficients) @ shapes)
-    return Curve(-knots[::-1], np.logaddexp(logits[::-1], np.log(_UNSEEN_ERRORS / (total * sample.scores.shape[1]))))
+    # The curve is held to a slight fall everywhere, so that it ties no classes.
+    least_fall = _LEAST_FALL * shapes[1]
+    logits = np.minimum.accumulate(softmax(evidences) @ np.array(coefficients) @ shapes - least_fall) + least_fall
+    least_logit = np.log(_UNSEEN_ERRORS / (total * sample.scores.shape[1]))
+    return Curve(-knots[::-1], np.logaddexp(logits[::-1], least_logit), np.exp(shapes[1, ::-1] / 2))

@@ -18,7 +18,6 @@ Family = Literal["diagonal", "linear", "kernel"]
 
 MOST_CLASSES_FOR_MATRICES = 256
 _LANDMARKS = 200
-_ROOT = 0.25  # the second table is this power of a class's odds against the top class
 _VARIANCES = np.array([0.55, 0.15])  # of each table's values, summed over the classes: this sets the kernel's width
 _VALUES_FOR_MOMENTS = 1_000_000
 _LEAST_VARIANCE = 1e-3  # nearly constant scores are not magnified into noise
@@ -54,7 +53,7 @@ class Design:
         self.classes = classes = sample.scores.shape[1]
         counts, unknown = counts_of(sample), sample.labels == UNKNOWN_CLASS
         some_gaps = gaps_of(sample.scores[:: 1 + sample.scores.size // _VALUES_FOR_MOMENTS], sample.score_type, floor)
-        tables = np.column_stack([curve.logits, np.exp(_ROOT * curve.logits)])
+        tables = np.column_stack([curve.logits, curve.nearness])
         variances = [np.interp(some_gaps, curve.gaps, table).var(axis=0).sum() for table in tables.T]
         self._scales = np.sqrt(_VARIANCES / np.maximum(variances, _LEAST_VARIANCE))
         self._params: Params = {"classes": classes, "floor": floor, "gaps": curve.gaps, "tables": tables * self._scales}

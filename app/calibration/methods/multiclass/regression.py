@@ -103,12 +103,14 @@ class Regression:
         if len(shares) > 2 * _ROWS_FOR_CURVATURE:
             drawn = np.random.default_rng(0).random(len(shares)) < _ROWS_FOR_CURVATURE / len(shares)
             some = self._counted(self.counts * drawn)
+        # Rounding limits what the loss can show. With many coefficients to a row, sampling error dwarfs that.
+        rounding = float(np.finfo(self.offset.dtype).eps) / 4 * max(1, 10 * stiffness.size / len(shares))
         with np.errstate(over="ignore", invalid="ignore"):  # a trial step may overflow, and is then shortened
             return minimise(
                 objective,
                 lambda coefficients: some._preconditioner(coefficients, stiffness),
                 np.zeros(self.shape) if start is None else start,
-                tolerance=max(tolerance, float(np.finfo(self.offset.dtype).eps) / 4),
+                tolerance=max(tolerance, rounding),
                 most_steps=most_steps,
             )
 

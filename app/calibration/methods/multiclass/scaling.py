@@ -28,8 +28,9 @@ from app.calibration.methods.multiclass.splits import held_out_counts
 from app.calibration.methods.multiclass.temperature import TemperatureSearch
 from app.calibration.sample import Floats, Sample, ScoreType
 
-_TOLERANCE = 1e-12
-_SEARCH_TOLERANCE = 2e-5
+_TOLERANCE = 1e-14
+_SEARCH_TOLERANCE = 5e-5
+_MOST_INTERCEPT_RIDGE = 2.0
 _FREE = 1e-4  # a ridge that only keeps separable data finite
 
 Inputs = Callable[[Floats], Floats]
@@ -130,31 +131,29 @@ def _fit_vector(sample: Sample, options: Options) -> Fitted:
     return _fitted(tempered, {"slopes": slopes, "intercepts": coefficients[:, 1].copy()}, converged)
 
 
-def _odir_ridge(problem: Regression, strength: float, sharpness: float) -> Floats:
-    """`strength` is ODIR's λ times the count of rows. The features are tempered, and λ is for untempered ones."""
-    classes, free = problem.shape[0], _free_ridge(problem)
-    ridge = _ridge(problem, 0, strength * sharpness**2 / (classes * (classes - 1)), strength / classes)
-    return ridge + free[:, None]
+def _odir_ridge(problem: Regression, off_diagonal: float, intercept: float) -> Floats:
+    return _ridge(problem, 0, off_diagonal, intercept) + _free_ridge(problem)[:, None]
 
 
-def _best_strength(problem: Regression, folds: list[Floats], sharpness: float) -> float:
-    """Weakens the penalty, from one that leaves little but the diagonal, until the held-out log-loss rises."""
-    classes = problem.shape[0]
-    strengths = classes * (classes - 1) / sharpness**2 * np.geomspace(100 * classes**2, 0.1, 9)
+def _cross_validated(problem: Regression, folds: list[Floats]) -> tuple[Floats, Floats]:
+    """The best ridge, and a start for its fit. It is weakened from a strong one until the held-out log-loss rises.
+
+    The intercepts' ridge is capped: they are few, and often needed where the matrix is not.
+    """
     parts = [problem.split(held) for held in folds]
-    fits: list[Floats | None] = [None] * len(parts)
-    best, least_loss = strengths[0], np.inf
-    for strength in strengths:
-        loss = 0.0
+    fits: list[Floats] = [np.zeros(problem.shape)] * len(parts)
+    best, least_loss = None, np.inf
+    for off_diagonal in np.geomspace(30 * problem.shape[0] ** 2, 0.1, 8):
+        ridge, loss = _odir_ridge(problem, off_diagonal, min(off_diagonal, _MOST_INTERCEPT_RIDGE)), 0.0
         for place, (seen, unseen) in enumerate(parts):
-            ridge = _odir_ridge(seen, strength, sharpness)
-            fits[place] = coefficients = seen.fit(ridge, fits[place], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
-            loss -= float(unseen.counts @ unseen.log_likelihoods(coefficients))
-        if loss < least_loss:
-            best, least_loss = strength, loss
-        elif loss > least_loss * 1.005:
+            fits[place] = seen.fit(ridge, fits[place], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
+            loss -= float(unseen.counts @ unseen.log_likelihoods(fits[place]))
+        if best is None or loss < least_loss:
+            best, least_loss = (ridge, np.mean(fits, axis=0)), loss
+        elif loss > least_loss * 1.002:
             break
-    return float(best)
+    assert best is not None
+    return best
 
 
 def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, options: MatrixOptions) -> Fitted:
@@ -164,13 +163,19 @@ def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, optio
     features = by_class(sample.scores, read(tempered.params, sample.score_type))
     features *= sharpness
     problem, axes = _with_matrix(sample, features)
-    count = float(problem.counts.sum())
+    # ODIR's λ multiplies the mean square of the entries, on untempered inputs, beside the mean log-loss.
+    classes, count = len(features), float(problem.counts.sum())
+    ridge_per_penalty = count * sharpness**2 / (classes * (classes - 1))
     if options.penalty is None:
-        strength = _best_strength(problem, held_out_counts(sample), sharpness)
+        ridge, start = _cross_validated(problem, held_out_counts(sample))
     else:
-        strength = options.penalty * count
-    coefficients, converged = problem.fit(_odir_ridge(problem, strength, sharpness), tolerance=_TOLERANCE)
-    return _fitted(tempered, _matrix_params(coefficients, axes, sharpness), converged, penalty=strength / count)
+        ridge, start = (
+            _odir_ridge(problem, options.penalty * ridge_per_penalty, options.penalty * count / classes),
+            None,
+        )
+    coefficients, converged = problem.fit(ridge, start, tolerance=_TOLERANCE)
+    penalty = float(ridge[:, 1].min() - _FREE) / ridge_per_penalty if options.penalty is None else options.penalty
+    return _fitted(tempered, _matrix_params(coefficients, axes, sharpness), converged, penalty=penalty)
 
 
 def _fit_sms(sample: Sample, options: Options) -> Fitted:
