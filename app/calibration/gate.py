@@ -75,10 +75,10 @@ def judge_refit(sample: Sample, times: Ints, unseen: Bools, live: Map, fit: Call
     faults = []
     for trial in trials:
         if trial.total > EVIDENCE and trial.lowest > SETBACK:
-            faults.append(feed_fault(served.part(0, trial.span)))
+            faults.append(feed_fault(served, trial.span))
             if faults[-1] is None:
                 return Verdict("better", f"{trial}; {EVIDENCE} is enough.", np.sort(order[: trial.span]))
-    if fault := faults[0] if faults else feed_fault(served):
+    if fault := faults[0] if faults else feed_fault(served, len(served)):
         return _without_refit("skipped", f"The label feed or the model looks broken: {fault}.")
     best = trials[0]
     shortfall = f"it needs {EVIDENCE}" if best.total <= EVIDENCE else f"it fell {-best.lowest:.1f} behind on the newest"

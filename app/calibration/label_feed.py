@@ -46,9 +46,15 @@ class Served:
         return auroc_lead(pooled._replace(positives=pooled.weights * pooled.scores))
 
 
-def feed_fault(span: Served) -> str | None:
-    """What is wrong with a span's labels, as a clause, or None."""
-    return _stuck(span.sample.labels) or _unrelated(span) or _classes_swapped(span)
+def feed_fault(window: Served, span_rows: int) -> str | None:
+    """What is wrong with the labels of the window's newest `span_rows` rows, as a clause, or None."""
+    span = window.part(0, span_rows)
+    return (
+        _stuck(span.sample.labels)
+        or _newest_unrelated(window, span_rows // 2)
+        or _stretch_unrelated(span)
+        or _classes_swapped(span)
+    )
 
 
 def _stuck(labels: Ints) -> str | None:
@@ -65,20 +71,27 @@ def _stuck(labels: Ints) -> str | None:
     return None
 
 
-def _unrelated(span: Served) -> str | None:
+def _newest_unrelated(window: Served, rows: int) -> str | None:
+    """The rows that judged a candidate must follow the scores. If they are too few to tell, older ones join them."""
+    while 0 < rows <= len(window):
+        newest = window.part(0, rows)
+        ranking = newest.ranking()
+        if ranking.lead >= 3 * ranking.error:
+            break
+        if _has_collapsed(ranking, newest.expected_lead(ranking.by_chance), errors=2):
+            return f"the newest {rows:,} labels do not follow the scores ({ranking})"
+        rows *= 2
+    return None
+
+
+def _stretch_unrelated(span: Served) -> str | None:
     """Looks for a stretch in which the scores have lost their hold on the labels, or reversed it."""
     rows = len(span)
     sizes = [rows >> halvings for halvings in range(1, 12) if rows >> halvings >= FEWEST_ROWS]
-    # The newest half judged the candidate, so it has to show a ranking, unless the live version expects none.
-    newest = span.part(0, rows // 2)
-    ranking = newest.ranking()
-    expected = newest.expected_lead(ranking.by_chance)
-    if ranking.lead < 3 * ranking.error and _has_collapsed(ranking, expected, errors=2):
-        return f"the newest {len(newest):,} labels do not follow the scores ({ranking})"
-
-    # Elsewhere the yardstick is the best that the oldest rows surely did, as an overconfident version expects too much.
-    earlier = (span.part(rows - size, rows).ranking() for size in [rows, *sizes])
-    expected = min(expected, max(ranking.lead - 2 * ranking.error for ranking in earlier))
+    # An overconfident version expects too much, so the yardstick is no more than the oldest rows surely reached.
+    earlier = [span.part(rows - size, rows).ranking() for size in [rows, *sizes]]
+    reached = max(ranking.lead - 2 * ranking.error for ranking in earlier)
+    expected = min(span.expected_lead(earlier[0].by_chance), reached)
     blocks = [(rows * block // BLOCKS, rows * (block + 1) // BLOCKS) for block in range(BLOCKS)]
     for first, end in [*((0, size) for size in sizes), *blocks]:
         ranking = span.part(first, end).ranking()
