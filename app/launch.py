@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from app.db.engine import Database
 from app.db.migrate import migrate
+from app.demo.session import play_demo, temporary_database
 from app.errors import Unavailable
 from app.jobs.supervisor import supervised_worker
 from app.jobs.worker import run_worker
@@ -30,11 +31,16 @@ def run(arguments: argparse.Namespace) -> int:
     # An exception rather than the default sudden end, so that the worker is stopped and temporary files go.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as cleanup:
+        demo = arguments.command == "serve" and arguments.demo
+        if demo:
+            cleanup.enter_context(temporary_database())
         settings = _read_settings()
         if arguments.command == "serve":
             _check_address(arguments, settings)
         database = _open_database(settings)
         cleanup.callback(database.close)
+        if demo:
+            play_demo(settings, database, arguments.host, arguments.port)
         if arguments.command == "worker":
             print("calibrd worker: waiting for jobs", flush=True)
             run_worker(settings, database, str(uuid.uuid4()))

@@ -20,6 +20,7 @@ from app.evaluation.routes import router as evaluation
 from app.jobs.routes import router as jobs
 from app.monitoring.routes import router as monitoring
 from app.observations.routes import router as observations
+from app.page.routes import router as page
 from app.processes.tuning import tune_process
 from app.risk.routes import router as risk
 from app.services import Services
@@ -32,7 +33,7 @@ from app.web.gateway import Gateway
 from app.web.openapi import complete
 from app.web.problems import handle_error
 
-ROUTERS = (calibrators, serving, evaluation, risk, observations, jobs, monitoring, telemetry)
+ROUTERS = (calibrators, serving, evaluation, risk, observations, jobs, monitoring, telemetry, page)
 
 
 class Calibrd(FastAPI):

@@ -1,0 +1,1 @@
+"""`calibrd serve --demo`: a month of simulated traffic, played through the real code."""

@@ -1,0 +1,67 @@
+"""What a calibrator's own page shows."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.calibrators.calibrator import get_calibrator
+from app.calibrators.events import list_events
+from app.calibrators.schemas import Version, VersionSummary
+from app.calibrators.versions import current_version, get_version, list_versions
+from app.jobs.schedules import find_schedule, get_schedule
+from app.monitoring.reports import stored_report
+from app.monitoring.status import status_of
+from app.page.diagrams import Axes, fitted_curve, reliability_diagram, suitable_axes
+from app.page.history import markers_of, read_switches
+from app.page.periods import PERIODS, PeriodKey
+from app.page.trends import Trends
+
+MOST_GROUPS = 50
+MOST_VERSIONS = 20
+MOST_EVENTS = 50
+
+
+def detail(
+    connection: sa.Connection, name: str, window: PeriodKey, number: int | None, axes: Axes | None, now: int
+) -> dict[str, Any]:
+    """`number` narrows the figures to the rows that one version served, and picks the curve."""
+    calibrator = get_calibrator(connection, name)
+    row = get_version(connection, calibrator, number) if number else current_version(connection, calibrator)
+    version = Version.of(calibrator, row)
+    trends = Trends.read(connection, calibrator, PERIODS[window], number, now)
+    report = stored_report(connection, calibrator, now, start=trends.start, end=trends.end, version=number)
+    switches = read_switches(connection, calibrator, trends.start)
+    markers = markers_of(switches, trends.axis)
+    axes = axes or suitable_axes(report, version)
+
+    newest = list_versions(connection, calibrator, limit=MOST_VERSIONS + 1, newest_first=True)
+    listed = newest[:MOST_VERSIONS]
+    if row.number < listed[-1].number:
+        listed.append(row)
+    events = list_events(connection, calibrator, limit=MOST_EVENTS + 1, newest_first=True)
+    groups = sorted(report["groups"], key=lambda group: (not group["flagged"], -group["rows"]))
+    return {
+        "calibrator": calibrator,
+        "status": status_of(connection, calibrator, now),
+        "version": version,
+        "period": PERIODS[window],
+        "window": window,
+        "axes": axes,
+        "report": report,
+        "reliability": reliability_diagram(report, axes),
+        "curve": fitted_curve(version, axes),
+        "trends": {
+            "ece": trends.error(markers),
+            "observed_expected": trends.observed_expected(markers),
+            "log_loss": trends.loss("log_loss", markers),
+            "brier": trends.loss("brier", markers),
+            "coverage": trends.coverage(calibrator.min_coverage, markers),
+        },
+        "groups": groups[:MOST_GROUPS],
+        "versions": [VersionSummary.of(calibrator, listed_row) for listed_row in listed],
+        "more_versions": len(newest) > MOST_VERSIONS,
+        "events": events[:MOST_EVENTS],
+        "more_events": len(events) > MOST_EVENTS,
+        "alarms": {switch.event.id: switch.alarm for switch in switches if switch.alarm},
+        "schedule": find_schedule(connection, calibrator.id) and get_schedule(connection, calibrator, now),
+    }
