@@ -16,7 +16,7 @@ from app.calibration.rollups.tally import Part
 from app.clock import DAY, HOUR
 from app.db.tables import rollups
 
-SPANS = (DAY, HOUR, 300_000, 20_000, 1000, 40, 1)
+SPANS = (DAY, HOUR, 600_000, 60_000, 5000, 250, 10, 1)
 LEAF_ROWS = 16_384
 
 PART_NAMES = {part: part.name.lower() for part in Part}

@@ -1,12 +1,12 @@
 """A calibrator's figures step by step through time, from the roll-ups."""
 
 import math
+from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from app.calibration.metrics.binned import DEFAULT_BINNING, diagram_of
-from app.calibration.metrics.design_effect import class_weight_ratio
-from app.calibration.metrics.figures import Figures, brief_figures
+from app.calibration.metrics.figures import Figures
+from app.calibration.metrics.steps import figures_by_step
 from app.calibration.rollups.reading import Evidence, count_labels, evidence_of
 from app.calibration.rollups.tally import Part, View
 from app.calibrators.calibrator import Calibrator
@@ -22,6 +22,7 @@ USUAL_STEPS = 100
 
 _USUAL = (HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY)
 _NAMES = ("brier", "log_loss", "ece", "ece_noise_floor", "observed_expected")
+_NO_FIGURES = {"rows": 0, **dict.fromkeys(_NAMES)}
 
 
 def series(
@@ -41,13 +42,18 @@ def series(
     negative = silence_is_negative(connection, calibrator, now)
     tally = read_window(connection, calibrator, boundaries, [Part.OVERALL], version).tally
     evidence = evidence_of(tally, negative)
-    points = []
-    for slot, counts in enumerate(count_labels(tally, View.SERVED, len(boundaries) - 1)):
-        if any(counts):
-            served, raw = _figures(evidence.get((slot, View.SERVED))), _figures(evidence.get((slot, View.RAW)))
-            point = {"time": iso(boundaries[slot]), "predictions": sum(counts), "coverage": counts.coverage(negative)}
-            points.append(point | served | {f"raw_{name}": raw[name] for name in _NAMES})
-    return points
+    served, raw = _figures(evidence, View.SERVED), _figures(evidence, View.RAW)
+    return [
+        {
+            "time": iso(boundaries[slot]),
+            "predictions": sum(counts),
+            "coverage": counts.coverage(negative),
+            **served.get(slot, _NO_FIGURES),
+            **{f"raw_{name}": raw.get(slot, _NO_FIGURES)[name] for name in _NAMES},
+        }
+        for slot, counts in enumerate(count_labels(tally, View.SERVED, len(boundaries) - 1))
+        if any(counts)
+    ]
 
 
 def _boundaries(start: int, end: int, step: int | None) -> list[int]:
@@ -64,9 +70,8 @@ def _boundaries(start: int, end: int, step: int | None) -> list[int]:
     return [start, *range(origin + step, end, step), end]
 
 
-def _figures(evidence: Evidence | None) -> Figures:
-    if evidence is None:
-        return {"rows": 0, **dict.fromkeys(_NAMES)}
-    return brief_figures(
-        diagram_of(evidence.cells, DEFAULT_BINNING, class_weight_ratio(evidence.cells)), evidence.losses
-    )
+def _figures(evidence: Mapping[tuple[int, int], Evidence], wanted: View) -> dict[int, Figures]:
+    """By slot."""
+    steps = {slot: step for (slot, view), step in evidence.items() if view == wanted}
+    binned = figures_by_step([step.cells for step in steps.values()])
+    return {slot: figures | step.losses._asdict() for (slot, step), figures in zip(steps.items(), binned, strict=True)}

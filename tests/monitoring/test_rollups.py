@@ -66,10 +66,10 @@ def assert_agree(exact, rolled):
     ]
     for ours, theirs in pairs:
         assert theirs.get("group") == ours.get("group")
-        names = [name for name in EXACT if name in ours]
-        assert {name: theirs[name] for name in names} == pytest.approx(
-            {name: ours[name] for name in names}, rel=1e-7, abs=1e-12
-        )
+        for name in ours.keys() & EXACT:
+            assert theirs[name] == (None if ours[name] is None else pytest.approx(ours[name], rel=1e-7, abs=1e-12)), (
+                name
+            )
 
 
 def stored_keys(traffic):

@@ -9,7 +9,7 @@ from scipy.special import betaln
 from app.calibration.bins import Strategy, bin_edges, filled_bins
 from app.calibration.metrics.cells import Cells, clipped
 from app.calibration.metrics.design_effect import as_sampled, design_effect, variance_terms
-from app.calibration.sample import Floats
+from app.calibration.sample import Floats, Ints
 
 Z_95 = 1.959963984540054
 
@@ -89,11 +89,16 @@ class Diagram(NamedTuple):
 def diagram_of(cells: Cells, binning: Binning, weight_ratio: Floats | None) -> Diagram:
     edges = binning.edges(cells)
     filled, starts = filled_bins(cells.probabilities, edges)
+    return Diagram(edges[filled], edges[filled + 1], *pool_into_bins(cells, starts, weight_ratio))
+
+
+def pool_into_bins(cells: Cells, starts: Ints, weight_ratio: Floats | None) -> tuple[Cells, Floats, Floats]:
+    """A diagram's `bins`, `deviations` and `effects`, for the runs of cells that begin at `starts`."""
     bins = cells.merge(starts)
     variances = np.add.reduceat(_variances(cells), starts)
     if weight_ratio is None:
         deviations = _mean_deviation(bins.weights, bins.probabilities, variances)
-        return Diagram(edges[filled], edges[filled + 1], bins, deviations, np.ones(len(starts)))
+        return bins, deviations, np.ones(len(starts))
     sampled, factors = as_sampled(cells, weight_ratio)
     assert sampled.sampling is not None
     terms = variance_terms(sampled, sampled.sampling)
@@ -103,7 +108,7 @@ def diagram_of(cells: Cells, binning: Binning, weight_ratio: Floats | None) -> D
     deviations = _mean_deviation(merged.weights / effects, merged.probabilities, summed[1] / effects)
     deviations *= effects * np.sqrt(restored / summed[1]) * (variances > 0)
     nominal = np.add.reduceat(_variances(cells._replace(probabilities=clipped(cells.probabilities))), starts)
-    return Diagram(edges[filled], edges[filled + 1], bins, deviations, effects * restored / nominal)
+    return bins, deviations, effects * restored / nominal
 
 
 def _variances(cells: Cells) -> Floats:
@@ -111,6 +116,10 @@ def _variances(cells: Cells) -> Floats:
     variances *= cells.probabilities
     variances *= cells.weights
     return variances
+
+
+def observed_expected(observed: float, expected: float) -> float | None:
+    return observed / expected if expected > 1e-300 * max(observed, 1) else None
 
 
 def whole(count: float) -> int | float:

@@ -37,6 +37,10 @@ class Cells(NamedTuple):
     def negatives(self) -> Floats:
         return np.maximum(self.weights - self.positives, 0)
 
+    def sampling_or_counts(self) -> Floats:
+        """A count is that many rows of weight 1."""
+        return np.array([self.negatives, self.positives] * 2) if self.sampling is None else self.sampling
+
     def effective_rows(self) -> float:
         """Kish's count: how many equally weighted rows would give a mean as precise."""
         total = float(self.weights.sum())

@@ -34,7 +34,7 @@ def as_sampled(cells: Cells, ratio: Floats | None) -> tuple[Cells, Floats | floa
     ratio = ratio[..., None]
     chances = clipped(cells.probabilities)
     factors = chances + ratio * (1 - chances)
-    sampling = np.array([cells.negatives, cells.positives] * 2) if cells.sampling is None else cells.sampling.copy()
+    sampling = cells.sampling_or_counts().copy()
     sampling[3] /= ratio**2
     positives = cells.positives / ratio
     return Cells(chances / factors, cells.negatives + positives, positives, sampling), factors

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from app.calibration.metrics.binned import Binning, Diagram, diagram_of, whole
+from app.calibration.metrics.binned import Binning, Diagram, diagram_of, observed_expected, whole
 from app.calibration.metrics.cells import Cells
 from app.calibration.metrics.design_effect import class_weight_ratio
 from app.calibration.metrics.forecasts import Losses
@@ -82,24 +82,20 @@ def group_figures(groups: Iterable[tuple[str, Cells, Losses]], whole_sample: Cel
     return {"groups": rows, **worst}
 
 
-def brief_figures(diagram: Diagram, losses: Losses) -> Figures:
-    """The figures that are cheap enough for every step of a series."""
-    bins = diagram.bins
-    observed, expected = float(bins.positives.sum()), float(bins.weights @ bins.probabilities)
-    return {
-        "rows": whole(float(bins.rows.sum())),
-        **losses._asdict(),
-        "ece": diagram.ece(),
-        "ece_noise_floor": diagram.noise_floor(),
-        "observed_expected": observed / expected if expected > 1e-300 * max(observed, 1) else None,
-    }
-
-
 def _main_figures(
     cells: Cells, coarse: Cells, losses: Losses, binning: Binning, fallback_ratio: Floats | None = None
 ) -> tuple[Diagram, Figures]:
     strata = strata_of(coarse)
     ratio = class_weight_ratio(strata, fallback_ratio)
     diagram = diagram_of(cells, binning, ratio)
-    smece = smooth_ece(coarse.probabilities, coarse.positives / coarse.weights, coarse.weights)
-    return diagram, brief_figures(diagram, losses) | {"smece": smece, "p_value": p_value(strata, ratio)}
+    return diagram, {
+        "rows": whole(float(strata.rows.sum())),
+        **losses._asdict(),
+        "ece": diagram.ece(),
+        "ece_noise_floor": diagram.noise_floor(),
+        "observed_expected": observed_expected(
+            float(strata.positives.sum()), float(strata.weights @ strata.probabilities)
+        ),
+        "smece": smooth_ece(coarse.probabilities, coarse.positives / coarse.weights, coarse.weights),
+        "p_value": p_value(strata, ratio),
+    }
