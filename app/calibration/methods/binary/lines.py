@@ -16,7 +16,7 @@ STEEPEST = 1e308
 def busy_range(scores: Floats) -> Floats:
     """Where nearly all of the distinct, increasing `scores` lie. An end score is often an outlier, or an exact 0."""
     skipped = min(len(scores) // 1000 + 1, (len(scores) - 1) // 2)
-    return scores[[skipped, -1 - skipped]]
+    return scores[[skipped, -1 if scores[-1] == 1 else -1 - skipped]]  # many rows may share a probability of 1
 
 
 def lines_params(knots: Floats, values: Floats, fitted_scores: Floats) -> Params:

@@ -5,7 +5,7 @@ import numpy as np
 from app.calibration.sample import Floats, Ints
 
 GRID_CELLS = 2**17
-CROWDED = -2
+GLANCE = 32  # rows
 
 
 class Locator:
@@ -19,7 +19,7 @@ class Locator:
 
     def __init__(self, knots: Floats, busy: Floats, are_probabilities: bool) -> None:
         self._knots = knots
-        self._next_knot = np.append(knots, [np.inf, np.inf])  # `CROWDED` indexes one of these, so it stays as it is
+        self._next_knot = np.append(knots, np.inf)
         self._are_probabilities = are_probabilities
         low, high = np.clip(busy, -1e290, 1e290).tolist()  # so that adding the lift cannot overflow
         self._lift = (high - low) - low
@@ -28,12 +28,23 @@ class Locator:
         self._origin = (first >> self._shift) - 1
         cells = (last >> self._shift) - self._origin + 2
         held = np.bincount(self._cells(knots).clip(0, cells - 1), minlength=cells)
-        self._knots_below = np.where(held > 1, CROWDED, np.cumsum(held) - held)
-        self._knots_below = self._knots_below.astype(np.min_scalar_type(-len(knots) - 1))  # to stay in the cache
+        small_integer = np.iinfo(np.min_scalar_type(-len(knots) - 1))  # to stay in the processor's cache
+        # The sign bit marks a crowded cell. The other bits hold the answer for a score of 0, common from forests.
+        crowded = knots.searchsorted(0, side="right") + small_integer.min
+        self._knots_below = np.where(held > 1, crowded, np.cumsum(held) - held).astype(small_integer.dtype)
+        self._other_bits = small_integer.max
 
     def __call__(self, scores: Floats) -> Ints:
-        below = self._knots_below.take(self._cells(scores), mode="clip")
-        crowded = (below < 0).nonzero()[0]
+        cells = self._cells(scores)
+        has_many_zeros = np.count_nonzero(scores[:GLANCE]) < GLANCE
+        if has_many_zeros:
+            np.maximum(cells, 0, out=cells)  # `take` would clip them too, but with a branch that it cannot predict
+        below = self._knots_below.take(cells, mode="clip")
+        is_crowded = below < 0
+        if has_many_zeros:
+            is_crowded &= scores != 0
+        crowded = is_crowded.nonzero()[0]
+        below &= self._other_bits
         below += scores >= self._next_knot.take(below)
         places: Ints = below.astype(np.intp)
         if len(crowded):

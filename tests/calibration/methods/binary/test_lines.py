@@ -22,7 +22,7 @@ def test_locating_and_interpolating_agree_with_numpy(shape, count):
     random = np.random.default_rng(count)
     knots = np.unique(spread(random.normal(size=count)))
     ends = [0, -0.0, 1] if are_probabilities else [-np.finfo(float).max, -0.0, np.finfo(float).max]
-    scores = np.concatenate([spread(random.normal(size=20_000)), knots, np.nextafter(knots, 0.5), ends])
+    scores = np.concatenate([spread(random.normal(size=20_000)), knots, np.nextafter(knots, 0.5), ends * 500])
     params = lines_params(knots, np.sort(random.random(len(knots))), knots)
 
     places = Locator(knots, params["busy"], are_probabilities)(scores)
