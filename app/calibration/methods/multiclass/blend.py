@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from app.calibration.methods.method import Map, Params
-from app.calibration.methods.multiclass.rows import gaps_of, in_blocks, most_probable, normalise, product_with
+from app.calibration.methods.multiclass.rows import gaps_of, in_blocks, most_probable, normalise, product_with, row_sums
 from app.calibration.sample import Calibrated, Floats, ScoreType
 
 _LEAST_PROBABILITY = 1e-13  # well above the rounding of a blend's sum, so that none reaches 1
@@ -70,13 +70,13 @@ def load_blend(params: Params, score_type: ScoreType) -> Map:
     describe, member_logits = describing(params, score_type), _member_logits(params)
     classes, (members, outputs) = params["classes"], params["intercepts"].shape
     shares = params["shares"][None] * (1 - outputs * _LEAST_PROBABILITY)
-    least, lowest, highest = np.array(_LEAST_PROBABILITY), np.array(-_WIDEST_LOGIT), np.array(_WIDEST_LOGIT)
+    least, lowest, highest = map(np.array, (_LEAST_PROBABILITY, -_WIDEST_LOGIT, _WIDEST_LOGIT))  # quicker than floats
 
     def answer(scores: Floats) -> Calibrated:
         # The features are bounded and the curve's top logit is 0, so there is no need to take off each row's largest.
         logits = np.minimum(member_logits(describe(scores)), highest)
         masses = np.exp(np.maximum(logits, lowest, out=logits), out=logits).reshape(-1, members, outputs)
-        blended = np.vecmat(shares / np.add.reduce(masses, axis=2), masses)
+        blended = np.vecmat(shares / row_sums(masses), masses)
         blended += least
         if outputs == classes:
             return most_probable(blended)

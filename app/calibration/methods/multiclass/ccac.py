@@ -23,6 +23,7 @@ from app.calibration.methods.multiclass.rows import (
     in_blocks,
     require_room_for_matrix,
     row_blocks,
+    row_sums,
     score_floor,
     softmax,
     typical_gap,
@@ -60,7 +61,7 @@ class TransferOptions(CcacOptions):
 def _inputs(params: Params, gaps: Floats) -> Floats:
     """Rows are centred, because a network would tell logits from log-probabilities by their shift."""
     inputs: Floats = np.maximum(gaps, -params["widest_gap"])
-    inputs -= np.add.reduce(inputs, axis=1, keepdims=True) / gaps.shape[1]
+    inputs -= row_sums(inputs)[:, None] / gaps.shape[1]
     inputs /= params["spread"]
     return inputs
 

@@ -123,7 +123,7 @@ def _remapping(params: Params, read: Read) -> Read:
         left = keys.searchsorted(probabilities if len(sizes) == 1 else classes + 1j * probabilities, "right")
         masses: Floats = (probabilities - knots[left]) / widths[left] * rises[left] + values[left]
         masses += _SLOPE * probabilities
-        return np.minimum(normalise(masses), BELOW_ONE, out=masses)
+        return normalise(masses).clip(0.0, BELOW_ONE, out=masses)
 
     return remap
 

@@ -1,10 +1,10 @@
 """What every multiclass map does to a block of rows: read the scores, normalise, and name the predicted class.
 
 All of it works along the last axis of C-contiguous float64 arrays, so a row's answer does not depend on its batch.
-Ufuncs are called directly, because for one row the array methods' Python wrappers cost more than the arithmetic.
 """
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,14 +61,36 @@ def score_floor(sample: Sample) -> float:
     return max(least / scores.shape[1], _TINY)
 
 
+def _tops_and_places(values: Floats) -> tuple[Floats, Ints]:
+    places = values.argmax(axis=1)
+    flat_places = places if len(places) == 1 else places + np.arange(0, values.size, values.shape[1])
+    return values.take(flat_places), places
+
+
 def row_tops(values: Floats) -> Floats:
-    """Each row's largest value, of shape (n, 1), or a scalar for one row: that takes a third of the time."""
-    tops: Floats = values[0, values.argmax()] if len(values) == 1 else np.maximum.reduce(values, axis=1, keepdims=True)
-    return tops
+    """Each row's largest value, of shape (n, 1), or a scalar for one row. Either takes a third of `max`'s time."""
+    return values[0, values.argmax()] if len(values) == 1 else _tops_and_places(values)[0][:, None]
+
+
+def row_sums(values: Floats) -> Floats:
+    """Sums along the last axis, in half of `sum`'s time."""
+    sums: Floats = np.vecdot(values, _ones(values.shape[-1]))
+    return sums
+
+
+@lru_cache(maxsize=64)
+def _ones(length: int) -> Floats:
+    return np.ones(length)
+
+
+def at_least(values: Floats, floor: float, out: Floats | None = None) -> Floats:
+    """`clip` is three times as fast on a block, and `maximum` twice as fast on a row."""
+    raised: Floats = np.maximum(values, floor, out=out) if len(values) == 1 else values.clip(floor, np.inf, out=out)
+    return raised
 
 
 def logits_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
-    logits: Floats = np.maximum(np.ascontiguousarray(scores, np.float64), floor)
+    logits: Floats = at_least(np.ascontiguousarray(scores, np.float64), floor)
     return np.log(logits, out=logits) if score_type == "probability" else logits
 
 
@@ -76,7 +98,7 @@ def gaps_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT)
     """Logits less their row's largest, so at most 0: the same whether logits or their softmax were sent."""
     gaps = logits_of(scores, score_type, floor)
     gaps -= row_tops(gaps)
-    return gaps if score_type == "probability" else np.maximum(gaps, -WIDEST_GAP, out=gaps)
+    return gaps if score_type == "probability" else at_least(gaps, -WIDEST_GAP, out=gaps)
 
 
 def typical_gap(gaps: Floats) -> float:
@@ -92,7 +114,7 @@ def probabilities_of(scores: Floats, score_type: ScoreType) -> Floats:
 
 def normalise(masses: Floats) -> Floats:
     """Scales each row to sum to 1, in place."""
-    masses /= np.add.reduce(masses, axis=-1, keepdims=True)
+    masses /= row_sums(masses)[..., None]
     return masses
 
 
@@ -116,12 +138,6 @@ def product_with(matrix: Floats) -> Callable[[Floats, Floats], Floats]:
     takes the batch at once, and its answers agree between batches to rounding only.
     """
     return np.vecmat if matrix.size <= _LARGEST_ROW_BY_ROW_MATRIX else np.matmul
-
-
-def _tops_and_places(probabilities: Floats) -> tuple[Floats, Ints]:
-    places = probabilities.argmax(axis=1)
-    flat_places = places if len(places) == 1 else places + np.arange(0, probabilities.size, probabilities.shape[1])
-    return probabilities.take(flat_places), places
 
 
 def most_probable(probabilities: Floats) -> Calibrated:

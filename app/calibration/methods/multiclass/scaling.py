@@ -21,6 +21,7 @@ from app.calibration.methods.multiclass.rows import (
     normalise,
     product_with,
     require_room_for_matrix,
+    row_sums,
     row_tops,
     softmax,
 )
@@ -46,8 +47,7 @@ class MatrixOptions(Options):
 
 
 def _logits(params: Params, score_type: ScoreType) -> Inputs:
-    floor = max(params["floor"], -WIDEST_GAP)
-    return lambda scores: np.minimum(logits_of(scores, score_type, floor), WIDEST_GAP)
+    return lambda scores: logits_of(scores, score_type, params["floor"]).clip(-WIDEST_GAP, WIDEST_GAP)
 
 
 def _near_logits(params: Params, score_type: ScoreType) -> Inputs:
@@ -64,8 +64,8 @@ def _near_logits(params: Params, score_type: ScoreType) -> Inputs:
 
 def _log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
     def inputs(scores: Floats) -> Floats:
-        gaps: Floats = np.maximum(gaps_of(scores, score_type, params["floor"]), -params["widest_gap"])
-        gaps -= np.log(np.add.reduce(np.exp(gaps), axis=1, keepdims=True))
+        gaps: Floats = gaps_of(scores, score_type, params["floor"]).clip(-params["widest_gap"], 0.0)
+        gaps -= np.log(row_sums(np.exp(gaps)))[:, None]
         return gaps
 
     return inputs
