@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from app.batches.batch import Upload
 from app.context import Context
@@ -19,8 +19,7 @@ from app.telemetry.counters import Counters
 
 T = TypeVar("T")
 
-_THREAD_BYTES = 32 * 2**20
-_THREADS = 4
+_THREAD_IDS = 50_000
 _MAX_WAITING_TASKS = 512
 
 
@@ -33,6 +32,13 @@ def shrunk(settings: Settings, size: int) -> Settings:
     return settings.model_copy(update=smaller)
 
 
+class _Lane(NamedTuple):
+    """Threads, and limits under which all of them together take little of the server's memory."""
+
+    threads: Executor
+    context: Context
+
+
 class Services:
     def __init__(self, settings: Settings, database: Database, counters: Counters) -> None:
         self.settings = settings
@@ -41,13 +47,16 @@ class Services:
         self.versions = VersionCache(database)
         self.committer = GroupCommitter(database, settings)
         self._children = ChildPool(settings, self.versions)
-        self._thread_context = Context(shrunk(settings, _THREAD_BYTES), database, self.versions)
         self._child_callers = ThreadPoolExecutor(settings.fit_processes, "child-caller")
         # Apart, so that work which waits for the database never holds up work which does not need it.
-        self._computing = ThreadPoolExecutor(2, "compute")
-        self._storing = ThreadPoolExecutor(_THREADS, "store")
+        self._computing = self._lane("compute", threads=2, size=32 * 2**20)
+        self._storing = self._lane("store", threads=4, size=4 * 2**20)
         self._waiting = 0
         self._stop = threading.Event()
+
+    def _lane(self, name: str, threads: int, size: int) -> _Lane:
+        context = Context(shrunk(self.settings, size), self.database, self.versions, _THREAD_IDS)
+        return _Lane(ThreadPoolExecutor(threads, name), context)
 
     def start(self) -> None:
         self.versions.refresh()
@@ -57,7 +66,7 @@ class Services:
     def close(self) -> None:
         self._stop.set()
         self._children.close()
-        for executor in (self._child_callers, self._computing, self._storing):
+        for executor in (self._child_callers, self._computing.threads, self._storing.threads):
             executor.shutdown(cancel_futures=True)
         self.committer.close()
 
@@ -67,10 +76,10 @@ class Services:
 
     async def in_thread_or_child(self, task: Callable[..., T], upload: Upload, *arguments: Any, stores: bool) -> T:
         """Calls `task(context, upload, *arguments)` in a thread, unless the upload proves too large for one."""
-        if len(upload.body) <= _THREAD_BYTES:
+        threads, context = self._storing if stores else self._computing
+        if len(upload.body) <= context.settings.max_body_bytes:
             try:
-                executor = self._storing if stores else self._computing
-                return await self._submit(executor, task, self._thread_context, upload, *arguments)
+                return await self._submit(threads, task, context, upload, *arguments)
             except TooLarge:
                 pass  # the child has the true limits
         return await self.in_child(task, upload, *arguments)

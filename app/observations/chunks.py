@@ -21,7 +21,7 @@ def insert_chunks(
     connection: sa.Connection, calibrator: Calibrator, batch: int, model: str | None, piece: Piece
 ) -> None:
     times = piece.records["time"]
-    order = None if (times[1:] >= times[:-1]).all() else np.argsort(times, kind="stable")
+    order = None if (times[1:] >= times[:-1]).all() else np.argsort(times)
     days = (times if order is None else times[order]) // DAY
     step = max(1, _CHUNK_BYTES // piece.records.itemsize)
     for day_start, day_end in pairwise([0, *(np.flatnonzero(np.diff(days)) + 1).tolist(), len(piece)]):

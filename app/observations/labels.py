@@ -18,6 +18,7 @@ from app.observations.schemas import LabelCounts, Prediction
 
 def label_upload(context: Context, upload: Upload, name: str) -> LabelCounts:
     form, batch = decode(upload, LabelsForm, context.settings)
+    context.check_room(batch)
     return add_labels(context.database, name, form, batch, now_ms())
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from app.calibration.sample import UNLABELLED, Attribute, Calibrated, Floats, Groups, Ints, Selection, take_groups
+from app.calibration.sample import UNLABELLED, Attribute, Calibrated, Floats, Groups, Ints, take_groups
 from app.calibration.signature import Signature
 from app.calibration.stored import StoredRows
 
@@ -73,8 +73,10 @@ class Piece:
     def __len__(self) -> int:
         return len(self.records)
 
-    def take(self, rows: Selection) -> "Piece":
-        return Piece(self.records[rows], self.labels[rows], self.weights[rows], take_groups(self.groups, rows))
+    def take(self, rows: Ints | slice) -> "Piece":
+        # Indexing by an array would copy each record field by field.
+        records = self.records[rows] if isinstance(rows, slice) else self.records.take(rows)
+        return Piece(records, self.labels[rows], self.weights[rows], take_groups(self.groups, rows))
 
     def as_rows(self) -> StoredRows:
         records = self.records

@@ -45,6 +45,7 @@ def observe_upload(context: Context, upload: Upload, name: str, idempotency_key:
             if earlier := _earlier_answer(connection, get_calibrator(connection, name), idempotency):
                 return earlier
     form, batch = decode(upload, ObservationsForm, context.settings)
+    context.check_room(batch)
     return observe(context.database, context.versions.find(name, form.version), form, batch, now_ms(), idempotency)
 
 

@@ -3,19 +3,29 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import get_args
 
 import sqlalchemy as sa
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4 as CONTENT_TYPE
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from app.calibrators.calibrator import list_calibrators
+from app.clock import now_ms
 from app.db.tables import jobs, version_counters
 from app.errors import Unavailable
+from app.monitoring.schemas import State, Status
+from app.monitoring.status import statuses
 from app.services import Services
 from app.telemetry.counters import SECONDS, STATUSES, Counters
 
 __all__ = ["CONTENT_TYPE", "scrape"]
+
+_FLAGS = {
+    "alarm": "1 if the live version is miscalibrated.",
+    "score_shift": "1 if scores have moved away from those of the live version's fit.",
+    "labels_stalled": "1 if labels have stopped arriving.",
+    "refit_overdue": "1 if a scheduled refit is late, or the last refit failed.",
+}
 
 
 @dataclass
@@ -36,11 +46,11 @@ def scrape(services: Services) -> bytes:
 
 
 def _request_metrics(counters: Counters) -> Iterator[Metric]:
-    seconds, buckets, statuses, rows = counters.totals()
+    seconds, buckets, answers, rows = counters.totals()
     requests = CounterMetricFamily("calibrd_requests", "Requests answered.", labels=["method", "route", "status"])
     latency = HistogramMetricFamily("calibrd_request_duration_seconds", "Time to answer.", labels=["method", "route"])
     bounds = [*map(str, SECONDS), "+Inf"]
-    for route, total, by_bucket, by_status in zip(counters.routes, seconds, buckets, statuses, strict=True):
+    for route, total, by_bucket, by_status in zip(counters.routes, seconds, buckets, answers, strict=True):
         if by_bucket.any():
             latency.add_metric(route, list(zip(bounds, by_bucket.cumsum(), strict=True)), total)
         for status, count in zip(STATUSES, by_status, strict=True):
@@ -60,7 +70,17 @@ def _stored_metrics(connection: sa.Connection) -> Iterator[Metric]:
     for state, outcome, count in connection.execute(sa.select(*kinds, sa.func.count()).group_by(*kinds)):
         by_state.add_metric([state, outcome or "none"], count)
     yield by_state
+    yield from _status_metrics(statuses(connection, now_ms()))
+
+
+def _status_metrics(found: list[Status]) -> Iterator[Metric]:
     live = GaugeMetricFamily("calibrd_live_version", "The live version's number; 0 if none.", labels=["calibrator"])
-    for calibrator in list_calibrators(connection):
-        live.add_metric([calibrator.name], calibrator.live_version or 0)
-    yield live
+    state = GaugeMetricFamily("calibrd_state", "1 for the calibrator's state.", labels=["calibrator", "state"])
+    flags = {flag: GaugeMetricFamily(f"calibrd_{flag}", text, labels=["calibrator"]) for flag, text in _FLAGS.items()}
+    for status in found:
+        live.add_metric([status.name], status.version or 0)
+        for possible in get_args(State):
+            state.add_metric([status.name, possible], status.state == possible)
+        for flag, family in flags.items():
+            family.add_metric([status.name], getattr(status, flag))
+    yield from (live, state, *flags.values())

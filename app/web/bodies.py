@@ -18,6 +18,10 @@ def too_large(limit: int) -> TooLarge:
     return TooLarge("body_too_large", f"The body is larger than this route's limit of {limit:,} bytes.")
 
 
+def _crowded() -> Unavailable:
+    return Unavailable("overloaded", "Too many large requests are under way. Retry shortly.")
+
+
 class Bodies:
     """Counts the bytes of the bodies that are arriving, being worked on, or leaving."""
 
@@ -38,7 +42,7 @@ class Bodies:
                 # Counted as they come, so that a client cannot hold the budget with a promise. A small body, or one
                 # that is alone, always fits.
                 if self._held + len(piece) > self._budget and self._held > len(body) > PIECE_BYTES // 4:
-                    raise Unavailable("overloaded", "Too many large requests are under way. Retry shortly.")
+                    raise _crowded()
                 body += piece
                 self._held += len(piece)
                 if not message.get("more_body"):
@@ -56,11 +60,14 @@ class Bodies:
     def release(self, size: int) -> None:
         self._held -= size
 
-    async def send(self, body: bytes, send: Send) -> None:
+    async def send(self, head: Message, body: bytes, send: Send, own_bytes: int) -> None:
         """In pieces, so that the bytes stay counted until a slow client has taken them, or is given up on."""
+        if self._held - own_bytes > self._budget:
+            raise _crowded()
         self._held += len(body)
         started = time.monotonic()
         try:
+            await send(head)
             for start in range(0, len(body), PIECE_BYTES):
                 end = start + PIECE_BYTES
                 piece = memoryview(body)[start:end]

@@ -58,11 +58,12 @@ class Gateway:
             if short_cut:
                 content, content_type = await self._calibrate(upload, headers.get(b"accept", b"").decode("latin-1"))
                 answer_headers = ((b"content-type", content_type), (b"content-length", b"%d" % len(content)))
-                await send({"type": "http.response.start", "status": 200, "headers": answer_headers})
+                head = {"type": "http.response.start", "status": 200, "headers": answer_headers}
                 if len(content) <= PIECE_BYTES:
+                    await send(head)
                     await send({"type": "http.response.body", "body": content})
                 else:
-                    await self._bodies.send(content, send)
+                    await self._bodies.send(head, content, send, held)
                 status = 200
             else:
                 status = await self._route(scope, headers, upload, takes_batch, send)
