@@ -38,7 +38,10 @@ def infer_signature(form: Form, batch: Batch, existing: Signature | None) -> Sig
         detail = "`classes` names the columns of multiclass scores. For binary scores send `positive_label`."
         raise BadData("conflicting_fields", detail, "classes")
     if class_count is not None and form.positive_label is not None:
-        detail = f"`positive_label` is for binary scores, but these are rows of {class_count}. Send the positive class's column alone, or name the columns with `classes`."
+        detail = (
+            f"`positive_label` is for binary scores, but these are rows of {class_count}. "
+            "Send the positive class's column alone, or name the columns with `classes`."
+        )
         raise BadData("conflicting_fields", detail, "positive_label")
     if form.classes is not None and len(form.classes) != class_count:
         detail = f"`classes` lists {len(form.classes)} names, but the rows have {class_count} columns."

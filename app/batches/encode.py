@@ -1,14 +1,18 @@
 """The answer of /calibrate as bytes."""
 
+import re
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import orjson
 
+from app.batches.media import ARROW, CSV, JSON
+from app.batches.tables.answers import answer_columns, write_arrow, write_csv
 from app.calibration.sample import Calibrated, Ints
 from app.calibration.signature import Signature
 
-_JSON = b"application/json"
+_JSON = JSON.encode()
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _PIECE_VALUES = 2**15  # about a millisecond with the GIL held
 
@@ -23,6 +27,12 @@ def encode_calibrated(
     versions: Ints | None = None,
 ) -> tuple[bytes, bytes]:
     """The body and its content type. `versions` gives each row's own, where they are not all `version`."""
+    media_type = _preferred(accept)
+    if media_type != JSON:
+        columns = answer_columns(calibrated, signature, ids, versions)
+        if media_type == ARROW:
+            return write_arrow(columns, name, version), ARROW.encode()
+        return write_csv(columns, calibrated, signature), b"text/csv; charset=utf-8"
     answer: dict[str, Any] = {"name": name, "version": version, "probabilities": calibrated.probabilities}
     if calibrated.predicted is not None:
         classes = signature.classes
@@ -39,6 +49,18 @@ def encode_calibrated(
     if calibrated.probabilities.size <= _PIECE_VALUES:
         return orjson.dumps(answer, None, _NUMPY), _JSON
     return _dump_in_pieces(answer, max(1, _PIECE_VALUES // calibrated.probabilities[0].size)), _JSON
+
+
+@lru_cache(maxsize=64)
+def _preferred(accept: str) -> str:
+    """JSON, unless the header asks for CSV or Arrow above it."""
+    qualities = {}
+    for choice in accept.lower().split(","):
+        media_type = choice.partition(";")[0].strip()
+        quality = re.search(r";\s*q=([01](\.[0-9]*)?)", choice)
+        if media_type in (JSON, CSV, ARROW):
+            qualities[media_type] = float(quality[1]) if quality else 1.0
+    return max(qualities, key=qualities.__getitem__) if any(qualities.values()) else JSON
 
 
 def _dump_in_pieces(answer: dict[str, Any], rows: int) -> bytes:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qs
 
@@ -52,12 +52,6 @@ def parse_query(query: str, form_type: type[Form]) -> Query:
         else:
             fields[key] = texts[0]
     return Query(fields, headers)
-
-
-@lru_cache(maxsize=256)
-def table_form(query: str, form_type: type[Form]) -> tuple[Any, Mapping[str, tuple[str, ...]]]:
-    fields, headers = parse_query(query, form_type)
-    return build_form({**form_type.table_defaults, **fields}, form_type), headers
 
 
 def build_form(fields: Mapping[str, Any], form_type: type[F]) -> F:

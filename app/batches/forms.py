@@ -82,7 +82,7 @@ class ObservationsForm(Form, frozen=True, kw_only=True):
 
 class LabelsForm(Form, frozen=True, kw_only=True):
     required_columns = ("ids", "labels")
-    optional_columns = ("weights",)
+    optional_columns = ("weights", "timestamps")  # when each label was decided
     labels_may_be_missing = True
 
     weight_type: Literal["sampling"] = "sampling"

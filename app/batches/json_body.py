@@ -100,9 +100,9 @@ def _read_by_column(body: bytes | bytearray, query: str, form_type: type[F], lim
             continue
         if name == "groups":
             texts = _attributes(text, limits)
-            columns[name] = {key: _column(part, name, f"groups.{key}", limits) for key, part in texts.items()}
+            columns[name] = {key: read_array(part, name, f"groups.{key}", limits) for key, part in texts.items()}
         else:
-            columns[name] = _column(text, name, name, limits)
+            columns[name] = read_array(text, name, name, limits)
     return form, columns
 
 
@@ -165,7 +165,7 @@ def _attributes(text: memoryview, limits: Limits) -> dict[str, memoryview]:
     return {name: memoryview(part) for name, part in attributes.items()}
 
 
-def _column(text: memoryview, name: str, field: str, limits: Limits) -> Any:
+def read_array(text: memoryview, name: str, field: str, limits: Limits) -> Any:
     if text[:1] != b"[":
         raise BadData("bad_value", f"`{field}` must be an array, with a value for each row.", field)
     if name in ("scores", "probabilities", "weights") and len(text) > 2 * limits.max_score_values:

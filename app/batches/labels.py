@@ -79,7 +79,8 @@ def _refusal(labels: Labels, code: int, signature: Signature) -> Problem:
     elif signature.class_count is not None:
         wanted = f"Send 0 to {signature.class_count - 1}, -1 for an unknown class, or names listed in `classes`."
     elif signature.positive_label is not None:
-        wanted = f"The positive label is {show(signature.positive_label)}, and there can be only one other: {show(signature.negative_label)}."
+        positive, negative = show(signature.positive_label), show(signature.negative_label)
+        wanted = f"`positive_label` is {positive}, and there can be only one other label: {negative}."
     else:
         wanted = "Send 0/1, false/true or -1/1; any other pair needs `positive_label`."
     detail = f"Row {row} of `labels` is {show(value)} (found: {show_some(filter(None, values))}). {wanted}"

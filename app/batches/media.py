@@ -22,3 +22,17 @@ FORMATS = {
     "application/x-parquet": PARQUET,
     "application/vnd.apache.arrow.file": ARROW,
 }
+
+# By a file's extension.
+FILE_FORMATS = {
+    "csv": CSV,
+    "tsv": TSV,
+    "json": JSON,
+    "jsonl": JSON_LINES,
+    "ndjson": JSON_LINES,
+    "parquet": PARQUET,
+    "pq": PARQUET,
+    "arrow": ARROW,
+    "arrows": ARROW,
+    "feather": ARROW,
+}

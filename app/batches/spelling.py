@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable
 from itertools import islice
 
@@ -16,7 +17,7 @@ _SHORT.maxstring = _SHORT.maxother = 60
 
 def spell(value: Label) -> str:
     """1, 1.0 and "1.0" are all "1"; true and "TRUE" are "true"; other text only loses the spaces around it."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())
     if "." in text and _DECIMAL.fullmatch(text):
         number = float(text)
         return str(int(number)) if number.is_integer() and abs(number) < 2**53 else text

@@ -3,10 +3,13 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
+
 from app.batches.spelling import show
+from app.calibration.sample import Floats, Ints
 from app.errors import BadData
 
-SMALLEST_NUMBER = 10**11  # 1973 in milliseconds, and the year 5138 in seconds
+_SMALLEST_NUMBER = 10**11  # 1973 in milliseconds, and the year 5138 in seconds
 _YEAR_10000 = 253_402_300_800_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -31,14 +34,21 @@ def read_time(value: str | float, field: str, row: int | None = None) -> int:
         raise BadData("bad_time", detail, field, row) from None
 
 
+def numbers_as_times(numbers: Floats) -> Ints:
+    """A column of epoch milliseconds."""
+    if not (fits := (numbers >= _SMALLEST_NUMBER) & (numbers < _YEAR_10000)).all():
+        _from_number(numbers.item(row := int(fits.argmin())), "timestamps", row)
+    return numbers.astype(np.int64)
+
+
 def to_milliseconds(moment: datetime) -> int:
     """A time with no zone is UTC."""
     return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND
 
 
 def _from_number(number: float, field: str, row: int | None) -> int:
-    if SMALLEST_NUMBER <= number < _YEAR_10000:
+    if _SMALLEST_NUMBER <= number < _YEAR_10000:
         return int(number)
-    guess = "small, as seconds would be" if number < SMALLEST_NUMBER else "large, as microseconds would be"
+    guess = "small, as seconds would be" if number < _SMALLEST_NUMBER else "large, as microseconds would be"
     detail = f"{show(number)} is too {guess}. Send epoch milliseconds, or ISO 8601 such as 2027-01-04T09:00:00Z."
     raise BadData("bad_time", detail, field, row)

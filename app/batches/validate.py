@@ -70,12 +70,17 @@ def check_size(values: int, classes: int, field: str, limits: Limits) -> None:
         raise TooLarge("too_many_values", detail, field)
 
 
+def check_bins(bins: int, limits: Limits) -> None:
+    if bins > limits.max_bins:
+        raise TooLarge("too_many_bins", f"`bins` may be at most {limits.max_bins:,} (CALIBRD_MAX_BINS).", "bins")
+
+
 def check_text(text: str, field: str, longest: int, row: int | None = None) -> None:
     if not text:
         raise BadData("empty_text", f"`{field}` has an empty value.", field, row)
     if len(text) > longest:
         detail = f"{show(text)} in `{field}` has {len(text):,} characters; the limit is {longest}."
-        raise BadData("text_too_long", detail, field, row)
+        raise (TooLarge if field == "ids" else BadData)("text_too_long", detail, field, row)
     if "\0" in text:
         raise BadData("bad_text", f"{show(text)} in `{field}` holds a NUL, which cannot be stored.", field, row)
 
@@ -120,8 +125,7 @@ def first_row(holds: Bools) -> int:
 
 
 def _check_evaluation(form: EvaluateForm, columns: Columns, limits: Limits) -> None:
-    if form.bins > limits.max_bins:
-        raise TooLarge("too_many_bins", f"`bins` may be at most {limits.max_bins:,} (CALIBRD_MAX_BINS).", "bins")
+    check_bins(form.bins, limits)
     advice = "Send either `probabilities`, or the `name` of a calibrator and `scores`."
     wanted, unwanted = ("scores", "probabilities") if form.name else ("probabilities", "scores")
     if unwanted in columns:
