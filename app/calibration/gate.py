@@ -1,5 +1,6 @@
 """Whether a refit is better than the live version, judged on rows that neither has seen. See docs/gate.md."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -17,7 +18,10 @@ SPANS = 5  # the window, its newest half, and so on
 FEWEST_OF_A_CLASS = 10
 # In nats. If the live version is right, any rival gains this much with a chance under e^−3.5, or 3%.
 EVIDENCE = 3.5
-SETBACK = -3.0
+# A candidate that is right still falls this far behind with a chance of e^−3, or 5%. That is too often to turn down
+# an overwhelming gain, so beyond `OVERWHELMING` nats it may fall further, by the logarithm of the excess.
+SETBACK = 3.0
+OVERWHELMING = 200.0
 CHUNK_VALUES = 2**17
 
 
@@ -38,6 +42,10 @@ class _Trial(NamedTuple):
     lowest: float  # of its running sum, newest row first
     span: int
     tested: int
+
+    @property
+    def passes(self) -> bool:
+        return self.total > EVIDENCE and -self.lowest < SETBACK + math.log(max(self.total / OVERWHELMING, 1))
 
     def __str__(self) -> str:
         return (
@@ -74,7 +82,7 @@ def judge_refit(sample: Sample, times: Ints, unseen: Bools, live: Map, fit: Call
     trials.sort(reverse=True)
     faults = []
     for trial in trials:
-        if trial.total > EVIDENCE and trial.lowest > SETBACK:
+        if trial.passes:
             faults.append(feed_fault(served, trial.span))
             if faults[-1] is None:
                 return Verdict("better", f"{trial}; {EVIDENCE} is enough.", np.sort(order[: trial.span]))
