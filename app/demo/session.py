@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import textwrap
 from collections.abc import Iterator
@@ -37,14 +38,17 @@ def temporary_database() -> Iterator[None]:
 
 
 def play_demo(settings: Settings, database: Database, host: str, port: int) -> None:
-    from app.demo.month import FRAUD, RETURNS, play_month  # only the demo may wait for scikit-learn
-
     _tell("Training small classifiers, and playing a month of simulated traffic through calibrd.")
     print()
     # The user's limits are for the user's requests.
     context = Context(Settings.model_construct(), database, VersionCache(database))
-    with threadpool_limits(1):
-        play_month(context, now_ms(), _tell)
+    try:
+        with threadpool_limits(1):
+            from app.demo.month import FRAUD, RETURNS, play_month  # only the demo may wait for scikit-learn
+
+            play_month(context, now_ms(), _tell)
+    except KeyboardInterrupt:
+        sys.exit("calibrd: the demo was interrupted.")
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     key = ' -H "Authorization: Bearer KEY"' if settings.api_keys else ""

@@ -1,6 +1,6 @@
 """What a calibrator's own page shows."""
 
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -16,20 +16,26 @@ from app.page.history import markers_of, read_switches
 from app.page.periods import PERIODS, PeriodKey
 from app.page.trends import Trends
 
+Choice = int | Literal["all"] | None  # a version, all of them, or by default the live one
+
 MOST_GROUPS = 50
 MOST_VERSIONS = 20
 MOST_EVENTS = 50
 
 
 def detail(
-    connection: sa.Connection, name: str, window: PeriodKey, number: int | None, axes: Axes | None, now: int
+    connection: sa.Connection, name: str, window: PeriodKey, choice: Choice, axes: Axes | None, now: int
 ) -> dict[str, Any]:
-    """`number` narrows the figures to the rows that one version served, and picks the curve."""
     calibrator = get_calibrator(connection, name)
-    row = get_version(connection, calibrator, number) if number else current_version(connection, calibrator)
+    number = choice if isinstance(choice, int) else None
+    row = get_version(connection, calibrator, number or current_version(connection, calibrator).number)
     version = Version.of(calibrator, row)
-    trends = Trends.read(connection, calibrator, PERIODS[window], number, now)
-    report = stored_report(connection, calibrator, now, start=trends.start, end=trends.end, version=number)
+    trends = Trends.read(connection, calibrator, PERIODS[window], now)
+    # The status and the curve are the live version's, so the figures beside them are too, once it has any.
+    for scope in [calibrator.live_version, None] if choice is None else [number]:
+        report = stored_report(connection, calibrator, now, start=trends.start, end=trends.end, version=scope)
+        if report["rows"] or scope is None:
+            break
     switches = read_switches(connection, calibrator, trends.start)
     markers = markers_of(switches, trends.axis)
     axes = axes or suitable_axes(report, version)
@@ -48,6 +54,7 @@ def detail(
         "window": window,
         "axes": axes,
         "report": report,
+        "scope": scope,
         "reliability": reliability_diagram(report, axes),
         "curve": fitted_curve(version, axes),
         "trends": {

@@ -24,7 +24,7 @@ def overview(connection: sa.Connection, search: str, page: int, now: int) -> dic
     pages = max(1, math.ceil(len(judged) / CARDS_A_PAGE))
     page, period = min(page, pages), PERIODS[DEFAULT_PERIOD]
     cards = [
-        (calibrator, status, Trends.read(connection, calibrator, period, None, now).error())
+        (calibrator, status, Trends.read(connection, calibrator, period, now).error())
         for calibrator, status in judged[(page - 1) * CARDS_A_PAGE : page * CARDS_A_PAGE]
     ]
     return {

@@ -1,6 +1,6 @@
 """GET /."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
@@ -14,7 +14,7 @@ from app.page.overview import overview
 from app.page.periods import DEFAULT_PERIOD, PeriodKey
 from app.page.render import render
 from app.web.dependencies import ServicesDep
-from app.web.schemas import MAX_INTEGER
+from app.web.schemas import VersionNumber
 
 router = APIRouter(include_in_schema=False)
 
@@ -25,7 +25,7 @@ def read_page(
     services: ServicesDep,
     name: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None,
     window: PeriodKey = DEFAULT_PERIOD,
-    version: Annotated[int | None, Query(ge=1, le=MAX_INTEGER)] = None,
+    version: VersionNumber | Literal["all"] | None = None,
     axes: Axes | None = None,
     search: str = "",
     page: Annotated[int, Query(ge=1)] = 1,

@@ -1,7 +1,7 @@
 """Axes: where a value lies, as a percentage of the way along, and which values get a label."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from app.clock import DAY, to_datetime
 from app.page.formats import percent
 
 _MOST_TICKS = 6  # as many labels as a phone has room for
-_LARGEST = 1e300  # margins may be any float, and their range must be one too
+_SMALLEST = 1e-300
 _RAREST = 1e-6
 
 
@@ -31,12 +31,15 @@ class Scale:
         return round((self.warp(min(max(value, self.low), self.high)) - low) / (high - low) * 100, 2)
 
 
-def linear_scale(values: Iterable[float], label: Callable[[float], str] | None = None) -> Scale:
+def _plain(value: float) -> str:
+    return f"{value:.8g}".replace("-", "−")
+
+
+def linear_scale(values: Sequence[float], label: Callable[[float], str] = _plain) -> Scale:
     """From a round number to a round number, around all the values."""
-    bounded = [min(max(value, -_LARGEST), _LARGEST) for value in values]
-    low, high = min(bounded), max(bounded)
-    if high - low <= max(1e-6 * abs(high), 1 / _LARGEST):
-        room = abs(high) / 10 if abs(high) > 1 / _LARGEST else 1
+    low, high = min(values), max(values)
+    if high - low <= max(1e-6 * abs(high), _SMALLEST):
+        room = abs(high) / 10 if abs(high) > _SMALLEST else 1
         low, high = low - room if low else 0, high + room
     power = 10.0 ** math.floor(math.log10((high - low) / _MOST_TICKS))
     for step in (power * factor for factor in (1, 2, 5, 10, 20)):
@@ -44,7 +47,15 @@ def linear_scale(values: Iterable[float], label: Callable[[float], str] | None =
         if last - first < _MOST_TICKS:
             break
     ticks = [multiple * step for multiple in range(first, last + 1)]
-    return Scale(ticks[0], ticks[-1], [Tick(value, (label or _plain)(value)) for value in ticks])
+    return Scale(ticks[0], ticks[-1], [Tick(value, label(value)) for value in ticks])
+
+
+def log_scale(values: Iterable[float]) -> Scale:
+    """For errors, which lie in [0, 1]."""
+    bounded = [max(value, _RAREST) for value in values]
+    low, high = min(bounded) / 1.5, max(bounded) * 1.5
+    ticks = [Tick(10.0**-power, _plain(10.0**-power)) for power in range(7) if low <= 10.0**-power <= high]
+    return Scale(low, high, ticks, math.log)
 
 
 def log_odds_scale(probabilities: Iterable[float]) -> Scale:
@@ -71,7 +82,3 @@ def time_scale(start: int, end: int, tick_step: int) -> Scale:
 
 def _log_odds(probability: float) -> float:
     return math.log(probability / (1 - probability))
-
-
-def _plain(value: float) -> str:
-    return f"{value:.8g}".replace("-", "−")

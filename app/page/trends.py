@@ -16,10 +16,11 @@ from app.monitoring.series import series
 from app.page.drawing import Chart, Frame, Marker, Point, Style, Trace
 from app.page.formats import counted, moment, number, percent
 from app.page.periods import Period
-from app.page.scales import Scale, linear_scale, time_scale
+from app.page.scales import Scale, linear_scale, log_scale, time_scale
 
 _LEGENDS: dict[Style, str] = {"floor": "Noise floor", "raw": "Raw scores", "served": "Calibrated"}
 _THIN = 0.25
+_DWARFED = 10
 
 
 class Step(NamedTuple):
@@ -36,13 +37,11 @@ class Trends:
     axis: Scale  # runs on to now, past the label delay, so that a promotion shows at once
 
     @classmethod
-    def read(
-        cls, connection: sa.Connection, calibrator: Calibrator, period: Period, version: int | None, now: int
-    ) -> Self:
+    def read(cls, connection: sa.Connection, calibrator: Calibrator, period: Period, now: int) -> Self:
         _, end = mature_window(calibrator, None, None, now)
         start = end - period.length
         steps = []
-        for point in series(connection, calibrator, now, start=start, end=end, step=period.step, version=version):
+        for point in series(connection, calibrator, now, start=start, end=end, step=period.step):
             begins = to_ms(datetime.fromisoformat(point["time"]))
             steps.append(Step(begins, min(begins + period.step - begins % min(period.step, DAY), end), point))
         if steps:
@@ -52,7 +51,12 @@ class Trends:
         return cls(start, end, steps, time_scale(start, now + 1, period.tick_step))
 
     def error(self, markers: Sequence[Marker] = ()) -> Chart | None:
-        return self._chart({"floor": "ece_noise_floor", "raw": "raw_ece", "served": "ece"}, markers, include=[0])
+        """On a log scale if the raw scores' error would flatten all else, as it does after undersampling."""
+        fields: dict[Style, str] = {"floor": "ece_noise_floor", "raw": "raw_ece", "served": "ece"}
+        dwarfed = sum((s.figures["raw_ece"] or 0) > _DWARFED * (s.figures["ece"] or 1) for s in self.steps)
+        if dwarfed > len(self.steps) / 2:
+            return self._chart(fields, markers, scale=log_scale)
+        return self._chart(fields, markers, scale=lambda values: linear_scale([0, *values]))
 
     def loss(self, name: str, markers: Sequence[Marker]) -> Chart | None:
         return self._chart({"raw": f"raw_{name}", "served": name}, markers)
@@ -63,7 +67,11 @@ class Trends:
 
     def coverage(self, least: float, markers: Sequence[Marker]) -> Chart | None:
         return self._chart(
-            {"served": "coverage"}, markers, include=[0, 1], ideal=("Least allowed", least), show=percent
+            {"served": "coverage"},
+            markers,
+            scale=lambda _: linear_scale([0, 1], percent),
+            ideal=("Least allowed", least),
+            show=percent,
         )
 
     def _chart(
@@ -71,22 +79,20 @@ class Trends:
         fields: dict[Style, str],
         markers: Sequence[Marker],
         *,
-        include: Sequence[float] = (),
+        scale: Callable[[list[float]], Scale] = linear_scale,
         ideal: tuple[str, float] | None = None,
-        show: Callable[[float], str] | None = None,
+        show: Callable[[float], str] = number,
     ) -> Chart | None:
         """None if no step has the figure."""
         known = {style: [s for s in self.steps if s.figures[field] is not None] for style, field in fields.items()}
         if not known["served"]:
             return None
         values = [step.figures[fields[style]] for style, steps in known.items() for step in steps]
-        frame = Frame(self.axis, linear_scale([*values, *include, *(ideal or ())[1:]], show))
+        frame = Frame(self.axis, scale([*values, ideal[1]] if ideal else values))
         traces = []
         if ideal:
             traces.append(Trace("ideal", ideal[0], frame.path([(frame.x.low, ideal[1]), (frame.x.high, ideal[1])])))
-        traces += [
-            _trace(frame, style, steps, fields[style], show or number) for style, steps in known.items() if steps
-        ]
+        traces += [_trace(frame, style, steps, fields[style], show) for style, steps in known.items() if steps]
         return Chart(frame, traces, markers)
 
 

@@ -1,0 +1,39 @@
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.harness.programs import find_program
+
+OFFLINE = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
+PHONE = 360
+
+
+# Not for the session: while Playwright runs, its event loop is in the way of other tests' own.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = find_program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE.split())
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page on a phone without JavaScript, and checks what must hold for every page."""
+    contexts, complaints = [], []
+
+    def open_page(server, query="", *, status=200, **options):
+        contexts.append(
+            browser.new_context(**{"viewport": {"width": PHONE, "height": 740}, "java_script_enabled": False} | options)
+        )
+        page, requests = contexts[-1].new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: status == 200 and complaints.append(message.text))
+        assert page.goto(f"{server.url}/{query}").status == status, server.log
+        assert {url for url in requests if not url.startswith("data:")} == {page.url}
+        page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not complaints  # such as a style that the policy refuses, or a path that cannot be drawn
