@@ -164,7 +164,9 @@ def _blocks(layout: _Layout, places: Sequence[int], has_quotes: bool) -> Iterato
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=_BLOCK_BYTES, column_names=list(map(str, range(len(layout.names))))
             ),
-            pyarrow.csv.ParseOptions(layout.delimiter, newlines_in_values=has_quotes, invalid_row_handler=handler),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.delimiter, newlines_in_values=has_quotes, invalid_row_handler=handler
+            ),
             pyarrow.csv.ConvertOptions(include_columns=list(map(str, places)), default_column_type=pa.binary()),
         )
     except pa.ArrowInvalid as error:
