@@ -48,7 +48,7 @@ def read_switches(connection: sa.Connection, calibrator: Calibrator, start: int)
 def markers_of(switches: list[Switch], axis: Scale) -> list[Marker]:
     """Where labels would overlap, the newest keeps its own."""
     markers, free_before = [], float("inf")
-    for event, time, alarm in switches:
+    for event, time, alarm in (switch for switch in switches if switch.time <= axis.high):
         x, label = axis.at(time), ""
         if x <= free_before:
             label, free_before = f"v{event.version}", x - _LABEL_WIDTH

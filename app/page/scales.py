@@ -73,7 +73,6 @@ def log_odds_scale(probabilities: Iterable[float]) -> Scale:
 
 
 def time_scale(start: int, end: int, tick_step: int) -> Scale:
-    tick_step *= max(1, round((end - start) / tick_step / 4))  # a label delay lengthens the axis
     last = end - end % min(tick_step, DAY)
     times = [(time, to_datetime(time)) for time in reversed(range(last, start - 1, -tick_step))]
     ticks = [Tick(time, f"{when:%H:%M}" if when.hour else f"{when.day} {when:%b}") for time, when in times]

@@ -34,7 +34,7 @@ class Trends:
     start: int
     end: int
     steps: list[Step]
-    axis: Scale  # runs on to now, past the label delay, so that a promotion shows at once
+    axis: Scale
 
     @classmethod
     def read(cls, connection: sa.Connection, calibrator: Calibrator, period: Period, now: int) -> Self:
@@ -48,7 +48,9 @@ class Trends:
             # The window can cut its first and last step to a few rows, whose noise would dwarf the rest of the chart.
             fewest = _THIN * median(step.figures["predictions"] for step in steps)
             steps = [s for s in steps if s.end - s.start == period.step or s.figures["predictions"] >= fewest]
-        return cls(start, end, steps, time_scale(start, now + 1, period.tick_step))
+        # Past the label delay, so that a promotion shows at once, unless that would leave little room for the data.
+        axis_end = min(now + 1, end + period.length // 7)
+        return cls(start, end, steps, time_scale(start, axis_end, period.tick_step))
 
     def error(self, markers: Sequence[Marker] = ()) -> Chart | None:
         """On a log scale if the raw scores' error would flatten all else, as it does after undersampling."""
