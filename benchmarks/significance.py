@@ -7,7 +7,9 @@ from scipy.special import expit, logit
 
 from app.calibration.metrics.cells import cells_of
 from app.calibration.metrics.design_effect import class_weight_ratio
+from app.calibration.metrics.report import evaluate
 from app.calibration.metrics.significance import LEVEL, p_value, strata_of
+from app.calibration.sample import Attribute, Calibrated, Sample
 
 FORECASTS = {
     "uniform": lambda random, size: random.random(size),
@@ -51,6 +53,20 @@ def rejection_rate(forecast, population, truth="right", design="none", draws=400
     return rejected / draws
 
 
+def flagged_groups(random, *, odds=1.0, negatives_weight=None):
+    """Fifty groups, from a few rows to the 2,000 of the first."""
+    sizes = np.geomspace(2000, 2, 50).astype(int)
+    codes = np.repeat(np.arange(50), sizes)
+    logits = random.normal(-2, 1.2, len(codes))
+    labels = (random.random(len(codes)) < expit(logits + np.log(odds) * (codes == 0))).astype(int)
+    sample = Sample(expit(logits), labels, "probability", groups={"g": Attribute(tuple(map(str, range(50))), codes)})
+    if negatives_weight:
+        weights = np.where(labels, 1.0, negatives_weight)
+        sample = Sample(sample.scores, labels, "probability", weights, groups=sample.groups)
+        sample = sample.take(random.random(len(codes)) * weights < 1)
+    return [row["group"] for row in evaluate(sample, Calibrated(sample.scores))["groups"] if row["flagged"]]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=1000)
@@ -75,6 +91,10 @@ def main():
             for truth in list(TRUTHS)[1:]
         )
         print(f"  weights {design:20}{forecast:15}{size:6}", *rates, sep="   ")
+    random = np.random.default_rng(0)
+    false = np.mean([bool(flagged_groups(random)) for _ in range(draws // 2)])
+    found = np.mean(["g=0" in flagged_groups(random, odds=1.5) for _ in range(draws // 10)])
+    print(f"50 groups: any flagged in {false:.1%} if all are right; one with odds ×1.5 is flagged in {found:.0%}")
 
 
 if __name__ == "__main__":

@@ -36,8 +36,11 @@ def reference_of(sample: Sample) -> Reference:
 
 
 def watched(scores: Floats, claimed: Calibrated | None) -> Floats:
-    """One number per row: the score itself or, if multiclass, the confidence that the uncalibrated scores claim."""
-    return scores if claimed is None or claimed.confidence is None else claimed.confidence
+    """One number per row: the score. If multiclass, the confidence that the scores claim, or the largest margin."""
+    if claimed is not None and claimed.confidence is not None:
+        return claimed.confidence
+    largest: Floats = scores if scores.ndim == 1 else scores.max(axis=1).astype(np.float64)
+    return largest
 
 
 def bands_of(values: Floats, reference: Reference) -> Ints:

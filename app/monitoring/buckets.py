@@ -1,8 +1,8 @@
 """The tree of time buckets that roll-ups are kept in, and its rows in the database.
 
 Every day and hour that has rows has a bucket per version. An hour or anything shorter is split into the next span
-exactly while it holds more than `LEAF_ROWS` rows, all versions together. So whatever the traffic, a window is some
-whole buckets plus, at each edge, a bounded number of rows. Both constants are part of the stored format.
+exactly while it holds more than `leaf_rows`, all versions together. So whatever the traffic, a window is some whole
+buckets plus, at each edge, a bounded number of rows. The spans and that bound are part of the stored format.
 """
 
 from collections import Counter
@@ -13,11 +13,13 @@ import sqlalchemy as sa
 
 from app.calibration.rollups.packing import rows_in
 from app.calibration.rollups.tally import Part
+from app.calibration.signature import Signature
 from app.clock import DAY, HOUR
 from app.db.tables import rollups
 
 SPANS = (DAY, HOUR, 600_000, 60_000, 5000, 250, 10, 1)
 LEAF_ROWS = 16_384
+LEAF_VALUES = 500_000  # rows times classes
 
 PART_NAMES = {part: part.name.lower() for part in Part}
 
@@ -39,8 +41,12 @@ class Blob(NamedTuple):
     data: bytes
 
 
-def is_split(span: int, rows: int) -> bool:
-    return span == DAY or (span > 1 and rows > LEAF_ROWS)
+def leaf_rows(signature: Signature) -> int:
+    return min(LEAF_ROWS, LEAF_VALUES // (signature.class_count or 1))
+
+
+def is_split(span: int, rows: int, signature: Signature) -> bool:
+    return span == DAY or (span > 1 and rows > leaf_rows(signature))
 
 
 def rows_by_start(blobs: Iterable[Blob], part: Part) -> Counter[int]:

@@ -11,6 +11,7 @@ from app.calibration.rollups.reading import LabelCounts, count_labels
 from app.calibration.rollups.tally import Part, Tally, View, distinct, joined
 from app.calibration.rollups.tallying import Scheme, tally_rows
 from app.calibration.sample import Floats, Ints
+from app.calibration.signature import Signature
 from app.calibration.stored import StoredRows
 from app.calibrators.calibrator import Calibrator
 from app.db.dialects import upsert_rows
@@ -52,6 +53,7 @@ def label_counts(connection: sa.Connection, calibrator: Calibrator, start: int, 
 class _Plan:
     """The slots that a change touches. A slot is one version's share of one bucket."""
 
+    signature: Signature
     leaves: Ints  # each row's narrowest slot
     slots: list[tuple[int, int, int]] = field(default_factory=list)  # span, start, version
     parents: list[int] = field(default_factory=list)  # −1 at the widest span
@@ -109,7 +111,7 @@ def _plan(
     times = np.concatenate([rows.times for _, rows in changes])
     versions, version_of_row = distinct(np.concatenate([rows.versions for _, rows in changes]))
     signs: Floats = np.repeat([float(sign) for sign, _ in changes], [len(rows) for _, rows in changes])
-    plan = _Plan(np.full(len(times), -1))
+    plan = _Plan(calibrator.signature, np.full(len(times), -1))
     active: Ints | slice = slice(None)
     for span in spans:
         buckets, slot_of_row = distinct(times[active] // span)
@@ -151,8 +153,8 @@ def _add_level(
         after[start] += rows
     deeper = set()
     for start, rows in after.items():
-        was_split = is_split(span, before[start])
-        if not is_split(span, rows):
+        was_split = is_split(span, before[start], plan.signature)
+        if not is_split(span, rows, plan.signature):
             if was_split:
                 plan.shrunk.append((span, start))
         elif was_split or not before[start]:

@@ -7,11 +7,12 @@ from fastapi import APIRouter, Depends, Query, Response
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from app.batches.times import parse_time
+from app.batches.validate import check_bins
 from app.calibration.bins import Strategy
 from app.calibration.metrics.binned import DEFAULT_BINNING, Binning
 from app.calibrators.calibrator import get_calibrator
 from app.clock import Duration, duration_ms, now_ms
-from app.errors import BadData, TooLarge
+from app.errors import BadData
 from app.evaluation.schemas import StoredReport
 from app.limits import NAME_PATTERN
 from app.monitoring.reports import stored_report
@@ -58,8 +59,7 @@ def evaluate_stored(
 ) -> Response:
     """Judges the probabilities that were served in a window against the labels that have come."""
     binning = Binning(strategy or DEFAULT_BINNING.strategy, bins or DEFAULT_BINNING.bins)
-    if binning.bins > services.settings.max_bins:
-        raise TooLarge("too_many_bins", f"`bins` is {bins:,}; the limit is {services.settings.max_bins:,}.", "bins")
+    check_bins(binning.bins, services.settings)
     with services.database.read() as connection:
         calibrator = get_calibrator(connection, name)
         start, end = window

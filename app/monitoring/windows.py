@@ -64,7 +64,10 @@ def read_window(
                 else:
                     cut.add(blob.start)
         rows = rows_by_start((blob for blob in blobs if blob.start in cut), parts[0])
-        overlaps = [(max(first, start), min(first + span, end), is_split(span, rows[first])) for first in sorted(cut)]
+        overlaps = [
+            (max(first, start), min(first + span, end), is_split(span, rows[first], calibrator.signature))
+            for first in sorted(cut)
+        ]
         stretches = _joined_up((first, last) for first, last, split in overlaps if split)
         leaves += [(first, last) for first, last, split in overlaps if not split]
     tallies = [unpack(whole)]

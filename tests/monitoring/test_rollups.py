@@ -20,6 +20,7 @@ from app.monitoring import buckets, group_register, reports
 from app.monitoring.reports import stored_report
 from app.monitoring.rollup_store import label_counts
 from app.monitoring.series import series
+from app.monitoring.status import status_of
 from app.observations.labels import erase_prediction
 from app.observations.removal import apply_retention
 from app.observations.uploads import undo_batch
@@ -131,6 +132,18 @@ def test_correcting_an_enormous_weight_leaves_no_trace(traffic, both_reports):
     assert both_reports()[1]["brier"] == pytest.approx(both_reports()[0]["brier"])
     traffic.label(["0"], sample.labels[:1], np.array([0.1]))
     assert_agree(*both_reports())
+
+
+@pytest.mark.parametrize(("classes", "method"), [(None, "platt"), (3, "temperature")])
+def test_margins_have_no_raw_figures_and_are_still_watched_for_a_shift(traffic, both_reports, classes, method):
+    sample = replace(draw(np.random.default_rng(0), 1000, classes=classes), score_type="margin")
+    traffic.fit(sample, method).observe(sample, np.full(1000, traffic.now - 2 * DAY))
+    exact, rolled = both_reports()
+    assert_agree(exact, rolled)
+    assert rolled["raw"] is traffic.ask(series)[0]["raw_brier"] is None
+    assert traffic.ask(status_of).score_shift == 0
+    traffic.observe(replace(sample, scores=sample.scores + 3), np.full(1000, traffic.now))
+    assert traffic.ask(status_of).score_shift == 1
 
 
 def test_retention_empties_the_roll_ups(traffic):

@@ -1,15 +1,12 @@
 import numpy as np
 import pytest
-from scipy.special import expit
 from scipy.stats import binom
 
 from app.calibration.metrics.binned import DEFAULT_BINNING, diagram_of
 from app.calibration.metrics.cells import Cells, cells_of
 from app.calibration.metrics.design_effect import class_weight_ratio
-from app.calibration.metrics.report import evaluate
 from app.calibration.metrics.significance import flagged, p_value, strata_of
-from app.calibration.sample import Attribute, Calibrated, Sample
-from benchmarks.significance import DESIGNS, FORECASTS, rejection_rate
+from benchmarks.significance import DESIGNS, FORECASTS, flagged_groups, rejection_rate
 
 
 @pytest.mark.parametrize(("rows", "chance", "events"), [(100, 0.5, 65), (1000, 0.003, 12), (10**6, 0.2, 198_000)])
@@ -73,20 +70,6 @@ def test_the_noise_floor_is_the_mean_ece_and_intervals_cover_when_probabilities_
 
 def test_flags_follow_holms_steps():
     assert flagged(np.array([0.04, 0.012, 0.016, 0.03])).tolist() == [False, True, True, False]
-
-
-def flagged_groups(random, *, odds=1.0, negatives_weight=None):
-    """Fifty groups, from a few rows to the 2,000 of the first."""
-    sizes = np.geomspace(2000, 2, 50).astype(int)
-    codes = np.repeat(np.arange(50), sizes)
-    logits = random.normal(-2, 1.2, len(codes))
-    labels = (random.random(len(codes)) < expit(logits + np.log(odds) * (codes == 0))).astype(int)
-    sample = Sample(expit(logits), labels, "probability", groups={"g": Attribute(tuple(map(str, range(50))), codes)})
-    if negatives_weight:
-        weights = np.where(labels, 1.0, negatives_weight)
-        sample = Sample(sample.scores, labels, "probability", weights, groups=sample.groups)
-        sample = sample.take(random.random(len(codes)) * weights < 1)
-    return [row["group"] for row in evaluate(sample, Calibrated(sample.scores))["groups"] if row["flagged"]]
 
 
 @pytest.mark.parametrize("negatives_weight", [None, 20])
