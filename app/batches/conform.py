@@ -71,7 +71,7 @@ def conform_scores(scores: Floats, signature: Signature, field: str = "scores") 
         )
     if class_count is None:
         return scores
-    sums = np.add.reduce(scores, 1, np.float64, None, True)
+    sums: Floats = np.add.reduce(scores, axis=1, dtype=np.float64, keepdims=True)
     low, high = extremes(sums)
     slack = _SUM_TOLERANCE + 1e-7  # a row that sums to exactly 0.98 passes in float32 too
     if low < 1 - slack or high > 1 + slack:

@@ -96,7 +96,8 @@ def _read_by_column(body: bytes | bytearray, query: str, form_type: type[F], lim
     form = _form({key: text for key, text in outline.items() if key not in TABLE_NAMES}, query, form_type)
     columns: Columns = {}
     for name in form_type.columns():
-        if (text := outline.get(name, b"null")) == b"null":
+        text = outline.get(name)
+        if text is None or bytes(text[:4]) == b"null":
             continue
         if name == "groups":
             texts = _attributes(text, limits)
@@ -166,7 +167,7 @@ def _attributes(text: memoryview, limits: Limits) -> dict[str, memoryview]:
 
 
 def read_array(text: memoryview, name: str, field: str, limits: Limits) -> Any:
-    if text[:1] != b"[":
+    if bytes(text[:1]) != b"[":
         raise BadData("bad_value", f"`{field}` must be an array, with a value for each row.", field)
     if name in ("scores", "probabilities", "weights") and len(text) > 2 * limits.max_score_values:
         starts = range(0, len(text), PIECE_BYTES)

@@ -51,7 +51,7 @@ def fit(version: Answer) -> list[str]:
 def report(figures: Answer) -> list[str]:
     named = figures.get("name") is not None
     through = f" through {figures['name']} version {figures['version']}" if named else ""
-    columns = {"before": figures["raw"], "after": figures} if named else {"": figures}
+    columns: dict[str, Answer | None] = {"before": figures["raw"], "after": figures} if named else {"": figures}
     lines = [f"Evaluated {figures['rows']:,} rows{through}.", "", *_figures("", columns)]
     lines += ["", *_diagram(figures["bins"])]
     if groups := figures.get("groups"):

@@ -50,7 +50,7 @@ def write_arrow(columns: dict[str, Any], name: str, version: int) -> bytes:
 
 def write_csv(columns: dict[str, Any], calibrated: Calibrated, signature: Signature) -> bytes:
     """Multiclass probabilities get a column for each class."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, column in columns.items():
         if isinstance(column, pa.FixedSizeListArray):
             classes = signature.classes or range(column.type.list_size)

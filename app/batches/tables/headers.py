@@ -87,7 +87,7 @@ def find_sources(wanted: Wanted, names: Sequence[str], limits: Limits) -> list[S
         else:
             sources += [Source(column, (place,), header) for place, header in zip(chosen, headers, strict=True)]
     for column, headers, required in wanted.sought:
-        usual = next((place for header in headers if (place := find(header, column)) is not None), None)
+        usual = next((found for header in headers if (found := find(header, column)) is not None), None)
         if usual is not None:
             sources.append(Source(column, (usual,)))
         elif required:

@@ -1,6 +1,6 @@
 """Parquet files. Only the wanted columns are unpacked, and only once their pages are known to fit the limits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from app.batches.tables.cells import read_columns
 from app.batches.tables.headers import Source, Wanted
-from app.batches.tables.parquet_pages import Page, read_pages
+from app.batches.tables.parquet_pages import LONGEST_LIST, footer_size, read_pages, read_row_groups
 from app.batches.tables.record_batches import check_pieces, collect, typed_sources
 from app.batches.validate import Columns, check_size, check_unpacked
 from app.errors import BadData
@@ -17,6 +17,7 @@ from app.limits import Limits
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
 _DELTA_LENGTH, _DELTA_PREFIX = 6, 7  # encodings of text that pyarrow cannot read as a dictionary
 _VALUES_AT_ONCE = 2**22
+_FOOTER_GROWTH = 32  # from its bytes to the objects that it is parsed into
 
 
 @dataclass(slots=True)
@@ -27,7 +28,8 @@ class _Plan:
 
 def read_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Columns:
     try:
-        file = pq.ParquetFile(pa.BufferReader(body))
+        check_unpacked(footer_size(body) * _FOOTER_GROWTH, limits)
+        file = pq.ParquetFile(pa.BufferReader(body), thrift_container_size_limit=LONGEST_LIST)
         sources = typed_sources(wanted, file.schema_arrow, limits)
         leaves = _first_leaves(file.schema_arrow)
         places = sorted({place for source in sources for place in source.places})
@@ -46,7 +48,7 @@ def read_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Col
         if (rows := sum(map(len, table[places[0]]))) != file.metadata.num_rows:
             raise ValueError(f"it holds {rows} rows, but its footer says {file.metadata.num_rows}")
         return read_columns(sources, table, limits)
-    except (pa.ArrowException, OSError, ValueError, IndexError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError, RecursionError) as error:
         raise BadData("bad_table", f"The body is not a valid Parquet file: {str(error)[:200]!r}.") from None
 
 
@@ -67,6 +69,7 @@ def _plan(
     body: bytes | bytearray, metadata: pq.FileMetaData, sources: Sequence[Source], leaves: list[int], limits: Limits
 ) -> _Plan:
     plan = _Plan([], _VALUES_AT_ONCE)
+    row_groups = read_row_groups(body)
     decompressed = decoded = pieces = prefixed = all_values = 0
     for source in sources:
         values = 0
@@ -76,7 +79,7 @@ def _plan(
             width = _WIDTHS.get(column.physical_type, column.length)
             encodings = set()
             longest = 0
-            for page in _pages(body, metadata, leaf):
+            for page in (page for group in row_groups for page in read_pages(body, group, leaf)):
                 pieces += 1
                 decompressed += page.size
                 if page.encoding is not None:
@@ -97,12 +100,3 @@ def _plan(
     if prefixed:
         plan.batch_rows = max(1, min(plan.batch_rows, limits.max_body_bytes // prefixed))
     return plan
-
-
-def _pages(body: bytes | bytearray, metadata: pq.FileMetaData, leaf: int) -> Iterator[Page]:
-    for group in range(metadata.num_row_groups):
-        chunk = metadata.row_group(group).column(leaf)
-        start = chunk.data_page_offset
-        if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
-            start = chunk.dictionary_page_offset
-        yield from read_pages(body, start, chunk.num_values)
