@@ -1,9 +1,11 @@
 """The multiclass methods on real scores: a table of all, Mix-n-Match's learning curves, and CCAC on unseen classes.
 
-Each function gives figures on the tasks' test rows; `report` gives them all as Markdown.
+Each function gives figures on the tasks' test rows; `report` gives them all as Markdown. If the folder has a
+`peers.json` (task → method → `log_loss`), the best of those results of other libraries is shown beside ours.
 """
 
 import argparse
+import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -60,6 +62,15 @@ def method_tables(tasks: Sequence[Task]) -> dict[str, Table]:
         for figure, table in tables.items():
             table[task.name] = {name: result[figure] for name, result in results.items()}
     return tables
+
+
+def against_libraries(log_losses: Table, peers: Mapping[str, Any]) -> Table:
+    """`auto` beside the best of the other libraries' methods on each task, chosen with hindsight."""
+    table = {}
+    for task in (task for task in log_losses if task in peers):
+        ours, best = log_losses[task]["auto"], min(result["log_loss"] for result in peers[task].values())
+        table[task] = {"best library": best, "auto": ours, "difference": ours - best}
+    return table | {"mean": {"difference": float(np.mean([row["difference"] for row in table.values()]))}}
 
 
 def learning_curves(tasks: Sequence[Task]) -> dict[str, Table]:
@@ -120,6 +131,9 @@ def report(folder: Path) -> str:
         "calibration gain": curves["gain"],
         "mean top-label ECE": curves["ece"],
     }
+    if (folder / "peers.json").exists():
+        peers = json.loads((folder / "peers.json").read_text())
+        tables["log-loss of libraries"] = against_libraries(methods["log_loss"], peers)
     tables |= {task.name: unseen_classes(task) for task in with_unseen}
     return "\n\n".join(_markdown(title, table) for title, table in tables.items())
 

@@ -1,6 +1,5 @@
 """The default multiclass method: a shared curve, then a blend of corrections weighted by held-out log-loss."""
 
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +29,8 @@ _UNKNOWN_CLASS_FREEDOM = 1.0
 _TOLERANCE = 5e-5
 _MOST_STEPS = 40
 _LEAST_LIKELIHOOD = 1e-6  # one absurd row does not decide a freedom or a share
-_LEAST_SHARE = 0.02
+_LEAST_GAIN = 0.3  # in summed held-out log-loss
+_LEAST_GAIN_PER_ROW = 1e-4
 
 
 class AutoOptions(Options):
@@ -82,6 +82,26 @@ def _best_and_next(trials: list[_Trial]) -> list[_Trial]:
     return trials[best : best + 2]
 
 
+def _blended(trials: list[_Trial], counts: Floats) -> tuple[Floats, float]:
+    """The trials' shares, and the held-out loss of their blend."""
+    likelihoods, alone = np.array([trial.likelihoods for trial in trials]), np.eye(len(trials))
+    # Imagined rows that only one member explains keep a small sample's shares even, and lean them towards the curve.
+    shares = shares_by_log_loss(np.hstack([likelihoods, alone + _LEAST_LIKELIHOOD]), np.append(counts, 0.3 + alone[0]))
+    return shares, float(-counts @ np.log(shares @ likelihoods))
+
+
+def _weighed(trials: list[_Trial], counts: Floats) -> tuple[list[_Trial], Floats]:
+    """Drops the members that the blend can do without, from the costliest to serve. The first always stays."""
+    shares, loss = _blended(trials, counts)
+    bearable_loss = loss + _LEAST_GAIN + _LEAST_GAIN_PER_ROW * counts.sum()
+    for place in range(len(trials) - 1, 0, -1):
+        fewer = trials[:place] + trials[place + 1 :]
+        fewer_shares, loss = _blended(fewer, counts)
+        if loss <= bearable_loss:
+            trials, shares = fewer, fewer_shares
+    return trials, shares
+
+
 def _fit_blend(sample: Sample, curve: Curve, floor: float) -> Fitted:
     design, folds = Design(sample, curve, floor), held_out_counts(sample)
     diagonal = _trials(design, "diagonal", folds, None)
@@ -92,16 +112,9 @@ def _fit_blend(sample: Sample, curve: Curve, floor: float) -> Fitted:
     for family in list(design.problems)[1:]:
         chosen += _best_and_next(_trials(design, family, folds, diagonal_freedom))
 
-    # Imagined rows that only one member explains keep a small sample's shares even, and lean them towards the curve.
-    imagined = 0.3 + np.eye(len(chosen))[0]
-    shares = shares_by_log_loss(
-        np.hstack([[trial.likelihoods for trial in chosen], np.eye(len(chosen)) + _LEAST_LIKELIHOOD]),
-        np.concatenate([*(held[held > 0] for held in folds), imagined]),
-    )
-    used = (shares >= _LEAST_SHARE) | (np.arange(len(shares)) == 0)
-    shares = shares[used] / shares[used].sum()
+    chosen, shares = _weighed(chosen, np.concatenate([held[held > 0] for held in folds]))
     members, report = [], []
-    for trial, share in zip(compress(chosen, used), shares, strict=True):
+    for trial, share in zip(chosen, shares, strict=True):
         problem = design.problems[trial.family]
         coefficients, _ = problem.fit(trial.ridge, trial.coefficients, tolerance=_TOLERANCE, most_steps=_MOST_STEPS)
         members.append(Member(trial.family, coefficients))

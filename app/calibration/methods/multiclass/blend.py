@@ -13,18 +13,39 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from app.calibration.methods.method import Map, Params
-from app.calibration.methods.multiclass.rows import gaps_of, in_blocks, most_probable, normalise, product_with, row_sums
+from app.calibration.methods.multiclass.rows import (
+    in_blocks,
+    logits_of,
+    most_probable,
+    normalise,
+    product_with,
+    row_sums,
+    row_tops,
+)
 from app.calibration.sample import Calibrated, Floats, ScoreType
 
 _LEAST_PROBABILITY = 1e-13  # well above the rounding of a blend's sum, so that none reaches 1
-_WIDEST_LOGIT = 600.0
+_WIDEST_SAFE_LOGIT = 650  # its exponential, and that of its negative, are well inside float64
 
 
 def describing(params: Params, score_type: ScoreType) -> Callable[[Floats], Floats]:
     """The function from a block of scores to φ. It needs the params `floor`, `gaps` and `tables` (knots, 2)."""
     floor, knots = params["floor"], params["gaps"].copy()  # np.interp would copy a read-only array at every call
     tables = params["tables"] @ np.array([1, 1j])  # as one complex table, both are read by one search
-    return lambda scores: np.interp(gaps_of(scores, score_type, floor), knots, tables).view(np.float64)
+
+    def describe(scores: Floats) -> Floats:
+        gaps = logits_of(scores, score_type, floor)
+        gaps -= row_tops(gaps)
+        features: Floats = np.interp(gaps, knots, tables).view(np.float64)
+        return features
+
+    return describe
+
+
+def likenesses_to(landmarks: Floats, features: Floats) -> Floats:
+    squares = np.vecdot(features, features)[:, None] + np.vecdot(landmarks, landmarks)
+    likenesses: Floats = np.exp(2 * features @ landmarks.T - squares)
+    return likenesses
 
 
 def _own_matrix(slopes: Floats, classes: int) -> coo_array:
@@ -40,42 +61,54 @@ def _own_matrix(slopes: Floats, classes: int) -> coo_array:
     return coo_array((values.ravel(), (features.ravel(), columns.ravel())), shape=(2 * classes, members * outputs))
 
 
-def _member_logits(params: Params) -> Callable[[Floats], Floats]:
-    """The function from φ to all the members' logits, side by side."""
-    own, intercepts = _own_matrix(params["slopes"], params["classes"]), params["intercepts"].ravel()
-    if "landmarks" not in params:
-        sparse = own.T.tocsr()
-        return lambda features: np.add((sparse @ features.T).T, intercepts, order="C")
-
-    landmarks, kernel = params["landmarks"], params["kernel"]
-    first = np.hstack([2 * landmarks.T, params["linear"] + own.toarray()])
+def _with_kernel(linear: Floats, intercepts: Floats, landmarks: Floats, kernel: Floats) -> Callable[[Floats], Floats]:
+    first = np.hstack([2 * landmarks.T, linear])
     constants = np.append(-np.vecdot(landmarks, landmarks), intercepts)[None]
     first_times, kernel_times = product_with(first), product_with(kernel)
     of_landmarks, of_members = np.s_[:, : len(landmarks)], np.s_[:, len(landmarks) :]
-    of_kernel_members = np.s_[:, first.shape[1] - kernel.shape[1] :]
+    of_kernel_members = np.s_[:, -kernel.shape[1] :]
 
     def logits(features: Floats) -> Floats:
         sums = first_times(features, first)
         sums += constants
-        if kernel.size:
-            likenesses = sums[of_landmarks] - np.vecdot(features, features)[:, None]
-            corrected = sums[of_kernel_members]
-            corrected += kernel_times(np.exp(likenesses, out=likenesses), kernel)
+        likenesses = sums[of_landmarks] - np.vecdot(features, features)[:, None]
+        corrected = sums[of_kernel_members]
+        corrected += kernel_times(np.exp(likenesses, out=likenesses), kernel)
         return sums[of_members]
 
     return logits
 
 
+def _member_logits(params: Params) -> tuple[Callable[[Floats], Floats], float]:
+    """The function from φ to all the members' logits, side by side, and a bound on their size for any scores."""
+    own, intercepts = _own_matrix(params["slopes"], params["classes"]), params["intercepts"].reshape(1, -1)
+    largest_features = np.tile(np.abs(params["tables"]).max(axis=0), params["classes"])
+    if "linear" not in params:
+        sparse = own.T.tocsr()
+        bound = float((abs(sparse) @ largest_features + np.abs(intercepts)).max())
+        return lambda features: np.add((sparse @ features.T).T, intercepts, order="C"), bound
+
+    linear = params["linear"] + own.toarray()
+    bound = float((largest_features @ np.abs(linear) + np.abs(intercepts)).max())
+    if not params["kernel"].size:
+        times = product_with(linear)
+        return lambda features: times(features, linear) + intercepts, bound
+    landmarks, kernel = params["landmarks"], params["kernel"]
+    # A sum of likenesses is nowhere larger than its norm in the kernel's own space.
+    bound += float(np.sqrt(np.abs(np.vecdot(kernel.T, kernel.T @ likenesses_to(landmarks, landmarks))).max()))
+    return _with_kernel(linear, intercepts, landmarks, kernel), bound
+
+
 def load_blend(params: Params, score_type: ScoreType) -> Map:
-    describe, member_logits = describing(params, score_type), _member_logits(params)
+    describe, (member_logits, bound) = describing(params, score_type), _member_logits(params)
     classes, (members, outputs) = params["classes"], params["intercepts"].shape
-    shares = params["shares"][None] * (1 - outputs * _LEAST_PROBABILITY)
-    least, lowest, highest = map(np.array, (_LEAST_PROBABILITY, -_WIDEST_LOGIT, _WIDEST_LOGIT))  # quicker than floats
+    shares, least = params["shares"][None] * (1 - outputs * _LEAST_PROBABILITY), np.array(_LEAST_PROBABILITY)
 
     def answer(scores: Floats) -> Calibrated:
-        # The features are bounded and the curve's top logit is 0, so there is no need to take off each row's largest.
-        logits = np.minimum(member_logits(describe(scores)), highest)
-        masses = np.exp(np.maximum(logits, lowest, out=logits), out=logits).reshape(-1, members, outputs)
+        logits = member_logits(describe(scores)).reshape(-1, members, outputs)
+        if bound > _WIDEST_SAFE_LOGIT:
+            logits = logits - np.maximum.reduce(logits, axis=2, keepdims=True)
+        masses = np.exp(logits)
         blended = np.vecmat(shares / row_sums(masses), masses)
         blended += least
         if outputs == classes:

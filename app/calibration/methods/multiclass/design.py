@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from app.calibration.methods.method import Params
-from app.calibration.methods.multiclass.blend import describing
+from app.calibration.methods.multiclass.blend import describing, likenesses_to
 from app.calibration.methods.multiclass.curve import Curve
 from app.calibration.methods.multiclass.regression import Regression, principal_components
 from app.calibration.methods.multiclass.rows import by_class, counts_of, gaps_of
@@ -80,9 +80,9 @@ class Design:
         self._bases: dict[Family, _Basis] = {}
         if classes <= MOST_CLASSES_FOR_MATRICES:
             landmarks = self._params["landmarks"] = describe(sample.scores[_landmark_rows(diagonal)])
-            likenesses = by_class(sample.scores, lambda scores: _likenesses(describe(scores), landmarks))
+            likenesses = by_class(sample.scores, lambda scores: likenesses_to(landmarks, describe(scores)))
             # Nyström's metric makes a ridge on the likenesses act as a Gaussian process prior.
-            values, vectors = np.linalg.eigh(_likenesses(landmarks, landmarks))
+            values, vectors = np.linalg.eigh(likenesses_to(landmarks, landmarks))
             metric = (vectors / np.sqrt(np.maximum(values, 1e-4 * values.max()))).T
             self._bases = {"linear": _basis(features, np.eye(len(features))), "kernel": _basis(likenesses, metric)}
             self.problems |= {family: replace(diagonal, shared=basis.values) for family, basis in self._bases.items()}
@@ -112,9 +112,3 @@ def _landmark_rows(problem: Regression) -> Ints:
     chances = np.sqrt(problem.counts) * (0.15 + surprise)
     count = min(_LANDMARKS, len(chances))
     return np.random.default_rng(0).choice(len(chances), count, replace=False, p=chances / chances.sum())
-
-
-def _likenesses(features: Floats, landmarks: Floats) -> Floats:
-    squares = np.vecdot(features, features)[:, None] + np.vecdot(landmarks, landmarks)
-    likenesses: Floats = np.exp(2 * features @ landmarks.T - squares)
-    return likenesses

@@ -18,6 +18,7 @@ from tests.multiclass_data import (
     distorted,
     fitted,
     held_out_loss,
+    served,
     shifted,
     top_label_ece,
 )
@@ -113,6 +114,22 @@ def test_the_same_rows_give_the_same_map():
     assert sum(member["share"] for member in first.details["members"]) == pytest.approx(1)
     for key, value in first.params.items():
         assert_array_equal(second.params[key], value)
+
+
+def test_logits_too_large_for_their_exponentials_give_the_same_answer():
+    sample = shifted(600)
+    fit = fitted("auto", sample)
+    raised = replace(fit, params=fit.params | {"intercepts": fit.params["intercepts"] + 1_000})
+    assert_allclose(served(raised)(sample.scores).probabilities, served(fit)(sample.scores).probabilities, atol=1e-10)
+
+
+def test_members_that_add_nothing_are_not_served():
+    families = [
+        {member["family"] for member in fitted("auto", sample).details["members"]}
+        for sample in (calibrated(3_000, 10), shifted(3_000))
+    ]
+    assert families[0] == {"diagonal"}
+    assert "kernel" in families[1]
 
 
 def test_thinning_keeps_rare_classes_and_the_classes_shares():

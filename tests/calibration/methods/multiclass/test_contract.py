@@ -10,7 +10,16 @@ from scipy.special import softmax
 from app.calibration.methods.multiclass import METHODS
 from app.calibration.sample import Sample
 from app.errors import TooLarge
-from tests.multiclass_data import answer, as_probabilities, calibrated, distorted, fitted, held_out_loss, served
+from tests.multiclass_data import (
+    answer,
+    as_probabilities,
+    calibrated,
+    distorted,
+    fitted,
+    held_out_loss,
+    served,
+    shifted,
+)
 
 LARGEST = np.finfo(float).max
 FROM_SCRATCH = [method.name for method in METHODS if method.transfer is None]
@@ -66,7 +75,7 @@ def test_awkward_rows_give_the_networks_sound_probabilities(name, case):
 
 
 @pytest.mark.parametrize("name", FROM_SCRATCH)
-@pytest.mark.parametrize("sample", [USUAL, as_probabilities(USUAL)], ids=["logits", "probabilities"])
+@pytest.mark.parametrize("sample", [shifted(300), as_probabilities(USUAL)], ids=["logits", "probabilities"])
 def test_a_rows_answer_depends_on_neither_its_batch_nor_its_layout(name, sample):
     calibrate = served(fitted(name, sample))
     narrow = np.tile(sample.scores, (60, 1)).astype(np.float32)  # more than one block
