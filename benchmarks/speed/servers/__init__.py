@@ -1,0 +1,1 @@
+"""The rival servers. Each answers with the same isotonic map, and may run in an environment of its own."""
