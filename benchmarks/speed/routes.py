@@ -113,8 +113,8 @@ def _with_ids(port: int, sample: Sample) -> Iterator[Result]:
             ids = {"ids": [f"{format_name}-{len(sample)}-{turn}-{row}" for row in range(len(sample))]}
             log = post("/calibrate", format_name, ids | {"scores": sample.scores}, name="logged", log=True)
             label = post("/calibrators/logged/labels", format_name, ids | {"labels": sample.labels})
-            logging.append(wall_time(partial(sender(port, log), 1), calls=1))
-            labelling.append(wall_time(partial(sender(port, label), 1), calls=1))
+            logging.append(wall_time(partial(sender(port, log), 1), seconds=0))
+            labelling.append(wall_time(partial(sender(port, label), 1), seconds=0))
         yield Result(TABLE, f"calibrate and log, {format_name}", f"{len(sample):,}", median(logging))
         yield Result(TABLE, f"labels, {format_name}", f"{len(sample):,}", median(labelling))
 

@@ -62,5 +62,5 @@ def _turn(port: int, name: str) -> list[float]:
     times = []
     for method, path, body in ROUTES:
         request = Request(method, path.format(**known), b"" if body is None else orjson.dumps(body))
-        times.append(wall_time(partial(send, request), calls=1))
+        times.append(wall_time(partial(send, request), seconds=0))
     return times

@@ -44,10 +44,10 @@ def race(ours: Call, rivals: Mapping[str, Call], speedup: float = 2) -> tuple[fl
     return median(times.pop(None)), readings | {name: Reading(median(each)) for name, each in times.items()}
 
 
-def wall_time(call: Call, calls: int = 25) -> float:
-    """The median over as many of `calls` as begin within half a second."""
+def wall_time(call: Call, seconds: float = 0.5) -> float:
+    """The median over as many calls as begin within `seconds`: at least one, and at most 25."""
     times: list[float] = []
-    while len(times) < calls and sum(times) < 0.5:
+    while len(times) < 25 and sum(times) <= seconds:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
