@@ -21,7 +21,9 @@ def imports_in(folder):
 
 
 def test_the_numerics_import_no_web_database_or_job_code():
-    outside = {module for _, module in imports_in("app/calibration") if module.split(".")[0] not in sys.stdlib_module_names}
+    outside = {
+        module for _, module in imports_in("app/calibration") if module.split(".")[0] not in sys.stdlib_module_names
+    }
     assert "numpy" in outside
     assert [module for module in outside if not module.startswith(NUMERICS_MAY_IMPORT)] == []
 

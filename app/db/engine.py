@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import orjson
@@ -105,4 +105,7 @@ class Database:
             raise Unavailable("database_unavailable", detail) from error
 
     def close(self) -> None:
+        if self.is_sqlite:  # so that the file alone holds everything, even if another process is the last to let go
+            with suppress(Unavailable), self._connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
         self.engine.dispose()

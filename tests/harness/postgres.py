@@ -26,9 +26,9 @@ class Postgres:
         self._run("initdb", "-D", "data", "-U", "calibrd", "-A", "trust", "-E", "UTF8", "--no-sync")
         self.start()
 
-    def _run(self, program, *arguments):
+    def _run(self, program, *arguments, stdin=b""):
         command = [self._programs / program, *arguments]
-        subprocess.run(command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
+        return subprocess.check_output(command, cwd=self._folder, user=self._user, input=stdin)
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=300"
@@ -43,6 +43,14 @@ class Postgres:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    def dump(self, url):
+        return self._run("pg_dump", "--no-owner", url)
+
+    def restore(self, dump):
+        url = self.new_database()
+        self._run("psql", "--set", "ON_ERROR_STOP=1", url, stdin=dump)
+        return url
 
     def __enter__(self):
         return self
