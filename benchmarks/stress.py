@@ -136,12 +136,13 @@ def soak(server, arguments):
             client.get(path).raise_for_status()
 
     def keep_at(work):
+        rounds = 0
         with server.new_client() as client:
-            for count in itertools.count():
-                if time.monotonic() > deadline:
-                    return count
+            while time.monotonic() < deadline:
                 work(client)
+                rounds += 1
                 time.sleep(arguments.pause)
+        return rounds
 
     with ThreadPoolExecutor(4) as threads:
         rounds = threads.map(keep_at, [lambda client: calibrate(client, "a", [0.5]), logged, heavy, watch])

@@ -18,6 +18,7 @@ from app.errors import BadData
 from app.jobs.schedules import find_schedule
 from app.jobs.schemas import Outcome, Refit
 from app.jobs.training_rows import TrainingRows, Window, read_training_rows
+from app.monitoring.maturity import mature_window
 from app.monitoring.rollup_store import label_counts
 from app.observations.label_feed import labels_stalled, silence_trusted_until
 from app.observations.reading import newest_model
@@ -50,7 +51,7 @@ def decide_refit(context: Context, calibrator_id: int, request: Refit, scheduled
             return Decision("skipped", "Labels have stalled: predictions keep maturing, but no label arrives.")
         if calibrator.live_version is None and request.promote == "if_better":
             return Decision("skipped", "No version is live, so there is nothing to compare with.")
-        end = now + 1 - calibrator.label_delay_ms
+        _, end = mature_window(calibrator, None, None, now)
         start = end - duration_ms(request.window)
         counts = label_counts(connection, calibrator, start, end)
         inputs = hashlib.sha256(repr((_data_state(calibrator), request, counts)).encode()).hexdigest()

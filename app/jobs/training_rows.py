@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
+from scipy.special import rel_entr
 
 from app.calibration.sample import EXCLUDED, UNLABELLED, Bools, Ints, Sample, take_groups
 from app.calibrators.calibrator import Calibrator
@@ -12,7 +13,9 @@ from app.observations.reading import read_pieces
 from app.observations.records import join_groups
 
 _TIME_SLICES = 2**14
-_MOST_GAPS = 8
+_MOST_GAPS = 16
+# Log-likelihood ratios beyond which a stretch is no chance run. The newest rows are the suspects, and are one stretch.
+_SURPRISE, _SURPRISE_AT_THE_END = 15, 5
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,17 @@ def outside_label_gaps(labelled_times: Ints, unlabelled_times: Ints, min_coverag
     total = labelled + np.bincount((unlabelled_times - first) // width, minlength=_TIME_SLICES)
     shortfall = min_coverage * total - labelled
     covered = np.ones(_TIME_SLICES, bool)
+    overall = len(labelled_times) / total.sum()
+    newest = np.flatnonzero(total)[-1]
     for _ in range(_MOST_GAPS):
-        running = np.concatenate([[0], np.cumsum(shortfall * covered)])
+        running = np.concatenate([[0], np.cumsum(shortfall)])
         rise = running - np.minimum.accumulate(running)
         end = int(rise.argmax())
         if rise[end] < 1:
             break
-        covered[int(running[:end].argmin()) : end] = False
+        gap = slice(int(running[:end].argmin()), end)
+        rows, found = total[gap].sum(), labelled[gap].sum()
+        surprise = rel_entr(found, rows * overall) + rel_entr(rows - found, rows * (1 - overall))
+        covered[gap] = surprise < (_SURPRISE_AT_THE_END if end > newest else _SURPRISE)
+        shortfall[gap] = 0
     return covered.take(slices)

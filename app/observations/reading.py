@@ -1,4 +1,4 @@
-"""Reads a window of stored rows, from the chunks and the id table alike. Windows are [start, end) by prediction time."""
+"""Reads stored rows whose prediction time is in [start, end), from the chunks and the id table alike."""
 
 from collections.abc import Iterator
 from itertools import chain

@@ -59,8 +59,7 @@ def main() -> None:
     with suppress(OSError):  # Linux only: when memory runs out, the kernel takes this process and not the server
         Path("/proc/self/oom_score_adj").write_text("1000")
     # A signal to the whole group is for the parent, which lets running work finish and then ends this process.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     when_parent_ends(lambda: os._exit(0))
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     with suppress(EOFError, ConnectionError):

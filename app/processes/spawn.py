@@ -1,6 +1,7 @@
 """Starts Python processes that never outlive their parent."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -12,7 +13,12 @@ def spawn(module: str, *arguments: str, pass_fds: Sequence[int] = ()) -> subproc
     # Our own path and not the working directory, which may hold another package called `app`.
     environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-P", "-m", module, *arguments]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, pass_fds=pass_fds)
+    # Ctrl+C reaches the whole process group, but it is for the parent to act on. The process inherits this mask.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, pass_fds=pass_fds)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def when_parent_ends(action: Callable[[], object]) -> None:
