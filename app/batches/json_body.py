@@ -37,22 +37,22 @@ _NOT_FINITE = re.compile(rb"NaN|Infinity")
 def read_json(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Columns]:
     body = upload.body
     if len(body) <= PIECE_BYTES and not upload.query:
-        decoder, field_count, names = _whole_decoder(form_type)
+        decoder, names = _whole_decoder(form_type)
         try:
-            whole = msgspec.structs.astuple(decoder.decode(body))
+            whole = decoder.decode(body)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             pass
         else:
             columns: Columns = {}
-            for name, cells in zip(names, whole[field_count:], strict=True):
-                if cells is None:
+            for name in names:
+                if (cells := getattr(whole, name)) is None:
                     continue
                 read = READERS[name]
                 if name == "groups":
                     columns[name] = {key: read((part,), f"groups.{key}", limits) for key, part in cells.items()}
                 else:
                     columns[name] = read((cells,), name, limits)
-            return form_type(**dict(zip(form_type.__struct_fields__, whole, strict=False))), columns
+            return msgspec.convert(whole, form_type, from_attributes=True), columns
     try:
         return _read_by_column(
             body.removeprefix(codecs.BOM_UTF8) if body[:1] == b"\xef" else body, upload.query, form_type, limits
@@ -74,12 +74,12 @@ def cell_problem(error: msgspec.ValidationError, field: str, row: int | None) ->
 
 
 @cache
-def _whole_decoder(form_type: type[Form]) -> tuple[msgspec.json.Decoder[Any], int, tuple[str, ...]]:
+def _whole_decoder(form_type: type[Form]) -> tuple[msgspec.json.Decoder[Any], tuple[str, ...]]:
     names = form_type.columns()
     lists: dict[str, Any] = {name: list[CELL_TYPES[name]] for name in names}  # type: ignore[valid-type]
     fields = [(name, (dict[str, cells] if name == "groups" else cells) | None, None) for name, cells in lists.items()]  # type: ignore[valid-type]
     body_type = msgspec.defstruct("Body", fields, bases=(form_type,), kw_only=True, frozen=True)
-    return msgspec.json.Decoder(body_type), len(form_type.__struct_fields__), names
+    return msgspec.json.Decoder(body_type), names
 
 
 @cache

@@ -1,11 +1,12 @@
 """Arrow IPC streams, and the files that hold one."""
 
 import struct
+from functools import lru_cache
 
 import pyarrow as pa
 
 from app.batches.tables.cells import read_columns
-from app.batches.tables.headers import Wanted
+from app.batches.tables.headers import Source, Wanted
 from app.batches.tables.record_batches import check_pieces, collect, typed_sources
 from app.batches.validate import Columns, check_unpacked
 from app.errors import BadData
@@ -20,9 +21,9 @@ _UNREADABLE = (pa.ArrowException, OSError, EOFError, UnicodeError, struct.error,
 def read_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Columns:
     try:
         stream = _stream(body)
-        check_unpacked(_compressed_size(stream, is_file=len(stream) < len(body)), limits)
+        layout = _check_messages(stream, limits, is_file=len(stream) < len(body))
         reader = pa.ipc.RecordBatchStreamReader(pa.BufferReader(stream), options=_OPTIONS)
-        sources = typed_sources(wanted, reader.schema, limits)
+        sources = _known_sources(wanted, layout) if len(layout) < 2**12 else typed_sources(wanted, reader.schema)
         positions = {place: place for source in sources for place in source.places}
         return read_columns(sources, collect(reader, positions, sources, limits), limits)
     except _UNREADABLE as error:
@@ -33,18 +34,31 @@ def _stream(body: bytes | bytearray) -> pa.Buffer:
     return pa.py_buffer(body)[len(_FILE_MAGIC) :] if body.startswith(_FILE_MAGIC) else pa.py_buffer(body)
 
 
-def _compressed_size(stream: pa.Buffer, *, is_file: bool) -> int:
-    """What the compressed buffers say that they unpack to, which is what pyarrow would allocate for them."""
+@lru_cache(maxsize=256)
+def _known_sources(wanted: Wanted, layout: bytes) -> list[Source]:
+    """A client sends the same schema again and again."""
+    framed = struct.pack("<ii", -1, len(layout)) + layout
+    return typed_sources(wanted, pa.ipc.read_schema(pa.py_buffer(framed)))
+
+
+def _check_messages(stream: pa.Buffer, limits: Limits, *, is_file: bool) -> bytes:
+    """Adds up what compressed buffers say that they unpack to, as pyarrow would allocate it. Returns the schema."""
     source = pa.BufferReader(stream)
     size = 0
+    layout = b""
     for count, message in enumerate(pa.ipc.MessageReader.open_stream(source)):
         check_pieces(count)
-        for offset, length in _compressed_buffers(message.metadata.to_pybytes()):
+        metadata = message.metadata.to_pybytes()
+        if not count:
+            layout = metadata
+            continue
+        for offset, length in _compressed_buffers(metadata):
             if length:
                 size += max(0, struct.unpack_from("<q", message.body or b"", offset)[0])
     if not is_file and source.tell() < len(stream):
         raise BadData("bad_table", "The body goes on after the end of its Arrow stream. Send one stream.")
-    return size
+    check_unpacked(size, limits)
+    return layout
 
 
 def _compressed_buffers(metadata: bytes) -> list[tuple[int, int]]:

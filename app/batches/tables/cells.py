@@ -23,11 +23,14 @@ from app.limits import Limits
 
 Chunks = Sequence[pa.Array]  # one column of a table; no chunk is empty
 NUMBER_COLUMNS = ("scores", "probabilities", "weights")
+ENCODING_ADVICE = "Save the file as UTF-8, or name its encoding: `text/csv; charset=cp1252`, or --encoding cp1252."
 _ROWS_AT_ONCE = 2**15
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+_TEXT_IDS = frozenset(kind.id for kind in _TEXT_TYPES)
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return kind in _TEXT_TYPES
+    return kind.id in _TEXT_IDS
 
 
 def is_rows(kind: pa.DataType) -> bool:
@@ -97,8 +100,7 @@ def cast_cells(cells: pa.Array, kind: pa.DataType, field: str, advice: str) -> p
 
 
 def as_text(cells: pa.Array, field: str) -> pa.Array:
-    advice = "That is not UTF-8. Save the file as UTF-8, or name its encoding, as in `text/csv; charset=cp1252`."
-    return cast_cells(cells, pa.string(), field, advice)
+    return cast_cells(cells, pa.string(), field, f"That is not UTF-8. {ENCODING_ADVICE}")
 
 
 def _each(chunks: Chunks, field: str, read: Callable[[pa.Array, str], Any]) -> list[Any]:
@@ -159,6 +161,8 @@ def _numbers(chunks: Chunks, field: str, limits: Limits) -> Floats:
 
 
 def _chunk_numbers(cells: pa.Array, field: str, limits: Limits) -> Floats:
+    if isinstance(cells, pa.DoubleArray) and not cells.null_count:  # the usual case, at once
+        return _flat_numbers(cells, field)
     cells = _filled(cells, field)
     if isinstance(cells, pa.StringArray) and cells[0].as_py().lstrip().startswith("["):  # a list, saved as text
         check_size(pc.sum(pc.count_substring(cells, ",")).as_py(), 0, field, limits)
@@ -256,6 +260,3 @@ def _distinct(cells: pa.Array, field: str, limits: Limits) -> tuple[list[str | N
 
 def _is_number(kind: pa.DataType) -> bool:
     return bool(types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind))
-
-
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())

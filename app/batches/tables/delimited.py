@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from app.batches.batch import LineFinder, locate
 from app.batches.spelling import show, show_some
-from app.batches.tables.cells import NUMBER_COLUMNS, Chunks, read_columns
+from app.batches.tables.cells import ENCODING_ADVICE, NUMBER_COLUMNS, Chunks, read_columns
 from app.batches.tables.decimal_commas import with_decimal_points
 from app.batches.tables.headers import Source, Wanted, find_sources, fold
 from app.batches.validate import Columns, check_size
@@ -60,7 +60,7 @@ class _Layout:
 def read_delimited(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> tuple[Columns, LineFinder]:
     layout, above = _find_header(body, wanted)
     try:
-        sources = find_sources(wanted, layout.names, limits)
+        sources = find_sources(wanted, layout.names)
     except BadData as problem:
         raise BadData(problem.code, f"Line {layout.header_line}: {problem.detail}", problem.field) from None
     _check_above_header(above, layout, sources)
@@ -124,8 +124,7 @@ def _check_quotes(layout: _Layout) -> None:
     """pyarrow lets a stray quote swallow the rows after it."""
     ends = rf"\{layout.delimiter}\r\n".replace("\\\t", r"\t")
     cell = rf'(?:"(?:[^"]|"")*" *|[^"{ends}][^{ends}]*|)'
-    data = pa.py_buffer(layout.body)[layout.start :]
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, pa.py_buffer(np.array([0, len(data)], np.int64)), data])
+    whole = _as_one_cell(pa.py_buffer(layout.body)[layout.start :], pa.large_binary())
     if not pc.match_substring_regex(whole, rf"\A(?:{cell}[{ends}])*{cell}\z")[0].as_py():
         raise _explain(layout, "a quoted cell is not closed")
 
@@ -135,6 +134,10 @@ def _read_cells(
 ) -> dict[int, Chunks]:
     """The wanted columns as bytes, less the rows that are empty in every column."""
     widest = max(sources, key=lambda source: len(source.places))
+    if len(layout.body) > 2 * limits.max_score_values:  # no smaller file has room for too many
+        starts = range(layout.start, len(layout.body), _BLOCK_BYTES)
+        lines = sum(layout.body.count(b"\n", start, start + _BLOCK_BYTES) for start in starts)
+        check_size(lines * len(widest.places), 0, widest.field, limits)
     for included in (places, range(len(layout.names))):
         table: dict[int, list[pa.Array]] = {place: [] for place in places}
         rows = 0
@@ -152,15 +155,18 @@ def _read_cells(
     return dict(table)
 
 
-def _blocks(layout: _Layout, places: Sequence[int], has_quotes: bool) -> Iterator[pa.RecordBatch]:
+def _blocks(layout: _Layout, places: Sequence[int], has_quotes: bool) -> list[pa.RecordBatch]:
     if not re.compile(rb"[^\r\n]").search(layout.body, layout.start):
-        return
+        return []
     blank = re.compile(rf"[\s{layout.delimiter}]*")
     # pyarrow cannot hand a row that is not UTF-8 to a handler.
     handler = (lambda row: "skip" if blank.fullmatch(row.text) else "error") if _is_utf8(layout.body) else None
+    # pyarrow reads ahead on a thread of its own, which aborts an exiting process if it is left holding a Python object.
+    data = pa.allocate_buffer(len(layout.body) - layout.start)
+    pa.FixedSizeBufferWriter(data).write(memoryview(layout.body)[layout.start :])
     try:
-        yield from pyarrow.csv.open_csv(
-            pa.py_buffer(layout.body)[layout.start :],
+        table = pyarrow.csv.read_csv(
+            data,
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=_BLOCK_BYTES, column_names=list(map(str, range(len(layout.names))))
             ),
@@ -171,15 +177,20 @@ def _blocks(layout: _Layout, places: Sequence[int], has_quotes: bool) -> Iterato
         )
     except pa.ArrowInvalid as error:
         raise _explain(layout, str(error)) from None
+    return list(table.to_batches())
 
 
 def _is_utf8(body: bytes | bytearray) -> bool:
-    offsets = pa.py_buffer(np.array([0, len(body)], np.int64))
     try:
-        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(body)]).validate(full=True)
+        _as_one_cell(pa.py_buffer(body), pa.large_string()).validate(full=True)
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def _as_one_cell(data: pa.Buffer, kind: pa.DataType) -> pa.Array:
+    """Lets pyarrow scan a whole file, with no copy and without the GIL."""
+    return pa.Array.from_buffers(kind, 1, [None, pa.py_buffer(np.array([0, len(data)], np.int64)), data])
 
 
 def _empty_rows(block: pa.RecordBatch, width: int) -> pa.Array | None:
@@ -203,4 +214,6 @@ def _explain(layout: _Layout, reason: str) -> BadData:
                 f"({show_some(layout.names, 40)}), with {show(layout.delimiter)} between them."
             )
             return BadData("bad_table", detail, row=row)
+    if not _is_utf8(layout.body):
+        return BadData("bad_text", f"The file is not UTF-8. {ENCODING_ADVICE}")
     return BadData("bad_table", f"The file cannot be read as a table: {show(reason)}.")

@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from app.batches.forms import TABLE_NAMES, CalibrateForm, EvaluateForm, Form, LabelsForm
 from app.batches.spelling import show, show_some
-from app.batches.validate import check_size, too_many_values
 from app.errors import BadData
-from app.limits import Limits
 
 
 class Source(NamedTuple):
@@ -55,7 +53,7 @@ def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
     return Wanted(tuple(named.items()), tuple(sought))
 
 
-def find_sources(wanted: Wanted, names: Sequence[str], limits: Limits) -> list[Source]:
+def find_sources(wanted: Wanted, names: Sequence[str]) -> list[Source]:
     """Letter case, and spaces for underscores, matter only where they tell two columns apart."""
     places: dict[str, list[int]] = {}
     for place, name in enumerate(names):
@@ -80,10 +78,7 @@ def find_sources(wanted: Wanted, names: Sequence[str], limits: Limits) -> list[S
         if len(set(chosen)) < len(chosen):
             raise BadData("repeated_field", f"`{TABLE_NAMES[column]}_column` names a column twice.", column)
         if column != "groups":
-            check_size(0, len(chosen), column, limits)
             sources.append(Source(column, tuple(chosen)))
-        elif len(chosen) > limits.max_groups:
-            raise too_many_values(f"groups.{headers[-1]}", limits)
         else:
             sources += [Source(column, (place,), header) for place, header in zip(chosen, headers, strict=True)]
     for column, headers, required in wanted.sought:

@@ -27,7 +27,7 @@ def read_json_lines(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> 
     find_line = partial(_find_line, body)
     try:
         names = _keys(body)
-        sources = find_sources(wanted, names, limits)
+        sources = find_sources(wanted, names)
         columns: Columns = {}
         for source, array in zip(sources, _gather(body, sources, names), strict=True):
             if source.column == "groups":

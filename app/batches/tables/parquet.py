@@ -30,7 +30,7 @@ def read_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Col
     try:
         check_unpacked(footer_size(body) * _FOOTER_GROWTH, limits)
         file = pq.ParquetFile(pa.BufferReader(body), thrift_container_size_limit=LONGEST_LIST)
-        sources = typed_sources(wanted, file.schema_arrow, limits)
+        sources = typed_sources(wanted, file.schema_arrow)
         leaves = _first_leaves(file.schema_arrow)
         places = sorted({place for source in sources for place in source.places})
         plan = _plan(body, file.metadata, sources, leaves, limits)

@@ -15,9 +15,9 @@ from app.limits import Limits
 _MOST_PIECES = 500_000
 
 
-def typed_sources(wanted: Wanted, schema: pa.Schema, limits: Limits) -> list[Source]:
+def typed_sources(wanted: Wanted, schema: pa.Schema) -> list[Source]:
     names, kinds = schema.names, schema.types
-    sources = find_sources(wanted, names, limits)
+    sources = find_sources(wanted, names)
     for source in sources:
         for place in source.places:
             check_type(source, names[place], kinds[place])
