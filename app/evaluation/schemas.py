@@ -81,7 +81,7 @@ class Figures(Answer):
     unknown_rows: Annotated[int | float, figure("Multiclass. Rows labelled -1.", 0)] = 0
     strategy: Annotated[Strategy, Field(examples=["quantile"])]
     bins: list[Bin]
-    groups: list[Group] = Field(default_factory=list, description="Only if the rows have groups.")
+    groups: list[Group] = Field(default_factory=list, description="Absent or empty unless the rows have groups.")
     max_group_ece: Annotated[float | None, figure("Often just the smallest group's: see `flagged`.", 0.05)] = None
     max_group_smece: Annotated[float | None, figure("The largest smECE of any group.", 0.04)] = None
 

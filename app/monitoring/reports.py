@@ -68,7 +68,6 @@ def stored_report(
 def _described(
     calibrator: Calibrator, version: int | None, served_by: set[int], counts: LabelCounts, negative: bool, source: str
 ) -> Figures:
-    """A dashboard's table of groups needs its array even where there are none, so `groups` has a default."""
     return {
         "name": calibrator.name,
         "version": min(served_by) if len(served_by) == 1 else version,
@@ -76,5 +75,5 @@ def _described(
         "coverage": counts.coverage(negative),
         "unlabelled_rows": counts.unlabelled,
         "excluded_rows": counts.excluded,
-        "groups": [],
+        "groups": [],  # a dashboard's table needs its array even where there are no groups
     }

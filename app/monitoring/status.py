@@ -18,7 +18,7 @@ from app.clock import HOUR
 from app.jobs.schedules import refit_overdue
 from app.monitoring.schemas import State, Status
 from app.monitoring.windows import read_window, score_references
-from app.observations.label_feed import labels_stalled
+from app.observations.label_feed import labels_stalled, silence_trusted_until
 
 _COVERAGE_LOOKBACK = [lookback.hours for lookback in LOOKBACKS].index(30 * 24)
 
@@ -43,9 +43,13 @@ def status_of(connection: sa.Connection, calibrator: Calibrator, now: int) -> St
     reason, coverage, shifted = "No version is live.", None, False
     if calibrator.live_version is not None:
         mature = latest = _recent(connection, calibrator, (now // HOUR + 1) * HOUR)
+        negative = calibrator.missing_label == "negative" and not stalled
         if calibrator.label_delay_ms:
-            mature = _recent(connection, calibrator, now + 1 - calibrator.label_delay_ms)
-        state, reason, coverage = _judge(mature, calibrator, calibrator.missing_label == "negative" and not stalled)
+            end = now - calibrator.label_delay_ms
+            if negative:  # a feed that broke some hours ago has not stalled yet, but its silence proves nothing
+                end = min(end, silence_trusted_until(connection, calibrator))
+            mature = _recent(connection, calibrator, end + 1)
+        state, reason, coverage = _judge(mature, calibrator, negative)
         if len(latest.tally.keys):
             [reference] = score_references(connection, calibrator, [calibrator.live_version]).values()
             shifted = _scores_shifted(latest, reference)

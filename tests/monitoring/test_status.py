@@ -101,6 +101,14 @@ def test_a_stalled_feed_is_reported_and_not_read_as_negatives(traffic, random):
     assert (status.state, status.labels_stalled) == ("not_enough_data", 1)
 
 
+def test_a_feed_that_broke_some_hours_ago_raises_no_alarm(traffic, random):
+    store(traffic.fit(draw(random, 500)), only_positives(draw(random, 2000)), DAY, ids=True)
+    change(traffic, label_delay="PT1H", missing_label="negative")
+    traffic.now += 12 * HOUR
+    status = store(traffic, replace(draw(random, 1000), labels=np.full(1000, UNLABELLED)), 11 * HOUR, ids=True)
+    assert (status.state, status.labels_stalled) == ("ok", 0)
+
+
 def test_a_score_shift_needs_no_labels_and_does_not_wait_for_the_delay(traffic, random):
     traffic.fit(draw(random, 2000))
     change(traffic, label_delay="P7D")

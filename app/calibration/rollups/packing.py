@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.calibration.rollups.tally import PART_SHIFT, SLOT_SHIFT, STATE_SHIFT, WITHIN_SLOT, Part, Tally, joined
 from app.calibration.sample import Ints
@@ -67,7 +68,7 @@ def _header(blob: bytes) -> tuple[bool, int]:
     return is_weighted, rows
 
 
-def _entries(blobs: Sequence[tuple[int, bytes]], layout: np.dtype[np.void]) -> tuple[Ints, np.typing.NDArray[np.void]]:
+def _entries(blobs: Sequence[tuple[int, bytes]], layout: np.dtype[np.void]) -> tuple[Ints, NDArray[np.void]]:
     entries = np.frombuffer(b"".join(memoryview(blob)[_HEADER.size :] for _, blob in blobs), layout)
     lengths = [(len(blob) - _HEADER.size) // layout.itemsize for _, blob in blobs]
     return np.repeat([slot << SLOT_SHIFT for slot, _ in blobs], lengths), entries
