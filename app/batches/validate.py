@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import orjson
 
 from app.batches.batch import Batch, Categories, Labels, LineFinder
-from app.batches.forms import EvaluateForm, Form
+from app.batches.forms import EvaluateForm, FitForm, Form
 from app.batches.spelling import label_key, show
 from app.calibration.sample import Attribute, Bools, Floats, Groups, Ints
 from app.errors import BadData, TooLarge
@@ -58,6 +59,12 @@ def check_form(form: Form, limits: Limits) -> None:
             if (key := label_key(name)) in seen:
                 raise BadData("repeated_class", f"`classes` lists {show(name)} twice.", "classes")
             seen.add(key)
+    if isinstance(form, FitForm):  # these are stored, and come back in answers
+        for field in ("positive_label", "classes", "options"):
+            try:
+                orjson.dumps(getattr(form, field))
+            except TypeError as error:
+                raise BadData("bad_field", f"`{field}` cannot be stored: {error}.", field) from None
 
 
 def check_size(values: int, classes: int, field: str, limits: Limits) -> None:

@@ -34,6 +34,7 @@ def prefixed_ids():
 
 BOMBS = {
     "compressed buffers": (ARROW, lambda: as_arrow(zeros(), compression="zstd")),
+    "compressed file": (ARROW, lambda: as_arrow(zeros(), new=pa.ipc.new_file, compression="lz4")),
     "arrow dictionary": (ARROW, lambda: as_arrow(repeated_ids())),
     "run lengths": (PARQUET, lambda: as_parquet(zeros())),
     "one long row": (PARQUET, lambda: as_parquet({"score": [np.zeros(2_000_000)], "label": [0]})),
@@ -95,6 +96,7 @@ SEEDS = {
     "arrow": (ARROW, as_arrow(TABLE, 2)),
     "typed arrow": (ARROW, as_arrow(TYPED)),
     "compressed arrow": (ARROW, as_arrow(TYPED, compression="lz4")),
+    "arrow file": (ARROW, as_arrow(TYPED, new=pa.ipc.new_file, compression="zstd")),
     "parquet": (PARQUET, as_parquet(TABLE, compression="none", store_schema=False)),
     "typed parquet": (PARQUET, as_parquet(TYPED, data_page_version="2.0")),
 }

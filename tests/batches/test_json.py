@@ -53,6 +53,7 @@ def test_what_is_not_a_number_is_refused_with_its_row(bad, before):
         ({"groups": {"a" * 129: ["x", "y"]}}, 422, "groups", None),
         ({"groups": ["x", "y"]}, 422, "groups", None),
         ({"model": "m" * 129}, 422, "model", None),
+        ({"positive_label": 10**30}, 422, "positive_label", None),
         ({"promote": "maybe"}, 422, "promote", None),
         ({"score": [1]}, 422, "score", None),
     ],

@@ -166,6 +166,7 @@ def test_json_lines_may_leave_keys_out():
         ("score", [Decimal("0.1"), Decimal("0.7")], [0.1, 0.7]),
         ("score", pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)), [[1, 2], [3, 4]]),
         ("label", [False, True], [0, 1]),
+        ("label", pa.array([0, 1], pa.decimal128(38, 9)), [0, 1]),
         ("label", [float("nan"), 1.0], [UNLABELLED, 1]),
         ("label", pa.DictionaryArray.from_arrays([None, 2], ["unused", "0", "1"]), [UNLABELLED, 1]),
         ("id", [7, 9007199254740993], ["7", "9007199254740993"]),

@@ -1,37 +1,47 @@
-"""Arrow IPC streams, and the files that hold one."""
+"""Arrow IPC streams and files."""
 
 import struct
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import pyarrow as pa
 
-from app.batches.tables.cells import read_columns
+from app.batches.tables.columns import read_columns
 from app.batches.tables.headers import Source, Wanted
 from app.batches.tables.record_batches import check_pieces, collect, typed_sources
 from app.batches.validate import Columns, check_unpacked
 from app.errors import BadData
 from app.limits import Limits
 
+Opened = tuple[list[Source], Iterable[pa.RecordBatch]]
+
 _FILE_MAGIC = b"ARROW1\0\0"
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 _DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
-_UNREADABLE = (pa.ArrowException, OSError, EOFError, UnicodeError, struct.error, OverflowError)
+_UNREADABLE = (pa.ArrowException, OSError, EOFError, UnicodeError, struct.error, OverflowError, IndexError)
 
 
 def read_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Columns:
     try:
-        stream = _stream(body)
-        layout = _check_messages(stream, limits, is_file=len(stream) < len(body))
-        reader = pa.ipc.RecordBatchStreamReader(pa.BufferReader(stream), options=_OPTIONS)
-        sources = _known_sources(wanted, layout) if len(layout) < 2**12 else typed_sources(wanted, reader.schema)
+        sources, batches = (_open_file if body.startswith(_FILE_MAGIC) else _open_stream)(body, wanted, limits)
         positions = {place: place for source in sources for place in source.places}
-        return read_columns(sources, collect(reader, positions, sources, limits), limits)
+        return read_columns(sources, collect(batches, positions, sources, limits), limits)
     except _UNREADABLE as error:
-        raise BadData("bad_table", f"The body is not a valid Arrow IPC stream: {str(error)[:200]!r}.") from None
+        raise BadData("bad_table", f"The body is not valid Arrow IPC: {str(error)[:200]!r}.") from None
 
 
-def _stream(body: bytes | bytearray) -> pa.Buffer:
-    return pa.py_buffer(body)[len(_FILE_MAGIC) :] if body.startswith(_FILE_MAGIC) else pa.py_buffer(body)
+def _open_stream(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Opened:
+    source = pa.BufferReader(body)
+    messages = pa.ipc.MessageReader.open_stream(source)
+    if (first := next(messages, None)) is None:
+        raise EOFError("it is empty")
+    _check_compression(((message.metadata.to_pybytes(), message.body or b"") for message in messages), limits)
+    if source.tell() < len(body):
+        raise BadData("bad_table", "The body goes on after the end of its Arrow stream. Send one stream.")
+    source.seek(0)
+    reader = pa.ipc.RecordBatchStreamReader(source, options=_OPTIONS)
+    layout = first.metadata.to_pybytes()
+    return _known_sources(wanted, layout) if len(layout) < 2**12 else typed_sources(wanted, reader.schema), reader
 
 
 @lru_cache(maxsize=256)
@@ -41,27 +51,36 @@ def _known_sources(wanted: Wanted, layout: bytes) -> list[Source]:
     return typed_sources(wanted, pa.ipc.read_schema(pa.py_buffer(framed)))
 
 
-def _check_messages(stream: pa.Buffer, limits: Limits, *, is_file: bool) -> bytes:
-    """Adds up what compressed buffers say that they unpack to, as pyarrow would allocate it. Returns the schema."""
-    source = pa.BufferReader(stream)
+def _open_file(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Opened:
+    _check_compression(_file_messages(memoryview(body), limits), limits)
+    reader = pa.ipc.RecordBatchFileReader(pa.BufferReader(body), options=_OPTIONS)
+    return typed_sources(wanted, reader.schema), map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _file_messages(file: memoryview, limits: Limits) -> Iterator[tuple[bytes, memoryview]]:
+    """The dictionaries and record batches that the footer lists; see Arrow's File.fbs."""
+    footer = bytes(file[-10 - int.from_bytes(file[-10:-6], "little") : -10])
     size = 0
-    layout = b""
-    for count, message in enumerate(pa.ipc.MessageReader.open_stream(source)):
+    for number in (2, 3):
+        for start, head, length in _structs(footer, _follow(footer, 0), number, "<QI4xQ"):
+            size += head + length  # blocks may overlap
+            check_unpacked(size, limits)
+            prefix = 8 if bytes(file[start : start + 4]) == b"\xff" * 4 else 4
+            yield bytes(file[start + prefix : start + head]), file[start + head :]
+
+
+def _check_compression(messages: Iterable[tuple[bytes, memoryview | bytes]], limits: Limits) -> None:
+    """Adds up what compressed buffers say that they unpack to, which is what pyarrow would allocate."""
+    size = 0
+    for count, (metadata, data) in enumerate(messages):
         check_pieces(count)
-        metadata = message.metadata.to_pybytes()
-        if not count:
-            layout = metadata
-            continue
         for offset, length in _compressed_buffers(metadata):
             if length:
-                size += max(0, struct.unpack_from("<q", message.body or b"", offset)[0])
-    if not is_file and source.tell() < len(stream):
-        raise BadData("bad_table", "The body goes on after the end of its Arrow stream. Send one stream.")
+                size += max(0, struct.unpack_from("<q", data, offset)[0])
     check_unpacked(size, limits)
-    return layout
 
 
-def _compressed_buffers(metadata: bytes) -> list[tuple[int, int]]:
+def _compressed_buffers(metadata: bytes) -> list[tuple[int, ...]]:
     """The offset and length of each, from the flatbuffer that Arrow's Message.fbs defines. pyarrow hides them."""
     if b"ARROW:experimental_compression" in metadata:
         raise BadData("bad_table", "The Arrow stream is compressed in a way that predates Arrow 1.0.")
@@ -74,11 +93,17 @@ def _compressed_buffers(metadata: bytes) -> list[tuple[int, int]]:
         if not (data := _field(metadata, batch, 1)):
             return []
         batch = _follow(metadata, data)
-    if not _field(metadata, batch, 3) or not (buffers := _field(metadata, batch, 2)):
+    return _structs(metadata, batch, 2, "<Qq") if _field(metadata, batch, 3) else []
+
+
+def _structs(buffer: bytes, table: int, number: int, layout: str) -> list[tuple[int, ...]]:
+    """A flatbuffer table's vector of structs."""
+    if not (field := _field(buffer, table, number)):
         return []
-    start = _follow(metadata, buffers) + 4
-    (count,) = struct.unpack_from("<I", metadata, start - 4)
-    return list(struct.iter_unpack("<qq", metadata[start : start + 16 * count]))
+    start = _follow(buffer, field) + 4
+    (count,) = struct.unpack_from("<I", buffer, start - 4)
+    check_pieces(count)
+    return list(struct.iter_unpack(layout, buffer[start : start + struct.calcsize(layout) * count]))
 
 
 def _follow(buffer: bytes, position: int) -> int:

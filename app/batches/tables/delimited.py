@@ -15,7 +15,8 @@ import pyarrow.csv
 
 from app.batches.batch import LineFinder, locate
 from app.batches.spelling import show, show_some
-from app.batches.tables.cells import ENCODING_ADVICE, NUMBER_COLUMNS, Chunks, read_columns
+from app.batches.tables.cells import ENCODING_ADVICE, NUMBER_COLUMNS, Chunks
+from app.batches.tables.columns import read_columns
 from app.batches.tables.decimal_commas import with_decimal_points
 from app.batches.tables.headers import Source, Wanted, find_sources, fold
 from app.batches.validate import Columns, check_size

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from app.batches.batch import LineFinder, locate
 from app.batches.json_body import PIECE_BYTES, read_array
-from app.batches.tables.cells import read_times
+from app.batches.tables.columns import read_times
 from app.batches.tables.headers import Source, Wanted, find_sources
 from app.batches.validate import Columns
 from app.errors import BadData, Problem, TooLarge

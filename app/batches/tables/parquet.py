@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from app.batches.tables.cells import read_columns
+from app.batches.tables.columns import read_columns
 from app.batches.tables.headers import Source, Wanted
 from app.batches.tables.parquet_pages import LONGEST_LIST, footer_size, read_pages, read_row_groups
 from app.batches.tables.record_batches import check_pieces, collect, typed_sources
