@@ -88,6 +88,7 @@ def _serve(arguments: argparse.Namespace) -> None:
         port=arguments.port,
         workers=arguments.workers,
         lifespan="on",
+        http="app.web.protocol:DirectProtocol",
         ws="none",
         access_log=False,
         proxy_headers=False,

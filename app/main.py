@@ -68,7 +68,7 @@ class Calibrd(FastAPI):
 
 
 @asynccontextmanager
-async def _lifespan(application: Calibrd) -> AsyncIterator[None]:
+async def _lifespan(application: Calibrd) -> AsyncIterator[dict[str, Gateway]]:
     settings = Settings()
     database = Database(settings.database_url)
     migrate(database)
@@ -80,7 +80,7 @@ async def _lifespan(application: Calibrd) -> AsyncIterator[None]:
     threadpool_limits(1)  # spinning BLAS threads cost a server more CPU than they save
     tune_process()
     try:
-        yield
+        yield {"gateway": application.gateway}
     finally:
         services.close()
         database.close()

@@ -7,7 +7,6 @@ from fastapi.concurrency import run_in_threadpool
 
 from app.batches.docs import request_docs
 from app.batches.forms import FitForm
-from app.batches.times import parse_time
 from app.calibrators import lifecycle, promotion
 from app.calibrators.calibrator import get_calibrator, list_calibrators
 from app.calibrators.catalogue import describe_methods
@@ -30,6 +29,7 @@ from app.observations.removal import purge_rows
 from app.web.dependencies import Name, ServicesDep, UploadDep
 from app.web.paging import AfterName, AfterNumber, PageDep
 from app.web.schemas import MAX_INTEGER
+from app.web.window import WindowDep
 
 router = APIRouter(tags=["calibrators"])
 
@@ -143,13 +143,12 @@ def read_events(
     name: Name,
     services: ServicesDep,
     page: PageDep,
+    window: WindowDep,
     after: AfterNumber = 0,
-    start: Annotated[str, Query(alias="from", description="ISO 8601 or epoch milliseconds.")] = "",
-    end: Annotated[str, Query(alias="to", description="ISO 8601 or epoch milliseconds.")] = "",
     kinds: Annotated[list[EventType] | None, Query(alias="type", description="Only these types.")] = None,
 ) -> list[Event]:
     """Fits, promotions, rollbacks, refit decisions and changes of settings, oldest first."""
-    first, last = parse_time(start, "from") if start else None, parse_time(end, "to") if end else None
+    first, last = window
     with services.database.read() as connection:
         calibrator = get_calibrator(connection, name)
         found = list_events(

@@ -107,4 +107,5 @@ def outside_label_gaps(labelled_times: Ints, unlabelled_times: Ints, min_coverag
         surprise = rel_entr(found, rows * overall) + rel_entr(rows - found, rows * (1 - overall))
         covered[gap] = surprise < (_SURPRISE_AT_THE_END if end > newest else _SURPRISE)
         shortfall[gap] = 0
-    return covered.take(slices)
+    outside: Bools = covered[slices]
+    return outside

@@ -3,10 +3,9 @@
 from typing import Annotated
 
 import orjson
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from app.batches.times import parse_time
 from app.batches.validate import check_bins
 from app.calibration.bins import Strategy
 from app.calibration.metrics.binned import DEFAULT_BINNING, Binning
@@ -21,31 +20,16 @@ from app.monitoring.series import series
 from app.monitoring.status import statuses
 from app.web.dependencies import Name, ServicesDep
 from app.web.schemas import MAX_INTEGER
+from app.web.window import WindowDep
 
 router = APIRouter(tags=["monitoring"])
 
 # A dashboard sends a variable that is not set as an empty parameter.
 _BLANK_IS_ABSENT = BeforeValidator(lambda value: None if value == "" else value)
-_TIME = "ISO 8601 or epoch milliseconds, of the prediction."
 _DURATION: TypeAdapter[str] = TypeAdapter(Duration)
 
 Positive = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
 Version = Annotated[Positive | None, _BLANK_IS_ABSENT, Query(description="Only the rows that this version served.")]
-
-
-async def _window(
-    start: Annotated[str, Query(alias="from", description=f"{_TIME} By default 30 days before `to`.")] = "",
-    end: Annotated[
-        str, Query(alias="to", description=f"{_TIME} Not included. By default now, less the label delay.")
-    ] = "",
-) -> tuple[int | None, int | None]:
-    first, last = parse_time(start, "from") if start else None, parse_time(end, "to") if end else None
-    if first is not None and last is not None and first > last:
-        raise BadData("bad_window", "`from` is later than `to`.", "from")
-    return first, last
-
-
-WindowDep = Annotated[tuple[int | None, int | None], Depends(_window)]
 
 
 @router.get("/evaluate", response_model=StoredReport)
@@ -57,7 +41,10 @@ def evaluate_stored(
     bins: Annotated[Positive | None, _BLANK_IS_ABSENT, Query(description="10 by default.")] = None,
     strategy: Annotated[Strategy | None, _BLANK_IS_ABSENT, Query(description="`quantile` by default.")] = None,
 ) -> Response:
-    """Judges the probabilities that were served in a window against the labels that have come."""
+    """Judges the probabilities that were served in a window against the labels that have come.
+
+    The window is by prediction time. By default it is the 30 days up to now, less the label delay.
+    """
     binning = Binning(strategy or DEFAULT_BINNING.strategy, bins or DEFAULT_BINNING.bins)
     check_bins(binning.bins, services.settings)
     with services.database.read() as connection:

@@ -12,19 +12,29 @@ from app.errors import TooLarge
 from app.observations.predictions import Predictions, log_together
 from app.services import Services, shrunk
 
-_INLINE_BYTES = 2**18  # about a millisecond of work; a hand-over to a thread would cost a tenth of that
+INLINE_BYTES = 2**18  # about a millisecond of work; a hand-over to a thread would cost a tenth of that
 
 
 class Calibration:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._inline_limits = shrunk(services.settings, _INLINE_BYTES)
+        self._inline_limits = shrunk(services.settings, INLINE_BYTES)
         self._peek = services.versions.peek
         self._count_rows = services.counters.count_rows
 
+    def answer_at_once(self, upload: Upload, accept: str) -> tuple[bytes, bytes] | None:
+        """None if the answer needs the database."""
+        form, batch = decode(upload, CalibrateForm, self._inline_limits)
+        version = self._peek(form.name, form.version)
+        if version is None or (batch.ids is not None and form.log):
+            return None
+        _, served = version.calibrate(form, batch)
+        self._count_rows(batch.rows)
+        return encode_calibrated(form.name, version.number, served, version.signature, accept, batch.ids)
+
     async def answer(self, upload: Upload, accept: str) -> tuple[bytes, bytes]:
         """The body and its content type."""
-        if len(upload.body) > _INLINE_BYTES:
+        if len(upload.body) > INLINE_BYTES:
             return await self._answer_elsewhere(upload, accept)
         try:
             form, batch = decode(upload, CalibrateForm, self._inline_limits)

@@ -19,15 +19,38 @@ _SMALL_BODY_BYTES = 2**16
 _CLIENT_LEFT = 499
 
 
+def _upload(headers: Headers, query: bytes, body: bytes | bytearray) -> Upload:
+    content_type = headers.get(b"content-type", b"").decode("latin-1")
+    return Upload(body, content_type, headers.get(b"content-encoding", b"").decode("latin-1"), query.decode("latin-1"))
+
+
+def _accept(headers: Headers) -> str:
+    return headers.get(b"accept", b"").decode("latin-1")
+
+
 class Gateway:
     def __init__(self, services: Services, routes: ASGIApp) -> None:
         self._routes = routes
         self._check_access = Access(services.settings).check
         self._bodies = Bodies(services.settings)
-        self._calibrate = Calibration(services).answer
+        self._calibration = Calibration(services)
         self._counters = services.counters
         self._calibrate_slot = services.counters.slot("POST", "/calibrate")
         self._max_body_bytes = services.settings.max_body_bytes
+
+    def answer_at_once(self, scope: Scope, headers: Headers, query: bytes, body: bytes) -> tuple[bytes, bytes] | None:
+        """The body and content type for a small POST /calibrate, or None if it must go through `handle`."""
+        started = perf_counter()
+        if len(body) > self._max_body_bytes:
+            return None
+        try:
+            self._check_access(scope, "POST", "/calibrate", headers)
+            answer = self._calibration.answer_at_once(_upload(headers, query, body), _accept(headers))
+        except Exception:  # nothing has changed, so `handle` meets the same error, and reports it
+            return None
+        if answer:
+            self._counters.count_request(self._calibrate_slot, 200, perf_counter() - started)
+        return answer
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
@@ -49,14 +72,9 @@ class Gateway:
             if body is None or message.get("more_body") or len(body) > limit:
                 body = await self._bodies.read(message, receive, limit)
                 held = len(body)
-            upload = Upload(
-                body,
-                headers.get(b"content-type", b"").decode("latin-1"),
-                headers.get(b"content-encoding", b"").decode("latin-1"),
-                scope["query_string"].decode("latin-1"),
-            )
+            upload = _upload(headers, scope["query_string"], body)
             if short_cut:
-                content, content_type = await self._calibrate(upload, headers.get(b"accept", b"").decode("latin-1"))
+                content, content_type = await self._calibration.answer(upload, _accept(headers))
                 answer_headers = ((b"content-type", content_type), (b"content-length", b"%d" % len(content)))
                 head = {"type": "http.response.start", "status": 200, "headers": answer_headers}
                 if len(content) <= PIECE_BYTES:

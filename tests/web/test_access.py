@@ -61,6 +61,13 @@ def test_health_is_open_and_both_keys_of_a_role_work(guarded):
         ok(guarded.post("/calibrators/rotated/fit", json=binary_rows(50), headers=bearer(key)), 201)
 
 
+def test_a_request_that_would_succeed_still_needs_its_role(guarded):
+    ok(guarded.post("/calibrators/guarded/fit", json=binary_rows(50), headers=bearer("a-new")), 201)
+    body = {"name": "guarded", "scores": [0.5]}
+    statuses = [guarded.post("/calibrate", json=body, headers=bearer(key)).status_code for key in ("x", "r", "s:colon")]
+    assert statuses == [401, 403, 200]
+
+
 def test_browsers_sign_in_with_basic_for_reads_only(guarded):
     assert guarded.get("/calibrators").headers["www-authenticate"].startswith("Basic ")
     ok(guarded.get("/calibrators", auth=("anyone", "s:colon")))
