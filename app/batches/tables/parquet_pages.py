@@ -2,7 +2,8 @@
 
 pyarrow allocates whatever a page's header asks for, and does not expose these headers. Its accessor for a column
 chunk aborts the process on a damaged footer, so the chunks are found here too. Both are Thrift structs in the compact
-protocol, whose field numbers parquet.thrift gives. Damage raises ValueError, LookupError or RecursionError.
+protocol, whose field numbers parquet.thrift gives. Damage raises ValueError, LookupError, TypeError or
+RecursionError.
 """
 
 from collections.abc import Iterator
