@@ -39,7 +39,7 @@ _NETWORKS = 5
 _FEWEST_OF_EACH_OUTCOME = 30
 _BATCH_ROWS = 128
 _STEPS_PER_EPOCH = 8, 100
-_MOST_EPOCHS = 200
+_MOST_STEPS, _MOST_TRANSFER_STEPS = 8_000, 1_200
 _MOST_WEIGHT_UPDATES = 2e9  # steps times weights, which bounds the time when classes are many
 _MOST_ROWS, _MOST_VALUES = 50_000, 25_000_000
 _WIDEST_INPUT = 10  # in typical gaps, so that masked classes and exact zeros do not drown the rest
@@ -99,14 +99,14 @@ def _trained(sample: Sample, params: Params, networks: Networks, options: CcacOp
         return np.array([objective.losses(networks.only(at), rows)[0] @ part for at, (rows, part) in enumerate(held)])
 
     steps = int(np.clip(len(sample) // _BATCH_ROWS, *_STEPS_PER_EPOCH))
-    affordable_epochs = int(_MOST_WEIGHT_UPDATES / (steps * sum(array.size for array in networks.layers)))
+    affordable_steps = int(_MOST_WEIGHT_UPDATES / sum(array.size for array in networks.layers))
     train(
         [*networks.layers, networks.log_sharpness][first_trained:],
         batch_gradients,
         held_out_losses,
         step_size=1e-2 if transfer else 3e-3,
         steps_per_epoch=steps,
-        epochs=min(affordable_epochs, _MOST_EPOCHS),
+        epochs=min(affordable_steps, _MOST_TRANSFER_STEPS if transfer else _MOST_STEPS) // steps,
     )
 
     held_logits = np.vstack([objective.logits(networks.only(at), rows)[0] for at, (rows, _) in enumerate(held)])

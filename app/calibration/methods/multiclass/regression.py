@@ -104,7 +104,7 @@ class Regression:
             drawn = np.random.default_rng(0).random(len(shares)) < _ROWS_FOR_CURVATURE / len(shares)
             some = self._counted(self.counts * drawn)
         # Rounding limits what the loss can show. With many coefficients to a row, sampling error dwarfs that.
-        rounding = float(np.finfo(self.offset.dtype).eps) / 4 * max(1, 10 * stiffness.size / len(shares))
+        rounding = min(float(np.finfo(self.offset.dtype).eps) * max(0.25, 100 * stiffness.size / len(shares)), 2e-5)
         with np.errstate(over="ignore", invalid="ignore"):  # a trial step may overflow, and is then shortened
             return minimise(
                 objective,

@@ -143,7 +143,8 @@ def _cross_validated(problem: Regression, folds: list[Floats]) -> tuple[Floats, 
     parts = [problem.split(held) for held in folds]
     fits: list[Floats] = [np.zeros(problem.shape)] * len(parts)
     best, least_loss = None, np.inf
-    for off_diagonal in np.geomspace(30 * problem.shape[0] ** 2, 0.1, 8):
+    strongest = 3 * max(problem.counts.sum(), 1)  # far above the likelihood's curvature, so all but diagonal
+    for off_diagonal in np.exp(np.arange(np.log(strongest), np.log(0.05), -np.log(7))):
         ridge, loss = _odir_ridge(problem, off_diagonal, min(off_diagonal, _MOST_INTERCEPT_RIDGE)), 0.0
         for place, (seen, unseen) in enumerate(parts):
             fits[place] = seen.fit(ridge, fits[place], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
