@@ -5,6 +5,7 @@ import json
 import logging
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import redirect_stdout
@@ -65,13 +66,20 @@ def main() -> None:
     warnings.simplefilter("ignore")  # the rivals' chatter
     logging.disable(logging.WARNING)
     results: list[Result] = []
+    failed = []
     try:
         for part in parts:
-            results.extend(measure(part, plan))
+            try:
+                results.extend(measure(part, plan))
+            except Exception:
+                traceback.print_exc()
+                failed.append(part)
     finally:  # an interrupted run keeps what it has measured
         print("\n".join(tables(results)))
         if arguments.json:
             arguments.json.write_text(json.dumps([result.record() for result in results], indent=1))
+    if failed:
+        sys.exit(f"These stopped early, so their tables are incomplete: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

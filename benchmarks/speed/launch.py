@@ -57,9 +57,16 @@ def mlserver() -> Iterator[Running]:
     port, grpc_port = free_port(), free_port()
     with tempfile.TemporaryDirectory() as folder:
         settings = {
-            "host": "127.0.0.1", "http_port": port, "grpc_port": grpc_port, "grpc_max_message_length": 2**28,
-            "parallel_workers": 0, "debug": False, "gzip_enabled": False, "metrics_endpoint": None,
-            "metrics_dir": folder, "environments_dir": folder,
+            "host": "127.0.0.1",
+            "http_port": port,
+            "grpc_port": grpc_port,
+            "grpc_max_message_length": 2**28,
+            "parallel_workers": 0,
+            "debug": False,
+            "gzip_enabled": False,
+            "metrics_endpoint": None,
+            "metrics_dir": folder,
+            "environments_dir": folder,
         }
         model = {"name": "isotonic", "implementation": f"{SERVERS}.mlserver_runtime.Isotonic"}
         Path(folder, "settings.json").write_text(json.dumps(settings))

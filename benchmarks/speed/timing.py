@@ -23,10 +23,11 @@ class _OutOfTime(BaseException):
 def race(ours: Call, rivals: Mapping[str, Call], speedup: float = 2) -> tuple[float, dict[str, Reading]]:
     """Median CPU seconds per call, over interleaved rounds.
 
-    A rival is stopped once it has taken twice as long as the fastest so far, or as `speedup` times ours.
+    A rival is stopped once it has taken twice as long as the fastest so far, or once it is clearly `speedup` times
+    slower than ours.
     """
     our_time = _once(ours).value
-    limit = max(PATIENCE_SECONDS, 2 * speedup * our_time)
+    limit = max(PATIENCE_SECONDS, 1.5 * speedup * our_time)
     readings = {}
     for name, call in rivals.items():
         reading = readings[name] = _once(call, limit)
