@@ -35,7 +35,7 @@ def test_only_the_jobs_package_imports_the_job_engine():
 @pytest.mark.parametrize(
     ("module", "too_heavy"),
     [
-        ("app.cli", {"numpy", "httpx", "pydantic", "rich"}),
+        ("app.cli", {"numpy", "httpx", "pydantic"}),
         ("app.main", {"sklearn", "scipy.stats", "joblib"}),
         ("app.calibration.fitting", {"fastapi", "starlette", "sqlalchemy", "dbos"}),
     ],

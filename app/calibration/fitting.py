@@ -45,7 +45,12 @@ def fit_calibrator(
         warnings += check_monotone(curve)
     validation = validate(sample, lambda seen: load_map(fit_params(seen, method, parsed, source).params))
     return FitResult(
-        fitted.params, parsed.model_dump(mode="json"), validation, tuple(warnings), dict(fitted.details), curve
+        fitted.params,
+        parsed.model_dump(mode="json", exclude_unset=True),
+        validation,
+        tuple(warnings),
+        dict(fitted.details),
+        curve,
     )
 
 

@@ -14,7 +14,7 @@ from app.calibration.signature import Signature
 from app.calibrators.calibrator import find_calibrator
 from app.calibrators.events import add_event
 from app.calibrators.promotion import promote
-from app.calibrators.schemas import CalibratorSettings, Version
+from app.calibrators.schemas import CalibratorSettings, FitAnswer
 from app.calibrators.versions import NewVersion, get_version, insert_version
 from app.context import Context
 from app.db.dialects import insert
@@ -60,7 +60,7 @@ def transfer_source(
     return source.stored.params()
 
 
-def store_fit(database: Database, name: str, fit: Fit, now: int) -> Version | None:
+def store_fit(database: Database, name: str, fit: Fit, now: int) -> FitAnswer | None:
     """None if another fit has meanwhile created the calibrator, with another signature."""
     with database.write() as connection:
         while (calibrator := find_calibrator(connection, name, lock=True)) is None:
@@ -74,4 +74,4 @@ def store_fit(database: Database, name: str, fit: Fit, now: int) -> Version | No
         add_event(connection, calibrator, "fit", number, text, now)
         if fit.promote:
             calibrator = promote(connection, calibrator, number, now)
-        return Version.of(calibrator, get_version(connection, calibrator, number))
+        return FitAnswer.of(calibrator, get_version(connection, calibrator, number))

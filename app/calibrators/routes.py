@@ -16,6 +16,7 @@ from app.calibrators.schemas import (
     CalibratorDetail,
     CalibratorSettings,
     CalibratorSummary,
+    FitAnswer,
     MethodDescription,
     Promotion,
     Rollback,
@@ -37,7 +38,7 @@ Number = Annotated[int, Path(ge=1, le=MAX_INTEGER, description="The version's nu
 
 
 @router.post("/calibrators/{name}/fit", status_code=201, openapi_extra=request_docs(FitForm))
-async def fit(name: Name, upload: UploadDep, services: ServicesDep) -> Version:
+async def fit(name: Name, upload: UploadDep, services: ServicesDep) -> FitAnswer:
     """Fits a new version, creating the calibrator if need be. The batch itself is not stored."""
     if len(name) > (longest := services.settings.max_name_length):
         raise TooLarge("name_too_long", f"The name has {len(name)} characters; the limit is {longest}.", "name")
@@ -97,7 +98,7 @@ def read_versions(name: Name, services: ServicesDep, page: PageDep, after: After
 
 @router.get("/calibrators/{name}/versions/{number}")
 def read_version(name: Name, number: Number, services: ServicesDep) -> Version:
-    """As the fit answered."""
+    """As the fit answered, with the fitted curve to plot."""
     with services.database.read() as connection:
         calibrator = get_calibrator(connection, name)
         return Version.of(calibrator, get_version(connection, calibrator, number))

@@ -135,17 +135,20 @@ class VersionSummary(_VersionFacts):
         return cls(**_facts(calibrator, row), **figures)
 
 
-class Version(_VersionFacts):
+class FitAnswer(_VersionFacts):
     options: dict[str, Any]
     validation: Validation | None = Field(description="Null where the rows are too few.")
     warnings: list[FitWarning]
     details: dict[str, Any] = Field(description="What the method found, such as a temperature.")
     checksum: str = Field(description="The SHA-256 of the blob.")
-    curve: list[CurvePoint] = Field(description="To plot. If multiclass, the top raw probability against confidence.")
 
     @classmethod
     def of(cls, calibrator: Calibrator, row: sa.Row[Any]) -> Self:
         return cls(**_facts(calibrator, row), **row.findings)
+
+
+class Version(FitAnswer):
+    curve: list[CurvePoint] = Field(description="To plot. If multiclass, the top raw probability against confidence.")
 
 
 class MethodDescription(BaseModel):

@@ -8,13 +8,14 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 from app.batches.media import CSV, JSON
 from app.client import display
 from app.client.commands import QUERY_OPTIONS
-from app.client.service import Body, Exit, Failure, open_body, post, read_answer
+from app.client.service import Body, Exit, Failure, call, open_body, read_answer
 
 Query = dict[str, Any]
 
@@ -54,7 +55,11 @@ def run(arguments: Namespace) -> int:
 def _fit(arguments: Namespace, query: Query, body: Body) -> None:
     if options := _method_options(arguments):
         query["options"] = json.dumps(options)
-    _print(arguments, _ask(arguments, _route(arguments, "fit"), query, body), display.fit)
+    version = _ask(arguments, _route(arguments, "fit"), query, body)
+    if not arguments.json:
+        with suppress(Failure):  # the fit has succeeded, whether or not its curve can be fetched
+            version = _ask(arguments, _route(arguments, f"versions/{version['version']}"), {}, None)
+    _print(arguments, version, display.fit)
 
 
 def _evaluate(arguments: Namespace, query: Query, body: Body) -> None:
@@ -66,7 +71,7 @@ def _calibrate(arguments: Namespace, query: Query, body: Body) -> None:
     if path and os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(body.file.fileno())):
         raise Failure(Exit.USAGE, "--output is the input file, whose scores would be lost. Choose another path.")
     query["name"] = arguments.calibrator
-    with post(arguments.url, "/calibrate", query, body, {"accept": JSON if arguments.json else CSV}) as response:
+    with call(arguments.url, "/calibrate", query, body, {"accept": JSON if arguments.json else CSV}) as response:
         if path:
             with open(path, "wb") as file:
                 file.writelines(response.iter_bytes())
@@ -101,9 +106,9 @@ def _observe(arguments: Namespace, query: Query, body: Body) -> None:
 
 
 def _ask(
-    arguments: Namespace, route: str, query: Query, body: Body, headers: dict[str, str] | None = None
+    arguments: Namespace, route: str, query: Query, body: Body | None, headers: dict[str, str] | None = None
 ) -> dict[str, Any]:
-    with post(arguments.url, route, query, body, headers or {}) as response:
+    with call(arguments.url, route, query, body, headers or {}) as response:
         return read_answer(response)
 
 

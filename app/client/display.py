@@ -37,7 +37,7 @@ def fit(version: Answer) -> list[str]:
         lines += _figures("On held-out rows", {"before": validation["before"], "after": validation["after"]})
     else:
         lines.append("There are too few rows to measure it on held-out ones.")
-    if curve := version["curve"]:
+    if curve := version.get("curve"):
         points = [curve[place] for place in sorted({round(step * (len(curve) - 1) / 8) for step in range(9)})]
         rows = [
             (_number(point["score"]), _number(point["probability"]), "#" * round(point["probability"] * 40))

@@ -61,12 +61,13 @@ def open_body(path: str, file_format: str | None, encoding: str | None) -> Itera
 
 
 @contextmanager
-def post(
-    url: str, route: str, query: Mapping[str, Any], body: Body, headers: Mapping[str, str]
+def call(
+    url: str, route: str, query: Mapping[str, Any], body: Body | None, headers: Mapping[str, str]
 ) -> Iterator[httpx.Response]:
-    """A successful answer, not yet read."""
+    """A successful answer, not yet read, to a POST of the body or, with none, to a GET."""
     key = os.environ.get("CALIBRD_KEY", "").strip()
-    headers = {"accept": JSON, **body.headers, **headers, **({"authorization": f"Bearer {key}"} if key else {})}
+    method, content, described = ("POST", _pieces(body), body.headers) if body else ("GET", None, {})
+    headers = {"accept": JSON, **described, **headers, **({"authorization": f"Bearer {key}"} if key else {})}
     if not all(value.isascii() and value.isprintable() for value in headers.values()):
         raise Failure(Exit.USAGE, "CALIBRD_KEY, --encoding and --idempotency-key take printable ASCII only.")
     try:
@@ -75,7 +76,7 @@ def post(
         local = base.host in ("127.0.0.1", "localhost", "::1")  # so that no proxy is handed the file
         # Loading the certificates takes longer than a small request, and plain HTTP has no use for them.
         client = httpx.Client(base_url=base, timeout=_TIMEOUT, trust_env=not local, verify=base.scheme == "https")
-        with client, client.stream("POST", route, params=query, content=_pieces(body), headers=headers) as response:
+        with client, client.stream(method, route, params=query, content=content, headers=headers) as response:
             if not response.is_success:
                 raise _refusal(response, place)
             yield response

@@ -16,10 +16,13 @@ PLATT_OF_SIX = [0.207712, 0.309328, 0.433458, 0.566542, 0.690672, 0.792288]
 def test_a_fit_answers_with_held_out_figures_and_is_live(client, name):
     answer = fit(client, name, binary_rows(4000, odds=3))
     expected = {"name": name, "version": 1, "live": True, "method": "auto", "kind": "binary", "rows": 4000}
-    assert answer.items() >= (expected | {"score_type": "probability", "warnings": []}).items()
+    assert answer.items() >= (expected | {"score_type": "probability", "options": {}, "warnings": []}).items()
     assert answer["validation"]["after"]["log_loss"] < answer["validation"]["before"]["log_loss"] - 0.05
     assert calibrate(client, name, [0.5])["probabilities"] == pytest.approx([0.75], abs=0.04)
-    assert ok(client.get(f"/calibrators/{name}/versions/1")) == answer
+    version = ok(client.get(f"/calibrators/{name}/versions/1"))
+    scores, probabilities = zip(*(point.values() for point in version.pop("curve")), strict=True)
+    assert version == answer
+    assert calibrate(client, name, scores)["probabilities"] == list(probabilities)
 
 
 @pytest.mark.parametrize("method", METHODS, ids=lambda method: f"{method.kind}-{method.name}")
