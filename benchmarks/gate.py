@@ -80,6 +80,8 @@ def promotion_rate(
     traffic: Traffic, runs: int, *, live: str = "fitted", shifted: float = 0, fault: str = "", broken: float = 1
 ) -> float:
     """`live` is `exact`, or `fitted` on as many earlier rows as the window has."""
+    if live == "exact" and traffic.kind == "unknown classes":
+        return np.nan  # the raw scores ignore those classes, so they are not exact
     random = np.random.default_rng(0)
     fit = fitter("multicalibrate" if traffic.kind == "groups" else "auto")
     promoted = 0

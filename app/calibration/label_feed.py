@@ -53,7 +53,7 @@ def feed_fault(window: Served, span_rows: int) -> str | None:
         _stuck(span.sample.labels)
         or _newest_unrelated(window, span_rows // 2)
         or _stretch_unrelated(span)
-        or _classes_swapped(span)
+        or _classes_swapped(window, span_rows)
     )
 
 
@@ -105,20 +105,32 @@ def _has_collapsed(ranking: Ranking, expected_lead: float, errors: float) -> boo
     return ranking.lead < min(COLLAPSED * expected_lead, expected_lead - errors * ranking.error)
 
 
-def _classes_swapped(span: Served) -> str | None:
-    """Looks for two classes whose rows are each labelled as the other more often than as themselves."""
-    if span.predicted is None:
+def _classes_swapped(window: Served, span_rows: int) -> str | None:
+    """Looks for two classes whose rows are each labelled as the other more often than as themselves.
+
+    Older rows can confirm what a small span only hints at.
+    """
+    if window.predicted is None:
         return None
-    for part in (span.part(0, len(span) >> halvings) for halvings in range(5)):
-        assert part.predicted is not None
-        known = part.sample.labels != UNKNOWN_CLASS
-        codes, counts = np.unique(
-            part.predicted[known].astype(np.int64) << 16 | part.sample.labels[known], return_counts=True
-        )
-        guessed, labelled = codes >> 16, codes & 0xFFFF
-        right = np.bincount(guessed, counts * (guessed == labelled))[guessed]
-        excess = (counts - right) / np.sqrt(counts + right)  # in standard errors
-        suspects = set(zip(guessed[excess > 2].tolist(), labelled[excess > 2].tolist(), strict=True))
-        if swapped := sorted(pair for pair in suspects if pair[::-1] in suspects):
-            return f"classes {swapped[0][0]} and {swapped[0][1]} seem swapped in the newest {len(part):,} labels"
+    hinted = _confused_pairs(window.part(0, span_rows // 2), errors=0)
+    rows = len(window)
+    while rows * BLOCKS >= span_rows:
+        clearly, probably = (_confused_pairs(window.part(0, rows), errors) for errors in (2, 1))
+        for pair in sorted(clearly):
+            if pair[::-1] in probably and (rows <= span_rows or pair in hinted):
+                return f"classes {min(pair)} and {max(pair)} seem swapped in the newest {rows:,} labels"
+        rows //= 2
     return None
+
+
+def _confused_pairs(rows: Served, errors: float) -> set[tuple[int, int]]:
+    """Each (predicted class, label) that outnumbers the class's right predictions by so many standard errors."""
+    assert rows.predicted is not None
+    known = rows.sample.labels != UNKNOWN_CLASS
+    codes, counts = np.unique(
+        rows.predicted[known].astype(np.int64) << 32 | rows.sample.labels[known], return_counts=True
+    )
+    guessed, labelled = codes >> 32, codes & 0xFFFFFFFF
+    right = np.bincount(guessed, counts * (guessed == labelled))[guessed]
+    confused = counts - right > errors * np.sqrt(counts + right)
+    return set(zip(guessed[confused].tolist(), labelled[confused].tolist(), strict=True))

@@ -85,6 +85,13 @@ def test_a_broken_feed_is_never_promoted_even_on_top_of_a_real_shift(fault, shar
     assert judge(sample, fit=AUTO if kind == "plain" else fitter("vector")).outcome == "skipped"
 
 
+def test_two_swapped_classes_are_not_promoted_by_way_of_a_span_too_small_to_show_it():
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        sample = break_feed(Traffic(2_000, kind="multiclass").draw(random), "swapped", 1, random)
+        assert judge(sample, fit=fitter("matrix")).outcome == "skipped"
+
+
 def test_too_few_rows_or_a_method_that_refuses_them_is_skipped_with_the_reason():
     def refuse(sample):
         raise BadData("too_few_rows", "It needs more.")
