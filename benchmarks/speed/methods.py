@@ -54,7 +54,7 @@ def _their_apply(rival: Rival, sample: Sample) -> partial[object]:
 
 def _warm_up(method: Method, rivals: list[Rival], shape: Shape) -> None:
     """Keeps late imports and other first-call costs off the clock."""
-    sample = shape._replace(rows=500).sample()
+    sample = shape._replace(rows=500, classes=min(shape.classes, 10)).sample()
     our_fit(method, sample)()
     for rival in rivals:
         _their_apply(rival, sample)()
