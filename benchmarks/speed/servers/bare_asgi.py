@@ -1,4 +1,4 @@
-"""The limit: our codecs and our map on uvicorn, with no framework, routing, key, validation or metrics."""
+"""The limit on stock uvicorn: our codecs and our map, with no framework, routing, key, validation or metrics."""
 
 import struct
 from typing import Any
