@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from app.batches.media import ARROW, CSV, JSON
-from app.batches.tables.answers import answer_columns, write_arrow, write_csv
+from app.batches.tables.answers import answer_columns, write_arrow, write_csv, write_plain_arrow
 from app.calibration.sample import Calibrated, Ints
 from app.calibration.signature import Signature
 
@@ -29,6 +29,9 @@ def encode_calibrated(
     """The body and its content type. `versions` gives each row's own, where they are not all `version`."""
     media_type = _preferred(accept)
     if media_type != JSON:
+        plain = calibrated.predicted is None and calibrated.lower is None and ids is None
+        if media_type == ARROW and plain and len(calibrated.probabilities) <= _PIECE_VALUES:
+            return write_plain_arrow(calibrated.probabilities, name, version), ARROW.encode()
         columns = answer_columns(calibrated, signature, ids, versions)
         if media_type == ARROW:
             return write_arrow(columns, name, version), ARROW.encode()

@@ -7,11 +7,14 @@ each column in pieces, which bounds both the memory and how long the GIL is held
 import codecs
 import re
 import secrets
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import msgspec
+import numpy as np
+import simdjson
 from msgspec import Raw
 
 from app.batches.batch import Upload
@@ -24,6 +27,7 @@ from app.errors import BadData, TooLarge
 from app.limits import Limits
 
 PIECE_BYTES = 2**18
+_SMALL_BYTES = 2**15
 _LARGEST_FIELD_BYTES = 2**22
 _CELLS = {column: msgspec.json.Decoder(list[cell]) for column, cell in CELL_TYPES.items()}  # type: ignore[valid-type]
 _ATTRIBUTES = msgspec.json.Decoder(dict[str, Raw])
@@ -36,7 +40,7 @@ _NOT_FINITE = re.compile(rb"NaN|Infinity")
 
 def read_json(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Columns]:
     body = upload.body
-    if len(body) <= PIECE_BYTES and not upload.query:
+    if len(body) <= _SMALL_BYTES and not upload.query:
         decoder, names = _whole_decoder(form_type)
         try:
             whole = decoder.decode(body)
@@ -124,7 +128,7 @@ def _outline(body: bytes | bytearray, form_type: type[Form]) -> dict[str, memory
         if key := _NUMBER_COLUMN.match(body, quote):
             following = body.find(b'"', key.end())
             end = body.rfind(b"]", key.end(), len(body) if following < 0 else following) + 1
-            if end - key.end() > PIECE_BYTES and key[1].decode() not in arrays:
+            if end - key.end() > _SMALL_BYTES and key[1].decode() not in arrays:
                 arrays[key[1].decode()] = view[key.end() : end]
                 kept += (view[done : key.end()], token)
                 done = quote = end
@@ -169,13 +173,23 @@ def _attributes(text: memoryview, limits: Limits) -> dict[str, memoryview]:
 def read_array(text: memoryview, name: str, field: str, limits: Limits) -> Any:
     if bytes(text[:1]) != b"[":
         raise BadData("bad_value", f"`{field}` must be an array, with a value for each row.", field)
-    if name in ("scores", "probabilities", "weights") and len(text) > 2 * limits.max_score_values:
-        starts = range(0, len(text), PIECE_BYTES)
-        check_size(sum(bytes(text[at : at + PIECE_BYTES]).count(b",") for at in starts) + 1, 0, field, limits)
-    return READERS[name](_pieces(text, _CELLS[name], field, limits), field, limits)
+    numeric = name in ("scores", "probabilities", "weights")
+    if numeric and len(text) > 2 * limits.max_score_values:
+        pieces = (np.frombuffer(text[at : at + PIECE_BYTES], np.uint8) for at in range(0, len(text), PIECE_BYTES))
+        check_size(sum(int(np.count_nonzero(piece == ord(","))) for piece in pieces) + 1, 0, field, limits)
+    decode = partial(_decode_numbers, _CELLS[name]) if numeric else _CELLS[name].decode
+    return READERS[name](_pieces(text, decode, field, limits), field, limits)
 
 
-def _pieces(text: memoryview, cells: msgspec.json.Decoder[Any], field: str, limits: Limits) -> Iterator[list[Any]]:
+def _decode_numbers(cells: msgspec.json.Decoder[Any], array: bytes) -> Any:
+    """simdjson is faster, as it makes no Python floats. But it flattens rows, and cannot say where a fault is."""
+    if array.find(b"[", 1) < 0:
+        with suppress(ValueError, TypeError, RuntimeError):
+            return np.frombuffer(simdjson.Parser().parse(array).as_buffer(of_type="d"))  # type: ignore[union-attr]
+    return cells.decode(array)
+
+
+def _pieces(text: memoryview, decode: Callable[[bytes], Any], field: str, limits: Limits) -> Iterator[Any]:
     """Cuts an array at commas. A cut inside a string or a row leaves a piece that is not JSON, so it is moved on."""
     boundary = _ROW_END if _STARTS_WITH_ROW.match(text) else _CELL_END
     start, size, rows = 1, PIECE_BYTES, 0
@@ -185,7 +199,7 @@ def _pieces(text: memoryview, cells: msgspec.json.Decoder[Any], field: str, limi
         if end - start > 64 * PIECE_BYTES:
             raise TooLarge("row_too_large", f"`{field}` has a row of many megabytes.", field)
         try:
-            piece = cells.decode(b"".join((b"[", text[start:end], b"]")))
+            piece = decode(b"".join((b"[", text[start:end], b"]")))
         except msgspec.ValidationError as error:
             place = re.search(r"`\$\[(\d+)\]", str(error))
             raise cell_problem(error, field, rows + int(place[1]) if place else rows) from None
@@ -194,7 +208,7 @@ def _pieces(text: memoryview, cells: msgspec.json.Decoder[Any], field: str, limi
                 raise
             size = end - start + size // 8
             continue
-        if not piece and (rows or cut):
+        if not len(piece) and (rows or cut):
             raise msgspec.DecodeError("JSON is malformed: a comma with no value beside it")
         rows += len(piece)
         check_size(rows, 0, field, limits)

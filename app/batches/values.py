@@ -30,18 +30,18 @@ CELL_TYPES: dict[str, Any] = {
 }
 
 
-def _numbers(pieces: Pieces, field: str, limits: Limits) -> Floats:
+def _numbers(pieces: Iterable[list[Any] | Floats], field: str, limits: Limits) -> Floats:
     packed = bytearray()
     rows = 0
     width = None
     for piece in pieces:
-        if not piece:
+        if not len(piece):
             continue
         if not rows and type(piece[0]) is list:
             width = len(piece[0])
         try:
             if width is None:
-                packed += struct.Struct(f"{len(piece)}d").pack(*piece)
+                packed += piece.data if isinstance(piece, np.ndarray) else struct.Struct(f"{len(piece)}d").pack(*piece)
             else:
                 pack = struct.Struct(f"{width}d").pack
                 packed += b"".join([pack(*row) for row in piece])

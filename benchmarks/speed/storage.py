@@ -4,6 +4,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -11,7 +12,8 @@ from statistics import median
 import numpy as np
 import orjson
 
-from app.clock import DAY, now_ms
+from app.clock import DAY, HOUR, now_ms
+from app.db.engine import Database
 from benchmarks.speed.bodies import labelled, post
 from benchmarks.speed.crowd import p99_beside, send_from_many
 from benchmarks.speed.inputs import TRAINING_ROWS, Shape
@@ -35,6 +37,8 @@ def measure(plan: Plan) -> Iterator[Result]:
                 for name, part in (("bulk", bench.bulk), ("ids", bench.with_ids)):
                     if plan.wants(name):
                         yield from part()
+                if "many-ids" in plan.only:  # minutes of loading, so only when asked for
+                    yield from bench.many_ids()
 
 
 class _Bench:
@@ -47,7 +51,7 @@ class _Bench:
     def bulk(self) -> Iterator[Result]:
         self._fit("bulk")
         shape = Shape(self._rows // 10)
-        uploads = []
+        empty, uploads = self._disk_bytes(), []
         for seed in range(10):
             times = now_ms() - self._random.integers(30 * DAY, size=shape.rows)
             columns = _drifted(shape, seed) | {"timestamps": times}
@@ -55,17 +59,14 @@ class _Bench:
         case = "observations by Arrow, spread over 30 days"
         yield self._result(case, str(shape), median(uploads), ceiling=shape.rows / 1e6)
         stored = f"{self._rows:,} stored"
-        edges = f"from={now_ms() - 29 * DAY - 1234}&to={now_ms() - 4321}"
-        queries = {"GET /evaluate": f"/evaluate?name=bulk&{edges}", "series": f"/calibrators/bulk/series?{edges}"}
-        queries = {name: self._call(Request("GET", path)) for name, path in (queries | {"/status": "/status"}).items()}
-        for name, query in queries.items():
-            yield self._result(name, stored, wall_time(query), ceiling=0.2)
+        yield self._result("disk", stored, self._disk_bytes() - empty, unit="bytes")
+        yield from self._time_queries("bulk", stored)
         yield from self._time_refit("bulk", stored)
         big = labelled(Shape(min(self._rows, 10**6)).sample())
         neighbours = {
             "a JSON fit": self._call(post("/calibrators/neighbour/fit", "JSON", big)),
             "a refit": partial(self._refit, "bulk", promote="never"),
-            "dashboard queries": lambda: [query() for query in queries.values()],
+            "dashboard queries": lambda: [query() for query in self._queries("bulk").values()],
         }
         small = post("/calibrate", "JSON", {"scores": [0.5]}, name="bulk")
         for name, work in neighbours.items():
@@ -81,6 +82,7 @@ class _Bench:
     def with_ids(self) -> Iterator[Result]:
         """Random ids are the hard case: each lands on another page of the index."""
         self._fit("ids")
+        empty = self._disk_bytes()
         count = max(2, self._rows // 10 // ID_BATCH)
         batches = [_drifted(Shape(ID_BATCH), seed) | {"ids": self._ids(ID_BATCH)} for seed in range(count)]
         size = f"{ID_BATCH:,}, to {count * ID_BATCH:,} stored"
@@ -94,13 +96,41 @@ class _Bench:
                 for batch in batches
             ]
             yield self._result(name, size, float(np.mean(times[-max(1, count // 5) :])), ceiling=ID_BATCH / 20_000)
-        yield from self._time_refit("ids", f"{count * ID_BATCH:,} stored with ids")
+        stored = f"{count * ID_BATCH:,} stored with ids"
+        yield self._result("disk", stored, self._disk_bytes() - empty, unit="bytes")
+        yield from self._time_refit("ids", stored)
         singles = [
             post("/calibrate", "JSON", {"scores": [0.5], "ids": [key]}, name="ids").encode()
             for key in self._ids(5 * SINGLES)
         ]
         seconds = send_from_many(self._server.port, singles, connections=256) / 5
         yield self._result("single logged requests, 256 connections", f"{SINGLES:,}", seconds, ceiling=1)
+
+    def many_ids(self) -> Iterator[Result]:
+        """A month of rows that arrive in time order, as logged predictions do."""
+        self._fit("many")
+        shape, start = Shape(self._rows // 100), now_ms() - 30 * DAY + HOUR
+        for seed in range(100):
+            numbers = np.arange(seed * shape.rows, (seed + 1) * shape.rows)
+            keys = {"ids": numbers + 10**9, "timestamps": start + numbers * (30 * DAY - HOUR) // self._rows}
+            self._call(post("/calibrators/many/observations", "Arrow", _drifted(shape, seed) | keys))()
+        yield from self._time_queries("many", f"{self._rows:,} stored with ids")
+        yield from self._time_refit("many", f"{self._rows:,} stored with ids")
+
+    def _queries(self, name: str) -> dict[str, Callable[[], bytes]]:
+        edges = f"from={now_ms() - 29 * DAY - 1234}&to={now_ms() - 4321}"
+        paths = {"GET /evaluate": f"/evaluate?name={name}&{edges}", "series": f"/calibrators/{name}/series?{edges}"}
+        return {title: self._call(Request("GET", path)) for title, path in (paths | {"/status": "/status"}).items()}
+
+    def _time_queries(self, name: str, size: str) -> Iterator[Result]:
+        for title, query in self._queries(name).items():
+            yield self._result(title, size, wall_time(query), ceiling=0.2)
+
+    def _disk_bytes(self) -> int:
+        with closing(Database(self._server.database_url)) as database, database.read() as connection:
+            sqlite_size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            size = sqlite_size if database.is_sqlite else "SELECT pg_database_size(current_database())"
+            return connection.exec_driver_sql(size).scalar_one()
 
     def _time_refit(self, name: str, size: str) -> Iterator[Result]:
         worker = wait_for(lambda: self._server.descendants("app.jobs.supervisor"))[0]

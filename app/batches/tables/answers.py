@@ -2,18 +2,21 @@
 
 import csv
 import io
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from app.calibration.sample import Calibrated, Ints
+from app.calibration.sample import Calibrated, Floats, Ints
 from app.calibration.signature import Label, Signature
 
 # What a spreadsheet would run as a formula. A sign before a plain word or number, as in many ids, can call nothing.
 _FORMULA = r"^(\s*[=@]|[\t\r]|\s*[-+][\w.-]*[^\w.-])"
 _ROWS_AT_ONCE = 2**15
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _OPTIONS = pa.ipc.IpcWriteOptions(use_threads=False)
 
 
@@ -46,6 +49,18 @@ def write_arrow(columns: dict[str, Any], name: str, version: int) -> bytes:
     with pa.ipc.RecordBatchStreamWriter(pa.PythonFile(parts, "w"), batch.schema, options=_OPTIONS) as writer:
         writer.write_batch(batch)
     return b"".join(parts)
+
+
+def write_plain_arrow(probabilities: Floats, name: str, version: int) -> bytes:
+    """As `write_arrow`, for binary probabilities with no other column."""
+    head = _plain_head(len(probabilities), name, version)
+    return b"".join((head, probabilities.data, _END_OF_STREAM))
+
+
+@lru_cache(maxsize=256)
+def _plain_head(rows: int, name: str, version: int) -> bytes:
+    """All that comes before the numbers, which is the same for every answer of that length."""
+    return write_arrow({"probability": pa.array(np.empty(rows))}, name, version)[: -8 * rows - len(_END_OF_STREAM)]
 
 
 def write_csv(columns: dict[str, Any], calibrated: Calibrated, signature: Signature) -> bytes:
