@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from app.batches.batch import Batch
 from app.db.engine import Database
-from app.errors import TooLarge
 from app.serving.version import VersionFinder
 from app.settings import Settings
 
@@ -14,9 +12,3 @@ class Context:
     settings: Settings
     database: Database
     versions: VersionFinder
-    max_ids: int | None = None
-
-    def check_room(self, batch: Batch) -> None:
-        """Before storing it: a row with an id takes about a kilobyte on its way, however few bytes it came in."""
-        if self.max_ids is not None and batch.ids is not None and batch.rows > self.max_ids:
-            raise TooLarge("too_many_ids", f"At most {self.max_ids:,} ids can be stored from here.", "ids")

@@ -19,7 +19,6 @@ from app.telemetry.counters import Counters
 
 T = TypeVar("T")
 
-_THREAD_IDS = 50_000
 _MAX_WAITING_TASKS = 512
 
 
@@ -55,7 +54,7 @@ class Services:
         self._stop = threading.Event()
 
     def _lane(self, name: str, threads: int, size: int) -> _Lane:
-        context = Context(shrunk(self.settings, size), self.database, self.versions, _THREAD_IDS)
+        context = Context(shrunk(self.settings, size), self.database, self.versions)
         return _Lane(ThreadPoolExecutor(threads, name), context)
 
     def start(self) -> None:

@@ -1,5 +1,7 @@
 """Late labels, and single predictions by id."""
 
+from collections import Counter
+
 from app.batches.batch import Batch, Upload
 from app.batches.conform import encode_labels, infer_signature
 from app.batches.decode import decode
@@ -12,13 +14,12 @@ from app.context import Context
 from app.db.engine import Database
 from app.errors import NotFound
 from app.observations.label_feed import note_delivery
-from app.observations.ledger import Ledger
+from app.observations.ledger import LabelOutcome, Ledger
 from app.observations.schemas import LabelCounts, Prediction
 
 
 def label_upload(context: Context, upload: Upload, name: str) -> LabelCounts:
     form, batch = decode(upload, LabelsForm, context.settings)
-    context.check_room(batch)
     return add_labels(context.database, name, form, batch, now_ms())
 
 
@@ -28,9 +29,9 @@ def add_labels(database: Database, name: str, form: Form, batch: Batch, now: int
     with database.write() as connection:
         calibrator = get_calibrator(connection, name, lock=True)
         labels = encode_labels(batch.labels, infer_signature(form, batch, calibrator.signature))
-        ledger = Ledger.of_ids(connection, calibrator, batch.ids)
-        counts = ledger.add_labels(batch.ids, labels, batch.weights, now, times=batch.timestamps)
-        ledger.save()
+        counts: Counter[LabelOutcome] = Counter()
+        for rows, ledger in Ledger.in_slices(connection, calibrator, batch.ids):
+            counts += ledger.add_labels(batch, labels, rows, now)
         # A feed that only sends its old labels again has stalled all the same.
         if counts["matched"] or counts["corrected"] or counts["waiting"]:
             note_delivery(connection, calibrator, now)

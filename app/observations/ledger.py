@@ -2,7 +2,7 @@
 
 import struct
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Literal
 
@@ -10,7 +10,8 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import astuple, replace
 
-from app.calibration.sample import UNLABELLED, Floats, Ints
+from app.batches.batch import Batch
+from app.calibration.sample import UNLABELLED, Ints
 from app.calibration.stored import StoredRows
 from app.calibrators.calibrator import Calibrator
 from app.db.dialects import among, upsert_rows
@@ -20,6 +21,7 @@ from app.observations.records import LABEL, NO_LABEL, groups_from_texts, unpack_
 
 LabelOutcome = Literal["matched", "repeated", "corrected", "waiting", "erased"]
 
+SLICE_ROWS = 50_000
 _EARLIER_LABEL = struct.Struct(f"<q{LABEL.size}s")  # its batch, 0 if none, and its bytes
 
 
@@ -57,27 +59,35 @@ class Ledger:
     def of_ids(cls, connection: sa.Connection, calibrator: Calibrator, ids: Sequence[str]) -> "Ledger":
         return cls(connection, calibrator, among(connection, predictions.c.id, ids))
 
+    @classmethod
+    def in_slices(
+        cls, connection: sa.Connection, calibrator: Calibrator, ids: Sequence[str]
+    ) -> Iterator[tuple[slice, "Ledger"]]:
+        """A ledger for each run of rows, saved when the next is asked for: an entry takes a kilobyte on its way."""
+        for start in range(0, len(ids), SLICE_ROWS):
+            rows = slice(start, start + SLICE_ROWS)
+            ledger = cls.of_ids(connection, calibrator, ids[rows])
+            yield rows, ledger
+            ledger.save()
+
     def add_labels(
         self,
-        ids: Sequence[str],
+        sent: Batch,
         labels: Ints,
-        weights: Floats | None,
+        rows: slice,
         now: int,
         *,
-        times: Ints | None = None,
         batch: int | None = None,
     ) -> Counter[LabelOutcome]:
-        """The last label for an id stands, unless both state a time and it is the older."""
-        rows = zip(
-            ids,
-            labels.tolist(),
-            repeat(None) if weights is None else weights.tolist(),
-            repeat(None) if times is None else times.tolist(),
-            strict=False,
+        """The last label for an id stands, unless both came from the feed with a time and it is the older."""
+        assert sent.ids is not None
+        stated = sent.timestamps if batch is None else None  # an upload's times are those of its predictions
+        weights, times = (
+            repeat(None) if column is None else column[rows].tolist() for column in (sent.weights, stated)
         )
         return Counter(
             self._add_label(key, label, weight, time, batch, now)
-            for key, label, weight, time in rows
+            for key, label, weight, time in zip(sent.ids[rows], labels[rows].tolist(), weights, times, strict=False)
             if label != UNLABELLED
         )
 

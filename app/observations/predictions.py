@@ -17,6 +17,8 @@ from app.observations.ledger import Entry, Ledger
 from app.observations.records import Records, groups_to_texts, make_records, served_of
 from app.serving.version import LoadedVersion, StoredVersion
 
+Standing = tuple[Ints, Records]  # rows of a request, and the earlier predictions for their ids
+
 
 class Answer(NamedTuple):
     served: Calibrated
@@ -39,27 +41,26 @@ class Predictions:
         groups = groups_to_texts(batch.groups, batch.rows)
         return cls(version.stored, form.model or version.stored.model, batch.ids, records, groups, served)
 
-    def enter(self, ledger: Ledger, batch: int | None = None) -> Answer:
-        """Erased ids are answered, and not kept."""
-        data, size = self.records.tobytes(), self.records.itemsize
-        entries = ledger.entries
+    def enter(self, ledger: Ledger, rows: slice, batch: int | None = None) -> list[Standing]:
+        """Gives the rows that already had a prediction, if any did. Erased ids are answered, and not kept."""
+        records, entries = self.records[rows], ledger.entries
+        data, size = records.tobytes(), records.itemsize
         standing: dict[int, bytes] = {}
-        for row, (key, time, groups) in enumerate(
-            zip(self.ids, self.records["time"].tolist(), self.groups, strict=True)
-        ):
+        columns = zip(self.ids[rows], records["time"].tolist(), self.groups[rows], strict=True)
+        for row, (key, time, groups) in enumerate(columns):
             record = data[row * size : (row + 1) * size]
             entry = entries.get(key)
             if entry is None:
                 entries[key] = Entry(ledger.calibrator.id, key, time, record, groups, self.model, batch)
             elif entry.record is not None:
-                standing[row] = entry.record
+                standing[rows.start + row] = entry.record
                 if batch is None and entry.batch is not None:  # now served too, so undoing the upload must keep it
                     entries[key] = replace(entry, batch=None)
             elif not entry.is_erased:
                 entries[key] = replace(entry, time=time, record=record, groups=groups, model=self.model, batch=batch)
-        return self._repeat(standing) if standing else Answer(self.served, None)
+        return [self._checked(standing)] if standing else []
 
-    def _repeat(self, standing: dict[int, bytes]) -> Answer:
+    def _checked(self, standing: dict[int, bytes]) -> Standing:
         rows = np.fromiter(standing, np.intp)
         earlier = np.frombuffer(b"".join(standing.values()), self.records.dtype)
         differs = (earlier["score"] != self.records["score"][rows]).reshape(len(rows), -1).any(axis=1)
@@ -67,8 +68,14 @@ class Predictions:
             row = int(rows[differs.argmax()])
             detail = f"Id {self.ids[row]!r} already has a prediction, with another score. Nothing was stored."
             raise Conflict("id_conflict", detail, "ids", row)
+        return rows, earlier
+
+    def answer(self, standing: list[Standing]) -> Answer:
+        if not standing:
+            return Answer(self.served, None)
         records = self.records.copy()
-        records[rows] = earlier
+        for rows, earlier in standing:
+            records[rows] = earlier
         versions = records["version"]
         served = Calibrated._make(None if c is None else np.ascontiguousarray(c) for c in served_of(records))
         if (versions == self.version.number).all():
@@ -81,7 +88,10 @@ def log_together(database: Database, requests: Sequence[Predictions]) -> list[An
     version = requests[0].version
     with database.write() as connection:
         calibrator = lock_same_calibrator(connection, version.name, version.calibrator_id)
-        ledger = Ledger.of_ids(connection, calibrator, [key for request in requests for key in request.ids])
-        answers = [request.enter(ledger) for request in requests]
-        ledger.save()
-    return answers
+        standing: list[list[Standing]] = [[] for _ in requests]
+        for rows, ledger in Ledger.in_slices(connection, calibrator, [key for each in requests for key in each.ids]):
+            first = 0
+            for request, found in zip(requests, standing, strict=True):
+                found += request.enter(ledger, slice(max(rows.start - first, 0), max(rows.stop - first, 0)))
+                first += len(request.ids)
+    return [request.answer(found) for request, found in zip(requests, standing, strict=True)]

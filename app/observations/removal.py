@@ -52,9 +52,9 @@ def _expire_some(database: Database, calibrator_id: int, now: int) -> bool:
         # The cut-off moves in steps, or the chunks that straddle it would be rewritten on every round.
         step = max(1, min(HOUR, retention // 24))
         cutoff = (now - retention) // step * step
-        old_chunks = _some(chunks, calibrator_id, CHUNKS_PER_QUERY, chunks.c.first_time < cutoff)
+        old_chunks = some_rows(chunks, calibrator_id, CHUNKS_PER_QUERY, chunks.c.first_time < cutoff)
         chunk_count = remove_chunk_rows(connection, calibrator, old_chunks, cutoff)
-        old_entries = _some(predictions, calibrator_id, _ROWS_PER_TRANSACTION, predictions.c.time < cutoff)
+        old_entries = some_rows(predictions, calibrator_id, _ROWS_PER_TRANSACTION, predictions.c.time < cutoff)
         ledger = Ledger(connection, calibrator, old_entries)
         if chunk_count or ledger.entries:
             ledger.entries.clear()
@@ -80,7 +80,7 @@ def purge_deleted(database: Database) -> None:
 def purge_rows(database: Database, calibrator_id: int) -> None:
     """The rows of a deleted calibrator."""
     for table, step in ((chunks, CHUNKS_PER_QUERY), (predictions, _ROWS_PER_TRANSACTION)):
-        some = table.delete().where(table.c.calibrator_id == calibrator_id, _some(table, calibrator_id, step))
+        some = table.delete().where(table.c.calibrator_id == calibrator_id, some_rows(table, calibrator_id, step))
         deleted = 1
         while deleted:
             with database.write() as connection:
@@ -89,6 +89,8 @@ def purge_rows(database: Database, calibrator_id: int) -> None:
         connection.execute(deleted_calibrators.delete().where(deleted_calibrators.c.id == calibrator_id))
 
 
-def _some(table: sa.Table, calibrator_id: int, limit: int, *which: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+def some_rows(
+    table: sa.Table, calibrator_id: int, limit: int, *which: sa.ColumnElement[bool]
+) -> sa.ColumnElement[bool]:
     ids = sa.select(table.c.id).where(table.c.calibrator_id == calibrator_id, *which)
     return table.c.id.in_(ids.limit(limit).correlate(None))

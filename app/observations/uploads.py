@@ -20,10 +20,10 @@ from app.errors import Conflict, NotFound
 from app.observations.changes import note_change
 from app.observations.chunks import insert_chunks
 from app.observations.label_feed import note_delivery
-from app.observations.ledger import Ledger
+from app.observations.ledger import SLICE_ROWS, Ledger
 from app.observations.predictions import Predictions
 from app.observations.records import Piece, make_records
-from app.observations.removal import remove_chunk_rows
+from app.observations.removal import remove_chunk_rows, some_rows
 from app.observations.schemas import Stored
 from app.serving.version import LoadedVersion
 
@@ -45,7 +45,6 @@ def observe_upload(context: Context, upload: Upload, name: str, idempotency_key:
             if earlier := _earlier_answer(connection, get_calibrator(connection, name), idempotency):
                 return earlier
     form, batch = decode(upload, ObservationsForm, context.settings)
-    context.check_room(batch)
     return observe(context.database, context.versions.find(name, form.version), form, batch, now_ms(), idempotency)
 
 
@@ -76,12 +75,14 @@ def observe(
             note_change(connection, calibrator, None, piece.as_rows())
             stored, span = batch.rows, {}
         else:
-            ledger = Ledger.of_ids(connection, calibrator, batch.ids)
-            Predictions.of(version, form, batch, scores, served, now).enter(ledger, number)
-            ledger.add_labels(batch.ids, labels, batch.weights, now, batch=number)
-            ledger.save()
-            times = [entry.time for entry in ledger.entries.values() if entry.time is not None]
-            stored, span = len(times), {"first_time": min(times, default=now), "last_time": max(times, default=now)}
+            logged, stored, times = Predictions.of(version, form, batch, scores, served, now), 0, set()
+            for rows, ledger in Ledger.in_slices(connection, calibrator, batch.ids):
+                logged.enter(ledger, rows, number)
+                ledger.add_labels(batch, labels, rows, now, batch=number)
+                kept = [entry.time for entry in ledger.entries.values() if entry.time is not None]
+                stored += len(kept)
+                times |= {min(kept, default=now), max(kept, default=now)}
+            span = {"first_time": min(times), "last_time": max(times)}
         connection.execute(batches.update().where(batches.c.id == number).values(rows=stored, **span))
         if (labels != UNLABELLED).any():
             note_delivery(connection, calibrator, now)
@@ -113,9 +114,11 @@ def undo_batch(database: Database, name: str, number: int) -> None:
             touched = c.time.between(batch.first_time, batch.last_time) & (
                 (c.batch == number) | (c.label_batch == number)
             )
-            ledger = Ledger(connection, calibrator, touched)
-            ledger.undo(number, set(connection.scalars(sa.select(batches.c.id).where(ours))))
-            ledger.save()
+            surviving = set(connection.scalars(sa.select(batches.c.id).where(ours)))
+            some = some_rows(predictions, calibrator.id, SLICE_ROWS, touched)
+            while (ledger := Ledger(connection, calibrator, some)).entries:
+                ledger.undo(number, surviving)
+                ledger.save()
         add_event(
             connection, calibrator, "undo", None, f"Batch {number}, of {batch.rows:,} rows, was undone.", now_ms()
         )

@@ -64,7 +64,6 @@ def answer_large(context: Context, upload: Upload, accept: str) -> tuple[tuple[b
     scores, served = version.calibrate(form, batch)
     versions = None
     if batch.ids is not None and form.log:
-        context.check_room(batch)
         predictions = Predictions.of(version, form, batch, scores, served, now_ms())
         served, versions = log_together(context.database, [predictions])[0]
     return encode_calibrated(

@@ -64,6 +64,22 @@ def test_undoing_brings_back_the_labels_that_a_batch_replaced(client, name):
     assert stored_report(client, name)["rows"] == 1
 
 
+def test_a_batch_of_many_slices_is_all_or_nothing(client, name):
+    rows, ids = binary_rows(60_000), list(range(60_000))
+    calibrate(client, name, [0.5], ids=[59_999])
+    refusal = problem(client.post(f"/calibrators/{name}/observations", json=rows | {"ids": ids}), 409)
+    assert (refusal["row"], stored_report(client, name)["rows"]) == (59_999, 0)
+    rows["scores"][-1] = 0.5
+    stored = observe(client, name, rows, ids=ids)
+    assert stored["stored"] == stored_report(client, name)["rows"] == 60_000
+    assert label_of(client, name, "55555") == rows["labels"][55_555]
+    ok(undo(client, name, stored), 204)
+    assert stored_report(client, name).items() >= {"rows": 0, "unlabelled_rows": 1}.items()
+    fit(client, name, method="platt")
+    assert calibrate(client, name, rows["scores"], ids=ids)["versions"] == [2] * 59_999 + [1]
+    assert label(client, name, ids, rows["labels"]) == {"matched": 60_000}
+
+
 def test_young_rows_do_not_count_and_silence_can_mean_zero(client, name):
     calibrate(client, name, [0.1, 0.2, 0.3], ids=["silent", "fraud", "young"], timestamps=[ago(3 * DAY)] * 2 + [ago(0)])
     label(client, name, ["fraud", "young"], [1, 1])
