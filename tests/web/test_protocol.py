@@ -12,7 +12,8 @@ from tests.harness.api import calibrate, fit
 
 def request(body, headers="", version="1.1"):
     text = json.dumps(body)
-    return f"POST /calibrate HTTP/{version}\r\nHost: localhost\r\n{headers}Content-Length: {len(text)}\r\n\r\n{text}".encode()
+    head = f"POST /calibrate HTTP/{version}\r\nHost: localhost\r\n{headers}Content-Length: {len(text)}"
+    return f"{head}\r\n\r\n{text}".encode()
 
 
 def read_to_the_end(connection):
