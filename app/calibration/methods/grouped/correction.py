@@ -49,7 +49,8 @@ def fit_correction(rows: PooledRows, catalogue: Catalogue) -> Correction:
     """Single groups are fitted first, so that pairs are judged by what those leave unexplained."""
     shapes = shapes_at_knots(rows)
     overall = _overall_error(rows, shapes)
-    rows = rows._replace(log_odds=rows.log_odds + overall)
+    overall_curve = overall @ shapes
+    overall_effect = overall_curve.take(rows.cells)
     singles = single_features(catalogue)
     every_single = Design(rows, catalogue, shapes, singles)
 
@@ -57,8 +58,8 @@ def fit_correction(rows: PooledRows, catalogue: Catalogue) -> Correction:
         residuals, information = derivatives(rows, log_odds)
         return Evidence(every_single.sums(residuals), every_single.sums(information, power=2))
 
-    first = _Fit(rows, catalogue, shapes, singles, evidence_alone(rows.log_odds))
-    log_odds = first.run(np.zeros(len(singles))).log_odds
+    first = _Fit(rows, catalogue, shapes, singles, evidence_alone(rows.log_odds + overall_effect))
+    log_odds = first.run(np.append(np.zeros(len(singles) - SHAPES), overall)).log_odds
     evidence = np.array(evidence_alone(log_odds))
     evidence[:, first.chosen] = np.array(first.evidence)[:, first.chosen]
     pairs, pair_evidence = pair_features(rows, catalogue, shapes, log_odds)
@@ -66,15 +67,16 @@ def fit_correction(rows: PooledRows, catalogue: Catalogue) -> Correction:
     start = np.zeros(len(singles) + len(pairs))
     start[first.chosen] = first.coefficients
     correction = second.run(start)
-    return correction._replace(log_odds=correction.log_odds - overall)
+    correction.curves[catalogue.everyone] -= overall_curve
+    return correction._replace(log_odds=correction.log_odds - overall_effect)
 
 
 def _overall_error(rows: PooledRows, shapes: Floats) -> Floats:
-    """What everyone's shapes alone would add to each row's log-odds.
+    """The coefficients (SHAPES,) that everyone's shapes would get if fitted alone.
 
-    The plain map has seen these rows, and has chosen how far to trust them. So this is added for the fit and left out
-    of its result: everyone's coefficients can then be free, which judges each group by its contrast with the rest,
-    without undoing that choice.
+    The plain map has seen these rows, and has chosen how far to trust them. So these are taken off the fit's result:
+    everyone's coefficients can then be free, which judges each group by its contrast with the rest, without undoing
+    that choice.
     """
     weights, positives, expected = (
         np.bincount(rows.cells, values).astype(np.float64)
@@ -82,7 +84,7 @@ def _overall_error(rows: PooledRows, shapes: Floats) -> Floats:
     )
     penalty = np.eye(SHAPES) / OVERALL_VARIANCE
     fit = fit_logistic(shapes, weights, positives, offset=logit(expected / weights), penalty=penalty)
-    return (fit.coefficients @ shapes).take(rows.cells)
+    return fit.coefficients
 
 
 def _prior(features: Ints, catalogue: Catalogue) -> Prior:

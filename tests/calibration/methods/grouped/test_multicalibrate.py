@@ -42,6 +42,12 @@ def test_idle_groups_cost_less_than_fitting_two_numbers(rows, sizes):
     assert (grouped - plain) / 1000 < 1 / rows
 
 
+def test_on_a_handful_of_rows_the_caution_of_the_plain_map_is_kept():
+    samples = [simulate(20, centre=0, seed=seed) for seed in range(20)]
+    grouped, plain = np.mean([regrets(*sample) for sample in samples], axis=0)
+    assert (grouped - plain) / 1000 < 0.015
+
+
 def test_a_lone_event_in_a_tiny_group_is_not_taken_for_an_effect():
     samples = [simulate(10_000, sizes=(300, 3), centre=-5, seed=seed) for seed in range(5)]
     grouped, plain = np.mean([regrets(*sample) for sample in samples], axis=0)
