@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> int:
         if arguments.json and failure.problem:
             print(json.dumps(failure.problem))
         # The service speaks of query parameters, which are options here.
-        _say(re.sub(r"`(\w+_column|positive_label|score_type)`", _as_option, str(failure)))
+        _say(re.sub(r"`(\w+_column|positive_label|score_type|classes)`", _as_option, str(failure)))
         return failure.exit_code
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -99,7 +99,10 @@ def _observe(arguments: Namespace, query: Query, body: Body) -> None:
     try:
         counts = _ask(arguments, _route(arguments, "labels"), query, body)
     except Failure as failure:
-        raise no_scores if no_scores and _lacks(failure, "ids") else failure from None
+        if no_scores and _lacks(failure, "ids"):
+            advice = "If the file holds late labels, name its ids with `id_column`."
+            raise Failure(no_scores.exit_code, f"{no_scores} {advice}", no_scores.problem) from None
+        raise
     if no_scores:
         _say("The file has no `score` column, so it was taken as late labels.")
     _print(arguments, counts, display.labels)

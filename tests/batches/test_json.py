@@ -103,7 +103,7 @@ def test_the_query_string_joins_a_json_body_and_may_not_contradict_it():
 def test_only_json_is_logged_by_default():
     assert read({"name": "a", "scores": [0.5]}, form=CalibrateForm)[0].log
     assert not read("score\n0.5", CSV, "name=a", CalibrateForm)[0].log
-    assert read("score\n0.5", CSV, "name=a&log=True", CalibrateForm)[0].log
+    assert read("id,score\na,0.5", CSV, "name=a&log=True", CalibrateForm)[0].log
 
 
 @pytest.mark.parametrize("labels", [[0, 1], [False, True], [-1, 1], [0.0, 1.0], ["FALSE", " true"], ["0", "1.0"]])

@@ -47,6 +47,18 @@ def test_the_example_is_fitted_and_evaluated(calibrd, name):
     assert all(words in printed for words in (f"{report['raw']['brier']:.4f}", "Reliability diagram", "region=west"))
 
 
+def test_logging_a_file_without_ids_is_refused(calibrd, name, tmp_path):
+    calibrd("fit", name, EXAMPLE)
+    assert "--id-column" in calibrd("calibrate", name, saved(tmp_path, "customer,score\n7,0.2"), "--log", code=1)
+
+
+def test_a_file_with_neither_scores_nor_ids_is_told_both_ways_on(calibrd, name, tmp_path):
+    calibrd("fit", name, EXAMPLE)
+    message = calibrd("observe", name, saved(tmp_path, "customer,label\n7,1"), code=1)
+    assert "--score-column" in message
+    assert "--id-column" in message
+
+
 def test_every_kind_of_file_gives_the_same_map(calibrd, name, tmp_path):
     table = pyarrow.csv.read_csv(EXAMPLE)
     files = {f"a.{kind}": WRITERS[FILE_FORMATS[kind]](table) for kind in ("csv", "jsonl", "parquet", "arrow")}

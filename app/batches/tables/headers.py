@@ -45,8 +45,11 @@ def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
             usual["probabilities"] += usual["scores"]
             if "scores" in named and "probabilities" not in named:
                 named["probabilities"] = named.pop("scores")
-    if isinstance(form, CalibrateForm) and not form.log:
-        optional = ["ids"]  # weights and times are only ever logged
+    if isinstance(form, CalibrateForm):
+        if form.log:  # for a table this was asked for, and without ids nothing would be stored
+            required.append(optional.pop(optional.index("ids")))
+        else:
+            optional = ["ids"]  # weights and times are only ever logged
     if isinstance(form, LabelsForm):
         optional = ["weights"]  # a column that is merely called `timestamp` is the prediction's, not the label's
     sought = [(column, usual[column], column in required) for column in required + optional if column not in named]
