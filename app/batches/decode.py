@@ -13,7 +13,7 @@ from app.batches.batch import Batch, LineFinder, Upload, locate
 from app.batches.fields import F, build_form, parse_query
 from app.batches.forms import Form
 from app.batches.json_body import read_json
-from app.batches.media import ARROW, FORMATS, JSON, JSON_LINES, MEDIA_TYPES, PARQUET
+from app.batches.media import ARROW, FORMATS, GZIP_START, JSON, JSON_LINES, MEDIA_TYPES, PARQUET
 from app.batches.spelling import show
 from app.batches.tables.arrow import read_arrow
 from app.batches.tables.delimited import read_delimited
@@ -90,6 +90,8 @@ def _unpack(body: bytes | bytearray, encoding: str, limits: Limits) -> bytes | b
 
 
 def _as_utf8(body: bytes | bytearray, charset: str | None) -> bytes | bytearray:
+    if body.startswith(GZIP_START):
+        raise BadData("bad_text", "The body is gzip, not text. Send it with the header `Content-Encoding: gzip`.")
     try:
         codec = codecs.lookup(charset or json.detect_encoding(body[:4])).name
         if codec in _NOT_CHARSETS:

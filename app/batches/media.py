@@ -36,3 +36,4 @@ FILE_FORMATS = {
     "arrows": ARROW,
     "feather": ARROW,
 }
+GZIP_START = b"\x1f\x8b"

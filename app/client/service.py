@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import httpx
 
-from app.batches.media import CSV, FILE_FORMATS, JSON
+from app.batches.media import CSV, FILE_FORMATS, GZIP_START, JSON
 
 _PIECE_BYTES = 2**20
 _MAGIC = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}
@@ -57,7 +57,7 @@ def open_body(path: str, file_format: str | None, encoding: str | None) -> Itera
             "content-type": f"{media_type}; charset={encoding}" if encoding else media_type,
             "content-length": str(file.seek(0, os.SEEK_END)),
         }
-        yield Body(file, headers | ({"content-encoding": "gzip"} if start.startswith(b"\x1f\x8b") else {}))
+        yield Body(file, headers | ({"content-encoding": "gzip"} if start.startswith(GZIP_START) else {}))
 
 
 @contextmanager

@@ -50,6 +50,11 @@ def test_every_format_gives_the_same_batch(media_type):
     assert contents(bytearray(gzip.compress(body)), media_type, QUERY, encoding="gzip") == EXPECTED
 
 
+@pytest.mark.parametrize("media_type", [CSV, JSON_LINES])
+def test_gzip_without_its_header_is_named(media_type):
+    assert "Content-Encoding: gzip" in refusal(gzip.compress(WRITERS[media_type](TABLE)), media_type).detail
+
+
 SAVED = {
     "bom": "\ufeff" + CLEAN,
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
