@@ -39,6 +39,9 @@ def known_signature(database: Database, name: str) -> Signature | None:
 def fit_upload(context: Context, upload: Upload, name: str, existing: Signature | None) -> Fit:
     """Runs in a child process, and stores nothing."""
     form, batch = decode(upload, FitForm, context.settings)
+    assert batch.scores is not None
+    # A method that cannot take these scores is the request's own fault, whatever the calibrator has fixed.
+    find_method(form.method, "binary" if batch.scores.ndim == 1 else "multiclass")
     signature = infer_signature(form, batch, existing)
     source = transfer_source(context, name, signature, form.method, form.options)
     version = NewVersion.fit(to_sample(form, batch, signature), form.method, form.options, source, form.model)

@@ -87,6 +87,14 @@ def test_later_fits_inherit_the_signature(client, name):
         problem(client.post(f"/calibrators/{name}/fit", json=SIX | {"labels": words} | change), 409)
 
 
+def test_a_binary_method_asked_of_both_columns_says_which_to_send(sqlite_client, name):
+    request = SIX | {"scores": [[0.4, 0.6]] * 6, "method": "platt"}
+    for _ in ("new", "existing"):
+        refusal = problem(sqlite_client.post(f"/calibrators/{name}/fit", json=request), 422)
+        assert "positive class's column" in refusal["detail"]
+        fit(sqlite_client, name, SIX)
+
+
 def test_concurrent_first_fits_get_distinct_versions_and_one_signature(server, name):
     def fit_one(number):
         scores = [score / (1 if number % 2 else 10) for score in SIX["scores"]]
