@@ -6,11 +6,18 @@ import numpy as np
 from pydantic import Field
 
 from app.calibration.methods.method import Fitted, Map, Method, Options, Params
-from app.calibration.methods.multiclass.blend import load_blend
+from app.calibration.methods.multiclass.blend import blending, load_blend
 from app.calibration.methods.multiclass.curve import Curve, fit_curve
 from app.calibration.methods.multiclass.design import MOST_CLASSES_FOR_MATRICES, Design, Family, Member
 from app.calibration.methods.multiclass.regression import Regression
-from app.calibration.methods.multiclass.rows import gaps_of, in_blocks, keeping, score_floor, softmax
+from app.calibration.methods.multiclass.rows import (
+    at_places,
+    in_blocks,
+    keeping,
+    score_floor,
+    softmax_of_gaps,
+    unbounded_gaps_of,
+)
 from app.calibration.methods.multiclass.splits import held_out_counts, thinned
 from app.calibration.mixture import shares_by_log_loss
 from app.calibration.sample import UNKNOWN_CLASS, Calibrated, Floats, Sample, ScoreType
@@ -142,18 +149,17 @@ def fit(sample: Sample, options: AutoOptions) -> Fitted:
 def load(params: Params, score_type: ScoreType) -> Map:
     if "curve_gaps" not in params:
         return load_blend(params, score_type)
-    floor, gaps, logits = params["floor"], params["curve_gaps"].copy(), params["curve_logits"].copy()
-    blend = load_blend(params, score_type) if "shares" in params else None
+    floor, knots, logits = np.array(params["floor"]), params["curve_gaps"].copy(), params["curve_logits"].copy()
+    logits -= logits[-1]  # the top class's, so that the curve gives gaps
+    blend = blending(params) if "shares" in params else None
 
     def answer(scores: Floats) -> Calibrated:
-        kept = keeping(scores.argmax(axis=1), softmax(np.interp(gaps_of(scores, score_type, floor), gaps, logits)))
+        gaps, predicted = unbounded_gaps_of(scores, score_type, floor), scores.argmax(1)
+        kept = keeping(predicted, softmax_of_gaps(np.interp(gaps, knots, logits)))
         if blend is None:
             return kept
-        # The blend's confidence over its top probability is the chance that the class is a known one.
-        free = blend(scores, {})
-        assert free.confidence is not None
-        at_predicted = free.probabilities[np.arange(len(scores)), kept.predicted]
-        return kept._replace(confidence=at_predicted * free.confidence / free.probabilities.max(axis=1))
+        # Unlike the curve, the blend allows for an unknown class.
+        return Calibrated(kept.probabilities, predicted, at_places(blend(gaps), predicted))
 
     return in_blocks(answer)
 

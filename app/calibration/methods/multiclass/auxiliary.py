@@ -1,7 +1,7 @@
 """CCAC's model and loss (Shao, Yang and Ren 2020): a softmax over the K classes and one more, "misclassified"."""
 
-from functools import cache
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -12,6 +12,7 @@ from app.calibration.sample import Bools, Floats, Ints
 
 _MOST_LOG_SHARPNESS = 3.0  # only correct rows train it, so it would grow without end
 _LEAST_CONFIDENCE = 1e-6
+_LARGEST_LOG_ODDS = np.array(690.0)  # the odds of many such classes still have a finite sum
 
 
 class Networks(NamedTuple):
@@ -36,12 +37,16 @@ class Networks(NamedTuple):
     def simplified(self) -> bool:
         return bool(self.layers[-1].shape[-1] == 1)
 
+    @property
+    def sharpness(self) -> Floats:
+        sharpness: Floats = np.exp(np.minimum(self.log_sharpness, _MOST_LOG_SHARPNESS))
+        return sharpness
+
     def logits(self, values: list[Floats]) -> Floats:
         """Of shape (..., K + 1), from the `activations`."""
         if not self.simplified:
             return values[-1]
-        sharpness = np.exp(np.minimum(self.log_sharpness, _MOST_LOG_SHARPNESS))
-        return np.concatenate([values[0] * sharpness, values[-1]], axis=-1)
+        return np.concatenate([values[0] * self.sharpness, values[-1]], axis=-1)
 
 
 def confidence_logits(logits: Floats, predicted: Ints) -> Floats:
@@ -49,18 +54,29 @@ def confidence_logits(logits: Floats, predicted: Ints) -> Floats:
 
     Takes logits (n, networks, K + 1), and returns (n, 2): the first one's logit, and minus the second one's.
     """
-    masses = np.exp(logits - np.maximum.reduce(logits, axis=2, keepdims=True))
-    evidence = np.empty((len(logits), 2, logits.shape[1]))
-    evidence[:, 0], evidence[:, 1] = masses[np.arange(len(logits)), :, predicted], masses[..., -1]
-    evidence /= np.add.reduce(masses, axis=2)[:, None]
-    means = np.vecdot(np.sqrt(evidence * (1 - evidence[:, ::-1])), _shares(logits.shape[1]))
-    log_odds: Floats = logit(means + _LEAST_CONFIDENCE)
-    return log_odds
+    masses = odds_of(logits[..., :-1] - logits[..., -1:])
+    at_predicted = masses[np.arange(len(logits)), :, predicted]
+    return np.column_stack(confidences_of_masses(at_predicted.T, masses.sum(axis=2).T, np.sqrt))
 
 
-@cache
-def _shares(networks: int) -> Floats:
-    return np.full(networks, (1 - 2 * _LEAST_CONFIDENCE) / networks)
+def odds_of(log_odds: Floats) -> Floats:
+    odds: Floats = np.exp(np.minimum(log_odds, _LARGEST_LOG_ODDS))
+    return odds
+
+
+def confidences_of_masses(at_predicted: Any, known: Any, sqrt: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """`confidence_logits`, from the odds of ŷ and of all K classes against the auxiliary class.
+
+    Both have an entry per network: a float for one row, or an array for many.
+    """
+    right = wrong = 0.0
+    for top, classes in zip(at_predicted, known, strict=True):
+        total = classes + 1.0
+        share = top / total
+        right += sqrt(share * classes / total)
+        wrong += sqrt((1.0 - share) / total)
+    scale = (1 - 2 * _LEAST_CONFIDENCE) / len(known)
+    return logit(right * scale + _LEAST_CONFIDENCE), logit(wrong * scale + _LEAST_CONFIDENCE)
 
 
 class Objective(NamedTuple):

@@ -15,12 +15,11 @@ from scipy.sparse import coo_array
 from app.calibration.methods.method import Map, Params
 from app.calibration.methods.multiclass.rows import (
     in_blocks,
-    logits_of,
     most_probable,
     normalise,
     product_with,
     row_sums,
-    row_tops,
+    unbounded_gaps_of,
 )
 from app.calibration.sample import Calibrated, Floats, ScoreType
 
@@ -28,18 +27,11 @@ _LEAST_PROBABILITY = 1e-13  # well above the rounding of a blend's sum, so that 
 _WIDEST_SAFE_LOGIT = 650  # its exponential, and that of its negative, are well inside float64
 
 
-def describing(params: Params, score_type: ScoreType) -> Callable[[Floats], Floats]:
-    """The function from a block of scores to φ. It needs the params `floor`, `gaps` and `tables` (knots, 2)."""
-    floor, knots = params["floor"], params["gaps"].copy()  # np.interp would copy a read-only array at every call
+def describing(params: Params) -> Callable[[Floats], Floats]:
+    """The function from a block of gaps to φ. It needs the params `gaps` and `tables` (knots, 2)."""
+    knots = params["gaps"].copy()  # np.interp would copy a read-only array at every call
     tables = params["tables"] @ np.array([1, 1j])  # as one complex table, both are read by one search
-
-    def describe(scores: Floats) -> Floats:
-        gaps = logits_of(scores, score_type, floor)
-        gaps -= row_tops(gaps)
-        features: Floats = np.interp(gaps, knots, tables).view(np.float64)
-        return features
-
-    return describe
+    return lambda gaps: np.interp(gaps, knots, tables).view(np.float64)
 
 
 def likenesses_to(landmarks: Floats, features: Floats) -> Floats:
@@ -71,7 +63,9 @@ def _with_kernel(linear: Floats, intercepts: Floats, landmarks: Floats, kernel: 
     def logits(features: Floats) -> Floats:
         sums = first_times(features, first)
         sums += constants
-        likenesses = sums[of_landmarks] - np.vecdot(features, features)[:, None]
+        likenesses = sums[of_landmarks] - (
+            features[0].dot(features[0]) if len(features) == 1 else np.vecdot(features, features)[:, None]
+        )
         corrected = sums[of_kernel_members]
         corrected += kernel_times(np.exp(likenesses, out=likenesses), kernel)
         return sums[of_members]
@@ -99,19 +93,31 @@ def _member_logits(params: Params) -> tuple[Callable[[Floats], Floats], float]:
     return _with_kernel(linear, intercepts, landmarks, kernel), bound
 
 
-def load_blend(params: Params, score_type: ScoreType) -> Map:
-    describe, (member_logits, bound) = describing(params, score_type), _member_logits(params)
-    classes, (members, outputs) = params["classes"], params["intercepts"].shape
+def blending(params: Params) -> Callable[[Floats], Floats]:
+    """The function from a block of gaps to the probability of each output."""
+    describe, (member_logits, bound) = describing(params), _member_logits(params)
+    members, outputs = params["intercepts"].shape
     shares, least = params["shares"][None] * (1 - outputs * _LEAST_PROBABILITY), np.array(_LEAST_PROBABILITY)
 
-    def answer(scores: Floats) -> Calibrated:
-        logits = member_logits(describe(scores)).reshape(-1, members, outputs)
+    def blend(gaps: Floats) -> Floats:
+        logits = member_logits(describe(gaps)).reshape(-1, members, outputs)
         if bound > _WIDEST_SAFE_LOGIT:
             logits = logits - np.maximum.reduce(logits, axis=2, keepdims=True)
         masses = np.exp(logits)
-        blended = np.vecmat(shares / row_sums(masses), masses)
+        weights = shares / row_sums(masses)
+        blended: Floats = weights.dot(masses[0]) if len(masses) == 1 else np.vecmat(weights, masses)
         blended += least
-        if outputs == classes:
+        return blended
+
+    return blend
+
+
+def load_blend(params: Params, score_type: ScoreType) -> Map:
+    blend, classes, floor = blending(params), params["classes"], np.array(params["floor"])
+
+    def answer(scores: Floats) -> Calibrated:
+        blended = blend(unbounded_gaps_of(scores, score_type, floor))
+        if blended.shape[1] == classes:
             return most_probable(blended)
         known, predicted, confidence = most_probable(np.ascontiguousarray(blended[:, :classes]))[:3]
         return Calibrated(normalise(known), predicted, confidence)

@@ -10,28 +10,25 @@ from functools import partial
 
 import numpy as np
 from pydantic import Field
-from scipy.special import expit
 
-from app.calibration.methods.method import Fitted, Map, Method, Options, Params
+from app.calibration.methods.method import Fitted, Method, Options, Params
 from app.calibration.methods.multiclass.auxiliary import Networks, Objective, confidence_logits
-from app.calibration.methods.multiclass.network import activations, new_layers, train
+from app.calibration.methods.multiclass.ccac_map import load
+from app.calibration.methods.multiclass.network import new_layers, train
 from app.calibration.methods.multiclass.rows import (
     KEEPS_CLASS,
-    LEAST_PROBABILITY,
     counts_of,
     gaps_of,
-    in_blocks,
     require_room_for_matrix,
     row_blocks,
     row_sums,
     score_floor,
-    softmax,
     typical_gap,
 )
 from app.calibration.methods.multiclass.splits import fold_counts, thinned
 from app.calibration.methods.multiclass.temperature import TemperatureSearch
 from app.calibration.newton import fit_logistic
-from app.calibration.sample import UNKNOWN_CLASS, Calibrated, Floats, Sample, ScoreType
+from app.calibration.sample import UNKNOWN_CLASS, Floats, Sample
 from app.errors import BadData
 from app.limits import NAME_PATTERN
 
@@ -158,26 +155,7 @@ def _refuse_without_source(sample: Sample, options: TransferOptions) -> Fitted:
     raise BadData("bad_source", "ccac_t needs a ccac_s version to start from.", "options.from_version")
 
 
-def _load(params: Params, score_type: ScoreType) -> Map:
-    networks = Networks.read(params, np.float64)
-    classes = np.arange(networks.layers[0].shape[1])
-    slopes, intercept = params["link"][:2], params["link"][2]
-
-    def answer(scores: Floats) -> Calibrated:
-        gaps, predicted = gaps_of(scores, score_type, params["floor"]), scores.argmax(axis=1)
-        # As (rows, networks, 1, K), each row is multiplied alone, so that its batch cannot change the rounding.
-        logits = networks.logits(activations(networks.layers, _inputs(params, gaps)[:, None, None]))[:, :, 0]
-        confidence = expit(np.vecdot(confidence_logits(logits, predicted), slopes) + intercept)
-        confidence = confidence * (1 - 2 * LEAST_PROBABILITY) + LEAST_PROBABILITY
-        # The other classes share what is left as temperature scaling would.
-        is_predicted, column = predicted[:, None] == classes, confidence[:, None]
-        others = softmax(np.where(is_predicted, -np.inf, gaps * params["sharpness"])) * (1 - column)
-        return Calibrated(np.where(is_predicted, column, others), predicted, confidence)
-
-    return in_blocks(answer)
-
-
-_method = partial(Method, kind="multiclass", load=_load, guarantees=(KEEPS_CLASS,), learns_unknown_class=True)
+_method = partial(Method, kind="multiclass", load=load, guarantees=(KEEPS_CLASS,), learns_unknown_class=True)
 CCAC = _method(
     "ccac",
     summary="A small network that learns when the prediction is wrong, on shifted data and unknown classes too.",

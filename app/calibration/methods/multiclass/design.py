@@ -57,7 +57,11 @@ class Design:
         variances = [np.interp(some_gaps, curve.gaps, table).var(axis=0).sum() for table in tables.T]
         self._scales = np.sqrt(_VARIANCES / np.maximum(variances, _LEAST_VARIANCE))
         self._params: Params = {"classes": classes, "floor": floor, "gaps": curve.gaps, "tables": tables * self._scales}
-        describe = describing(self._params, sample.score_type)
+        of_gaps = describing(self._params)
+
+        def describe(scores: Floats) -> Floats:
+            return of_gaps(gaps_of(scores, sample.score_type, floor))
+
         features = by_class(sample.scores, describe)
 
         # Each output's own pair of features is (φ − centre)·gain, of about unit variance.

@@ -116,14 +116,16 @@ def _remapping(params: Params, read: Read) -> Read:
     widths, rises = np.diff(knots), np.diff(values)
     # Complex numbers sort by their real part first, so one search finds every class's place in its own curve.
     keys = knots[1:] if len(sizes) == 1 else (np.repeat(np.arange(len(sizes)), sizes) + 1j * knots)[1:]
-    classes = np.arange(len(sizes))
+    classes, imaginary = np.arange(len(sizes), dtype=complex)[None], np.array(1j)
+    slope, highest = np.array(_SLOPE), np.array(BELOW_ONE)
 
     def remap(scores: Floats) -> Floats:
         probabilities = read(scores)
-        left = keys.searchsorted(probabilities if len(sizes) == 1 else classes + 1j * probabilities, "right")
+        left = keys.searchsorted(probabilities if len(sizes) == 1 else classes + imaginary * probabilities, "right")
         masses: Floats = (probabilities - knots[left]) / widths[left] * rises[left] + values[left]
-        masses += _SLOPE * probabilities
-        return normalise(masses).clip(0.0, BELOW_ONE, out=masses)
+        masses += slope * probabilities
+        np.minimum(normalise(masses), highest, out=masses)
+        return masses
 
     return remap
 

@@ -13,6 +13,7 @@ Preconditioner = Callable[[Floats], Floats]  # multiplies by an estimate of the 
 _MEMORY = 10
 _MOST_SHORTENINGS = 25
 _REFRESH_EVERY = 12
+_NEARLY_THERE = 20  # in tolerances: a step or two is then cheaper than a new preconditioner
 
 
 def minimise(
@@ -30,10 +31,13 @@ def minimise(
     point = start
     loss, gradient = objective(point)
     history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+    precondition = preconditioner_at(point)
     for count in range(most_steps):
-        if count == 3 or count % _REFRESH_EVERY == 0:  # the curvature changes most in the first steps
-            precondition = preconditioner_at(point)
         step = _direction(gradient, history, precondition)
+        stale = count == 3 or (count > 0 and count % _REFRESH_EVERY == 0)  # curvature changes most in the first steps
+        if stale and -np.vdot(gradient, step) > _NEARLY_THERE * tolerance:
+            precondition = preconditioner_at(point)
+            step = _direction(gradient, history, precondition)
         promised = -float(np.vdot(gradient, step))
         if promised <= 2 * tolerance:
             return point, True

@@ -1,7 +1,7 @@
 """Ridge multinomial regression on top of fixed logits: the one solver behind every scaling method."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -25,6 +25,7 @@ class Regression:
     shared : (D, n)
         Features that every class sees. D may be 0. Fits are quickest on `principal_components`.
     labels, counts : (n,)
+    sharing : the classes that see `shared`, by default all. A fit leaves the others' coefficients for it at 0.
     """
 
     offset: Floats
@@ -32,6 +33,7 @@ class Regression:
     shared: Floats
     labels: Ints
     counts: Floats
+    sharing: Ints | slice = field(default_factory=lambda: slice(None))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -42,20 +44,22 @@ class Regression:
         return self._counted(self.counts - held), self._counted(held)
 
     def _counted(self, counts: Floats) -> Self:
-        rows = counts > 0
-        offset, shared, *own = (np.compress(rows, array, axis=1) for array in (self.offset, self.shared, *self.own))
+        rows = np.flatnonzero(counts > 0)
+        offset, shared = self.offset.take(rows, axis=1), self.shared.take(rows, axis=1)
+        own = [offset if feature is self.offset else feature.take(rows, axis=1) for feature in self.own]
         return replace(self, offset=offset, own=own, shared=shared, labels=self.labels[rows], counts=counts[rows])
 
     def _masses(self, coefficients: Floats) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
         """Per block of rows: exp(logits) up to a factor, its sum over classes, and the label's log-probability."""
         coefficients = coefficients.astype(self.offset.dtype)
-        matrix = np.ascontiguousarray(coefficients[:, len(self.own) : -1])
+        matrix = np.ascontiguousarray(coefficients[self.sharing, len(self.own) : -1])
+        mixes = matrix.any()
         for rows in row_blocks(self.offset.T, least_rows=512):
             logits = self.offset[:, rows] + coefficients[:, -1:]
             for place, feature in enumerate(self.own):
                 logits += coefficients[:, place, None] * feature[:, rows]
-            if matrix.size:
-                logits += matrix @ self.shared[:, rows]
+            if mixes:
+                logits[self.sharing] += matrix @ self.shared[:, rows]
             logits -= logits.max(axis=0)
             at_label = logits.ravel()[self._label_places(rows)]
             total = np.exp(logits, out=logits).sum(axis=0)
@@ -70,11 +74,11 @@ class Regression:
 
     def _sums(self, amounts: Floats, rows: slice, power: int = 1) -> Floats:
         """Σ over rows of `amounts` (K, rows) times each feature to a power, shaped as θ."""
-        sums = np.empty(self.shape, amounts.dtype)
+        sums = np.zeros(self.shape, amounts.dtype)
         *own, shared = (array[:, rows] if power == 1 else array[:, rows] ** power for array in (*self.own, self.shared))
         for place, feature in enumerate(own):
             sums[:, place] = np.vecdot(amounts, feature)
-        sums[:, len(own) : -1] = amounts @ shared.T
+        sums[self.sharing, len(own) : -1] = amounts[self.sharing] @ shared.T
         sums[:, -1] = amounts @ np.ones(amounts.shape[1], amounts.dtype)
         return sums
 
@@ -90,14 +94,14 @@ class Regression:
         stiffness = np.broadcast_to(2 * ridge / total_count, self.shape)
 
         def objective(coefficients: Floats) -> tuple[float, Floats]:
-            gradient = stiffness * coefficients
-            loss = np.vdot(gradient, coefficients) / 2
+            pull, gradient = stiffness * coefficients, np.zeros(self.shape, self.offset.dtype)
+            loss = np.vdot(pull, coefficients) / 2
             for rows, masses, total, log_likelihoods in self._masses(coefficients):
                 loss -= shares[rows] @ log_likelihoods
                 masses *= (shares[rows] / total).astype(masses.dtype)
                 masses.ravel()[self._label_places(rows)] = shares[rows] * np.expm1(log_likelihoods)
                 gradient += self._sums(masses, rows)
-            return float(loss), gradient
+            return float(loss), pull + gradient
 
         some = self
         if len(shares) > 2 * _ROWS_FOR_CURVATURE:
@@ -120,7 +124,7 @@ class Regression:
         Its Hessian is then a diagonal, from the features' variances, plus a rank-one term from their means.
         """
         shares = self.counts / self.counts.sum()
-        first, second = np.zeros(self.shape), np.zeros(self.shape)
+        first, second = np.zeros((2, *self.shape))
         for rows, masses, total, _ in self._masses(coefficients):
             masses /= total
             masses *= 1 - masses

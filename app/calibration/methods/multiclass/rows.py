@@ -1,6 +1,7 @@
 """What every multiclass map does to a block of rows: read the scores, normalise, and name the predicted class.
 
 All of it works along the last axis of C-contiguous float64 arrays, so a row's answer does not depend on its batch.
+A single row takes cheaper calls to the same arithmetic, and constants are 0-d arrays, which numpy need not convert.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ _LOWEST_LOGIT = -1e290  # can be taken from the largest float64 without overflow
 _TINY = float(np.finfo(np.float64).tiny)
 _LARGEST_ROW_BY_ROW_MATRIX = 2**18
 _MOST_FLOAT64_VALUES = 2**13
+_LEAST_MASS, _LOWEST_GAP = np.array(LEAST_PROBABILITY), np.array(-WIDEST_GAP)
 
 
 def row_blocks(array: Floats, least_rows: int = 64) -> Iterator[slice]:
@@ -61,15 +63,25 @@ def score_floor(sample: Sample) -> float:
     return max(least / scores.shape[1], _TINY)
 
 
+def at_places(values: Floats, places: Ints) -> Floats:
+    """One value of each row."""
+    return values.ravel()[places if len(places) == 1 else places + np.arange(0, values.size, values.shape[1])]
+
+
 def _tops_and_places(values: Floats) -> tuple[Floats, Ints]:
-    places = values.argmax(axis=1)
-    flat_places = places if len(places) == 1 else places + np.arange(0, values.size, values.shape[1])
-    return values.take(flat_places), places
+    places = values.argmax(1)
+    return at_places(values, places), places
 
 
 def row_tops(values: Floats) -> Floats:
     """Each row's largest value, of shape (n, 1), or a scalar for one row. Either takes a third of `max`'s time."""
     return values[0, values.argmax()] if len(values) == 1 else _tops_and_places(values)[0][:, None]
+
+
+def row_totals(values: Floats) -> Floats:
+    """Sums along the last axis, shaped as `row_tops`."""
+    length = values.shape[-1]
+    return values.ravel().dot(_ones(length)) if values.size == length else row_sums(values)[..., None]
 
 
 def row_sums(values: Floats) -> Floats:
@@ -83,22 +95,28 @@ def _ones(length: int) -> Floats:
     return np.ones(length)
 
 
-def at_least(values: Floats, floor: float, out: Floats | None = None) -> Floats:
+def at_least(values: Floats, floor: Floats | float, out: Floats | None = None) -> Floats:
     """`clip` is three times as fast on a block, and `maximum` twice as fast on a row."""
     raised: Floats = np.maximum(values, floor, out=out) if len(values) == 1 else values.clip(floor, np.inf, out=out)
     return raised
 
 
-def logits_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
+def logits_of(scores: Floats, score_type: ScoreType, floor: Floats | float = _LOWEST_LOGIT) -> Floats:
     logits: Floats = at_least(np.ascontiguousarray(scores, np.float64), floor)
     return np.log(logits, out=logits) if score_type == "probability" else logits
 
 
-def gaps_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
-    """Logits less their row's largest, so at most 0: the same whether logits or their softmax were sent."""
+def unbounded_gaps_of(scores: Floats, score_type: ScoreType, floor: Floats | float) -> Floats:
+    """`gaps_of`, one call sooner, for a map that bounds the gaps itself."""
     gaps = logits_of(scores, score_type, floor)
     gaps -= row_tops(gaps)
-    return gaps if score_type == "probability" else at_least(gaps, -WIDEST_GAP, out=gaps)
+    return gaps
+
+
+def gaps_of(scores: Floats, score_type: ScoreType, floor: Floats | float = _LOWEST_LOGIT) -> Floats:
+    """Logits less their row's largest, so at most 0: the same whether logits or their softmax were sent."""
+    gaps = unbounded_gaps_of(scores, score_type, floor)
+    return gaps if score_type == "probability" else at_least(gaps, _LOWEST_GAP, out=gaps)
 
 
 def typical_gap(gaps: Floats) -> float:
@@ -112,23 +130,23 @@ def probabilities_of(scores: Floats, score_type: ScoreType) -> Floats:
     return normalise(np.exp(gaps_of(scores, score_type)))
 
 
-def normalise(masses: Floats) -> Floats:
-    """Scales each row to sum to 1, in place."""
-    masses /= row_sums(masses)[..., None]
+def normalise(masses: Floats, total: Floats | None = None) -> Floats:
+    """Scales each row to sum to 1, or to its `total`, in place."""
+    masses /= row_totals(masses) if total is None else row_totals(masses) / total
     return masses
 
 
-def softmax_of_gaps(gaps: Floats) -> Floats:
+def softmax_of_gaps(gaps: Floats, total: Floats | None = None) -> Floats:
     """Probabilities strictly inside (0, 1) from logits whose largest in each row is 0, in place."""
-    np.exp(gaps, out=gaps)
-    gaps += LEAST_PROBABILITY
-    return normalise(gaps)
+    np.exp(gaps, gaps)
+    gaps += _LEAST_MASS
+    return normalise(gaps, total)
 
 
-def softmax(logits: Floats) -> Floats:
+def softmax(logits: Floats, total: Floats | None = None) -> Floats:
     """Probabilities strictly inside (0, 1), in place."""
     logits -= row_tops(logits)
-    return softmax_of_gaps(logits)
+    return softmax_of_gaps(logits, total)
 
 
 def product_with(matrix: Floats) -> Callable[[Floats, Floats], Floats]:
@@ -137,7 +155,12 @@ def product_with(matrix: Floats) -> Callable[[Floats, Floats], Floats]:
     So it is given one row at a time, which costs a pass over the matrix for each. A matrix too large for the cache
     takes the batch at once, and its answers agree between batches to rounding only.
     """
-    return np.vecmat if matrix.size <= _LARGEST_ROW_BY_ROW_MATRIX else np.matmul
+    return _row_by_row if matrix.size <= _LARGEST_ROW_BY_ROW_MATRIX else np.matmul
+
+
+def _row_by_row(rows: Floats, matrix: Floats) -> Floats:
+    products: Floats = rows.dot(matrix) if len(rows) == 1 else np.vecmat(rows, matrix)
+    return products
 
 
 def most_probable(probabilities: Floats) -> Calibrated:
@@ -148,8 +171,8 @@ def most_probable(probabilities: Floats) -> Calibrated:
 def keeping(predicted: Ints, probabilities: Floats) -> Calibrated:
     """The answer of a map that keeps the classes' order, in which rounding may have tied `predicted` with another."""
     confidence, places = _tops_and_places(probabilities)
-    overtaken = (places != predicted).nonzero()[0]
-    if len(overtaken):
+    if places.tobytes() != predicted.tobytes():
+        overtaken = np.flatnonzero(places != predicted)
         confidence[overtaken] = np.nextafter(confidence[overtaken], 1)
         probabilities[overtaken, predicted[overtaken]] = confidence[overtaken]
     return Calibrated(probabilities, predicted, confidence)

@@ -3,6 +3,7 @@ scaling (Berta, Holzmüller, Jordan and Bach 2026). Each is q = softmax(Mx + b),
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from app.calibration.methods.method import Fitted, Map, Method, Notice, Options,
 from app.calibration.methods.multiclass.regression import Regression, principal_components
 from app.calibration.methods.multiclass.rows import (
     WIDEST_GAP,
+    at_least,
     by_class,
     counts_of,
     gaps_of,
@@ -21,8 +23,8 @@ from app.calibration.methods.multiclass.rows import (
     normalise,
     product_with,
     require_room_for_matrix,
-    row_sums,
     row_tops,
+    row_totals,
     softmax,
 )
 from app.calibration.methods.multiclass.splits import held_out_counts
@@ -32,6 +34,7 @@ from app.calibration.sample import Floats, Sample, ScoreType
 _TOLERANCE = 1e-14
 _SEARCH_TOLERANCE = 5e-5
 _MOST_INTERCEPT_RIDGE = 2.0
+_MOST_SEARCHED_CLASSES = 128
 _FREE = 1e-4  # a ridge that only keeps separable data finite
 
 Inputs = Callable[[Floats], Floats]
@@ -64,8 +67,8 @@ def _near_logits(params: Params, score_type: ScoreType) -> Inputs:
 
 def _log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
     def inputs(scores: Floats) -> Floats:
-        gaps: Floats = gaps_of(scores, score_type, params["floor"]).clip(-params["widest_gap"], 0.0)
-        gaps -= np.log(row_sums(np.exp(gaps)))[:, None]
+        gaps = at_least(gaps_of(scores, score_type, params["floor"]), -params["widest_gap"])
+        gaps -= np.log(row_totals(np.exp(gaps)))
         return gaps
 
     return inputs
@@ -135,26 +138,49 @@ def _odir_ridge(problem: Regression, off_diagonal: float, intercept: float) -> F
     return _ridge(problem, 0, off_diagonal, intercept) + _free_ridge(problem)[:, None]
 
 
+def _for_search(problem: Regression) -> tuple[Regression, float]:
+    """The problem to try penalties on, and the share of the rows that its matrix is fitted for.
+
+    Each class's row of the matrix trades bias for variance nearly on its own. So when classes are many, only a draw
+    of them get theirs. Unlike a draw of the rows or the features, this does not shift the best penalty.
+    """
+    classes = problem.shape[0]
+    if classes <= 2 * _MOST_SEARCHED_CLASSES:
+        return problem, 1.0
+    chances = np.bincount(problem.labels, problem.counts / problem.counts.sum(), classes) + 1e-9
+    drawn = np.random.default_rng(0).choice(classes, _MOST_SEARCHED_CLASSES, replace=False, p=chances / chances.sum())
+    return replace(problem, sharing=drawn), float(chances[drawn].sum())
+
+
 def _cross_validated(problem: Regression, folds: list[Floats]) -> tuple[Floats, Floats]:
     """The best ridge, and a start for its fit. It is weakened from a strong one until the held-out log-loss rises.
 
     The intercepts' ridge is capped: they are few, and often needed where the matrix is not.
     """
-    parts = [problem.split(held) for held in folds]
+    searched, share = _for_search(problem)
+    parts = [searched.split(held) for held in folds]
     fits: list[Floats] = [np.zeros(problem.shape)] * len(parts)
-    best, least_loss = None, np.inf
+    counts = np.concatenate([unseen.counts for _, unseen in parts])
+    best, best_logs = None, np.zeros(len(counts))
     strongest = 3 * max(problem.counts.sum(), 1)  # far above the likelihood's curvature, so all but diagonal
     for off_diagonal in np.exp(np.arange(np.log(strongest), np.log(0.05), -np.log(7))):
-        ridge, loss = _odir_ridge(problem, off_diagonal, min(off_diagonal, _MOST_INTERCEPT_RIDGE)), 0.0
+        ridge, logs = _odir_ridge(problem, off_diagonal, min(off_diagonal, _MOST_INTERCEPT_RIDGE)), []
         for place, (seen, unseen) in enumerate(parts):
             fits[place] = seen.fit(ridge, fits[place], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
-            loss -= float(unseen.counts @ unseen.log_likelihoods(fits[place]))
-        if best is None or loss < least_loss:
-            best, least_loss = (ridge, np.mean(fits, axis=0)), loss
-        elif loss > least_loss * 1.002:
+            logs.append(unseen.log_likelihoods(fits[place]))
+        gains = np.concatenate(logs) - best_logs
+        gain = counts @ gains
+        # A search on some of the classes is noisier, so its gain must exceed the error that the draw adds.
+        if best is None or gain > np.sqrt((1 - share) * (counts @ gains**2)):
+            best, best_logs = (ridge, np.mean(fits, axis=0)), best_logs + gains
+        elif gain < 0.002 * share * (counts @ best_logs):
             break
     assert best is not None
-    return best
+    if searched is problem:
+        return best
+    # Most of the matrix has no start. The diagonal is settled without it first, as such steps are ten times cheaper.
+    diagonal = replace(problem, sharing=slice(0))
+    return best[0], diagonal.fit(best[0], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
 
 
 def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, options: MatrixOptions) -> Fitted:

@@ -143,7 +143,7 @@ def fit(sample: Sample, options: TemperatureOptions) -> Fitted:
 
 def tempering(params: Params, score_type: ScoreType) -> Callable[[Floats], Floats]:
     """The fitted map from a block of scores to probabilities."""
-    sharpness, floor = params["sharpness"], params["floor"]
+    sharpness, floor = np.array(params["sharpness"]), np.array(params["floor"])
 
     def temper(scores: Floats) -> Floats:
         gaps = gaps_of(scores, score_type, floor)
