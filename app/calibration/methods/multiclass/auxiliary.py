@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from app.calibration.methods.method import Params
 from app.calibration.methods.multiclass.network import Layers, activations, back_propagate
@@ -12,7 +12,7 @@ from app.calibration.sample import Bools, Floats, Ints
 
 _MOST_LOG_SHARPNESS = 3.0  # only correct rows train it, so it would grow without end
 _LEAST_CONFIDENCE = 1e-6
-_LARGEST_LOG_ODDS = np.array(690.0)  # the odds of many such classes still have a finite sum
+LARGEST_LOG_ODDS = np.array(690.0)  # the odds of many such classes still have a finite sum
 
 
 class Networks(NamedTuple):
@@ -60,7 +60,7 @@ def confidence_logits(logits: Floats, predicted: Ints) -> Floats:
 
 
 def odds_of(log_odds: Floats) -> Floats:
-    odds: Floats = np.exp(np.minimum(log_odds, _LARGEST_LOG_ODDS))
+    odds: Floats = np.exp(np.minimum(log_odds, LARGEST_LOG_ODDS))
     return odds
 
 
@@ -70,13 +70,14 @@ def confidences_of_masses(at_predicted: Any, known: Any, sqrt: Callable[[Any], A
     Both have an entry per network: a float for one row, or an array for many.
     """
     right = wrong = 0.0
-    for top, classes in zip(at_predicted, known, strict=True):
+    for network, classes in enumerate(known):
         total = classes + 1.0
-        share = top / total
+        share = at_predicted[network] / total
         right += sqrt(share * classes / total)
         wrong += sqrt((1.0 - share) / total)
     scale = (1 - 2 * _LEAST_CONFIDENCE) / len(known)
-    return logit(right * scale + _LEAST_CONFIDENCE), logit(wrong * scale + _LEAST_CONFIDENCE)
+    right, wrong = right * scale + _LEAST_CONFIDENCE, wrong * scale + _LEAST_CONFIDENCE
+    return np.log(right / (1.0 - right)), np.log(wrong / (1.0 - wrong))
 
 
 class Objective(NamedTuple):

@@ -61,13 +61,13 @@ def _with_kernel(linear: Floats, intercepts: Floats, landmarks: Floats, kernel: 
     of_kernel_members = np.s_[:, -kernel.shape[1] :]
 
     def logits(features: Floats) -> Floats:
-        sums = first_times(features, first)
+        sums = first_times(features)
         sums += constants
         likenesses = sums[of_landmarks] - (
             features[0].dot(features[0]) if len(features) == 1 else np.vecdot(features, features)[:, None]
         )
         corrected = sums[of_kernel_members]
-        corrected += kernel_times(np.exp(likenesses, out=likenesses), kernel)
+        corrected += kernel_times(np.exp(likenesses, out=likenesses))
         return sums[of_members]
 
     return logits
@@ -86,7 +86,7 @@ def _member_logits(params: Params) -> tuple[Callable[[Floats], Floats], float]:
     bound = float((largest_features @ np.abs(linear) + np.abs(intercepts)).max())
     if not params["kernel"].size:
         times = product_with(linear)
-        return lambda features: times(features, linear) + intercepts, bound
+        return lambda features: times(features) + intercepts, bound
     landmarks, kernel = params["landmarks"], params["kernel"]
     # A sum of likenesses is nowhere larger than its norm in the kernel's own space.
     bound += float(np.sqrt(np.abs(np.vecdot(kernel.T, kernel.T @ likenesses_to(landmarks, landmarks))).max()))

@@ -1,26 +1,42 @@
 """The map that the CCAC methods serve.
 
-A single row's cost is the number of numpy calls. So all that is linear is folded into the networks' matrices, and a
-single row's last steps are taken on Python floats, by the same arithmetic as a block's.
+A single row's cost is the number of calls, Python's as well as numpy's. So all that is linear is folded into the
+networks' matrices, and a single row of few classes has a function of its own, which gives the same bits as a block's.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import expit
 
 from app.calibration.methods.method import Map, Params
-from app.calibration.methods.multiclass.auxiliary import Networks, confidences_of_masses, odds_of
+from app.calibration.methods.multiclass.auxiliary import LARGEST_LOG_ODDS, Networks, confidences_of_masses, odds_of
 from app.calibration.methods.multiclass.network import Layers
-from app.calibration.methods.multiclass.rows import LEAST_PROBABILITY, gaps_of, in_blocks, product_with, softmax
-from app.calibration.sample import Calibrated, Floats, Ints, ScoreType
+from app.calibration.methods.multiclass.rows import (
+    LEAST_PROBABILITY,
+    WIDEST_GAP,
+    gaps_of,
+    in_blocks,
+    product_with,
+    softmax,
+)
+from app.calibration.sample import Calibrated, Floats, Groups, ScoreType
 
-Step = Callable[[Floats], Floats]  # on rows that hold all the networks' values side by side
+Step = Callable[[Floats], Floats]
 
-_LARGEST_PADDED_MATRIX = 6_000
+_FEW_CLASSES = 20  # up to here, the networks' last matrices are quicker as one that is mostly zeros
+
+
+class _Folded(NamedTuple):
+    """All the networks, with their values side by side: exp(max(max(x·first, t₁)·M₁, t₂)·M₂) for clipped gaps x."""
+
+    first: Floats  # (K, networks·width)
+    later: list[tuple[Floats, Floats]]  # thresholds (networks, inputs) and matrices (networks, inputs, outputs)
+    exp: Step
+    sharpness: Floats | None  # CCAC-S's, of shape (networks, 1)
 
 
 def _on_gaps(networks: Networks, spread: float) -> Layers:
@@ -45,81 +61,128 @@ def _on_gaps(networks: Networks, spread: float) -> Layers:
     return [*layers[:-2], -layers[-2], -layers[-1]]
 
 
-def _side_by_side(matrices: Floats) -> Step:
-    """Each network's columns times its own matrix. One matrix that is mostly zeros is the quicker, if it is small."""
-    networks, inputs, outputs = matrices.shape
-    if networks * matrices.size > _LARGEST_PADDED_MATRIX:
-        return lambda rows: np.vecmat(rows.reshape(-1, networks, inputs), matrices).reshape(-1, networks * outputs)
-    padded = np.ascontiguousarray(block_diag(*matrices))
-    times = product_with(padded)
-    return lambda rows: times(rows, padded)
+def _largest_output(layers: Layers, lowest_input: float) -> float:
+    """A bound for any inputs from `lowest_input` to 0, by interval arithmetic."""
+    high = np.zeros((1, layers[0].shape[1]))
+    low = high + lowest_input
+    for matrices, bias in zip(layers[::2], layers[1::2], strict=True):
+        middle, reach = (high + low) / 2 @ matrices + bias, (high - low) / 2 @ np.abs(matrices)
+        low, high = np.maximum(middle - reach, 0), np.maximum(middle + reach, 0)
+    return float(high.max())
 
 
-def _odds(layers: Layers) -> Step:
-    """The exponentials of all the networks' outputs. As relu(s + b) = max(s, −b) + b, each bias moves a layer on."""
-    first = np.ascontiguousarray(np.hstack(list(layers[0])))
-    times, bias, later = product_with(first), layers[1], []
-    for matrices, next_bias in zip(layers[2::2], layers[3::2], strict=True):
-        later.append((-bias.reshape(1, -1), _side_by_side(matrices)))
-        bias = bias @ matrices + next_bias
-    bias = bias.reshape(1, -1)
-
-    def odds(inputs: Floats) -> Floats:
-        sums = times(inputs, first)
-        for threshold, multiply in later:
-            sums = multiply(np.maximum(sums, threshold))
-        return odds_of(sums + bias)
-
-    return odds
-
-
-def _evidence(params: Params) -> Callable[[Floats, Ints], tuple[Floats, Floats]]:
-    """From gaps and predictions to what `confidences_of_masses` takes, each of shape (n, networks)."""
+def _fold(params: Params) -> _Folded:
+    """As relu(s + b) = max(s, −b) + b, each bias moves a layer on. The last is the weight of a constant unit."""
     networks = Networks.read(params, np.float64)
-    count, classes, _ = networks.layers[0].shape
-    odds, totals = _odds(_on_gaps(networks, params["spread"])), _side_by_side(np.ones((count, classes, 1)))
-    lowest, repeated = np.array(-params["widest_gap"]), np.tile(np.arange(classes), count)
-    sharpness = np.repeat(networks.sharpness / params["spread"], classes)[None]
+    layers = _on_gaps(networks, params["spread"])
+    matrices, thresholds, bias = layers[::2], [], layers[1]
+    for matrix, next_bias in zip(layers[2::2], layers[3::2], strict=True):
+        thresholds.append(-bias[:, 0])
+        bias = bias @ matrix + next_bias
+    matrices[-2:] = np.pad(matrices[-2], ((0, 0), (0, 0), (0, 1))), np.concatenate([matrices[-1], bias], axis=1)
+    thresholds[-1] = np.pad(thresholds[-1], ((0, 0), (0, 1)), constant_values=1)
+    return _Folded(
+        np.hstack(list(matrices[0])),
+        list(zip(thresholds, matrices[1:], strict=True)),
+        np.exp if _largest_output(layers, -params["widest_gap"]) < LARGEST_LOG_ODDS else odds_of,
+        networks.sharpness[:, 0] / params["spread"] if networks.simplified else None,
+    )
 
-    def of_ccac(gaps: Floats, predicted: Ints) -> tuple[Floats, Floats]:
-        masses = odds(np.maximum(gaps, lowest))
-        if len(masses) == 1:
-            return masses[:, predicted.item() :: classes], totals(masses)
-        return masses.reshape(-1, count, classes)[np.arange(len(masses)), :, predicted], totals(masses)
 
-    def of_ccac_s(gaps: Floats, predicted: Ints) -> tuple[Floats, Floats]:
-        inputs = np.maximum(gaps, lowest)
-        at_predicted = odds(inputs)  # whose gap is 0
-        return at_predicted, at_predicted * totals(np.exp(inputs.take(repeated, 1) * sharpness))
+def _linked(params: Params) -> Callable[[Any, Any, Callable[[Any], Any]], Any]:
+    """The function from the arguments of `confidences_of_masses` to the confidence."""
+    first_slope, second_slope, intercept = params["link"].tolist()
 
-    return of_ccac_s if networks.simplified else of_ccac
+    def confidence(at_predicted: Any, known: Any, sqrt: Callable[[Any], Any]) -> Any:
+        first, second = confidences_of_masses(at_predicted, known, sqrt)
+        return (1 - 2 * LEAST_PROBABILITY) * expit(
+            first_slope * first + second_slope * second + intercept
+        ) + LEAST_PROBABILITY
+
+    return confidence
+
+
+def _side_by_side(matrices: Floats, classes: int) -> Step:
+    """From (n, networks, inputs) to (n, networks·outputs), by each network's own matrix."""
+    networks, inputs, outputs = matrices.shape
+    if classes > _FEW_CLASSES:
+        return lambda values: np.vecmat(values, matrices).reshape(-1, networks * outputs)
+    times = product_with(block_diag(*matrices))
+    return lambda values: times(values.reshape(-1, networks * inputs))
+
+
+def _for_blocks(folded: _Folded, params: Params, score_type: ScoreType) -> Map:
+    *middle, (last_threshold, last) = folded.later
+    networks, classes, width = len(last), len(folded.first), folded.later[0][0].shape[1]
+    times_first, times_last = product_with(folded.first), _side_by_side(last, classes)
+    totals, confidence_of = _side_by_side(np.ones((networks, classes, 1)), classes), _linked(params)
+
+    def answer(scores: Floats) -> Calibrated:
+        gaps, rows, predicted = gaps_of(scores, score_type, params["floor"]), np.arange(len(scores)), scores.argmax(1)
+        inputs = np.maximum(gaps, -params["widest_gap"])
+        sums = times_first(inputs).reshape(-1, networks, width)
+        for threshold, matrices in middle:
+            sums = np.vecmat(np.maximum(sums, threshold, out=sums), matrices)
+        odds = folded.exp(times_last(np.maximum(sums, last_threshold, out=sums)))
+        if folded.sharpness is None:
+            odds = odds.reshape(-1, networks, classes)
+            at_predicted, known = odds[rows, :, predicted], totals(odds)
+        else:  # the networks give the odds of a gap of 0, which is the prediction's
+            at_predicted, known = odds, odds * totals(np.exp(inputs[:, None] * folded.sharpness))
+        confidence = confidence_of(at_predicted.T, known.T, np.sqrt)
+        # The other classes share what is left as temperature scaling would.
+        gaps *= params["sharpness"]
+        gaps[rows, predicted] = -np.inf
+        probabilities = softmax(gaps, 1 - confidence[:, None])
+        probabilities[rows, predicted] = confidence
+        return Calibrated(probabilities, predicted, confidence)
+
+    return in_blocks(answer)
+
+
+def _with_single_rows(blocks: Map, folded: _Folded, params: Params, score_type: ScoreType) -> Map:
+    """`_for_blocks`'s arithmetic on flat arrays and Python floats, in two thirds of the time."""
+    first, ((first_threshold, middle), (last_threshold, last)), odds_from, sharpness = folded
+    networks, classes, shape = len(last), len(first), first_threshold.shape
+    last, last_threshold = block_diag(*last), last_threshold.ravel()
+    ones, totals = np.ones(classes), block_diag(*np.ones((networks, classes, 1)))
+    sharpening = None if sharpness is None else np.kron(sharpness.T, np.eye(classes))
+    floor, lowest_gap, lowest_input, tempering, least = map(
+        np.array, (params["floor"], -WIDEST_GAP, -params["widest_gap"], params["sharpness"], LEAST_PROBABILITY)
+    )
+    confidence_of, of_logits = _linked(params), score_type != "probability"
+    maximum, exp, vecmat = np.maximum, np.exp, np.vecmat
+
+    def apply(scores: Floats, groups: Groups) -> Calibrated:
+        if len(scores) != 1:
+            return blocks(scores, groups)
+        predicted = scores.argmax(1)
+        place = predicted.item()
+        logits = maximum(scores[0], floor)  # in float64, as `floor` is
+        if of_logits:
+            gaps = maximum(logits - logits[place, ...], lowest_gap)
+        else:
+            logits = np.log(logits)
+            gaps = logits - logits[logits.argmax(), ...]
+        inputs = maximum(gaps, lowest_input)
+        sums = vecmat(maximum(inputs.dot(first).reshape(shape), first_threshold), middle)
+        odds = odds_from(maximum(sums.ravel(), last_threshold).dot(last))
+        if sharpening is None:
+            at_predicted, known = odds.tolist()[place::classes], odds.dot(totals)
+        else:
+            at_predicted, known = odds.tolist(), odds * exp(inputs.dot(sharpening)).dot(totals)
+        confidence = float(confidence_of(at_predicted, known.tolist(), math.sqrt))
+        gaps *= tempering
+        gaps[place] = -math.inf
+        probabilities = exp(gaps - gaps[gaps.argmax(), ...]) + least
+        probabilities /= float(probabilities.dot(ones)) / (1 - confidence)
+        probabilities[place] = confidence
+        return Calibrated(probabilities[None], predicted, np.array([confidence]))
+
+    return apply
 
 
 def load(params: Params, score_type: ScoreType) -> Map:
-    evidence, floor, sharpness = _evidence(params), np.array(params["floor"]), np.array(params["sharpness"])
-    first_slope, second_slope, intercept = params["link"].tolist()
-
-    def confidence_of(at_predicted: Any, known: Any, sqrt: Callable[[Any], Any]) -> Any:
-        first, second = confidences_of_masses(at_predicted, known, sqrt)
-        confidence = expit(first_slope * first + second_slope * second + intercept)
-        return confidence * (1 - 2 * LEAST_PROBABILITY) + LEAST_PROBABILITY
-
-    def spread_out(gaps: Floats, at: tuple[Any, Any], confidence: Floats) -> Floats:
-        """The other classes share what is left as temperature scaling would."""
-        gaps *= sharpness
-        gaps[at] = -math.inf
-        probabilities = softmax(gaps, 1.0 - confidence)
-        probabilities[at] = confidence
-        return probabilities
-
-    def answer(scores: Floats) -> Calibrated:
-        gaps, predicted = gaps_of(scores, score_type, floor), scores.argmax(1)
-        at_predicted, known = evidence(gaps, predicted)
-        if len(scores) == 1:
-            confidence = confidence_of(at_predicted.tolist()[0], known.tolist()[0], math.sqrt)
-            return Calibrated(spread_out(gaps, (0, predicted.item()), confidence), predicted, np.array([confidence]))
-        confidence = confidence_of(at_predicted.T, known.T, np.sqrt)
-        at = np.arange(len(scores))[:, None], predicted[:, None]
-        return Calibrated(spread_out(gaps, at, confidence[:, None]), predicted, confidence)
-
-    return in_blocks(answer)
+    folded = _fold(params)
+    blocks = _for_blocks(folded, params, score_type)
+    return blocks if len(folded.first) > _FEW_CLASSES else _with_single_rows(blocks, folded, params, score_type)

@@ -95,15 +95,15 @@ def _ones(length: int) -> Floats:
     return np.ones(length)
 
 
-def at_least(values: Floats, floor: Floats | float, out: Floats | None = None) -> Floats:
+def at_least(values: Floats, floor: Floats | float) -> Floats:
     """`clip` is three times as fast on a block, and `maximum` twice as fast on a row."""
-    raised: Floats = np.maximum(values, floor, out=out) if len(values) == 1 else values.clip(floor, np.inf, out=out)
+    raised: Floats = np.maximum(values, floor) if len(values) == 1 else values.clip(floor, np.inf)
     return raised
 
 
 def logits_of(scores: Floats, score_type: ScoreType, floor: Floats | float = _LOWEST_LOGIT) -> Floats:
     logits: Floats = at_least(np.ascontiguousarray(scores, np.float64), floor)
-    return np.log(logits, out=logits) if score_type == "probability" else logits
+    return np.log(logits, logits) if score_type == "probability" else logits
 
 
 def unbounded_gaps_of(scores: Floats, score_type: ScoreType, floor: Floats | float) -> Floats:
@@ -116,7 +116,7 @@ def unbounded_gaps_of(scores: Floats, score_type: ScoreType, floor: Floats | flo
 def gaps_of(scores: Floats, score_type: ScoreType, floor: Floats | float = _LOWEST_LOGIT) -> Floats:
     """Logits less their row's largest, so at most 0: the same whether logits or their softmax were sent."""
     gaps = unbounded_gaps_of(scores, score_type, floor)
-    return gaps if score_type == "probability" else at_least(gaps, _LOWEST_GAP, out=gaps)
+    return gaps if score_type == "probability" else at_least(gaps, _LOWEST_GAP)
 
 
 def typical_gap(gaps: Floats) -> float:
@@ -132,7 +132,8 @@ def probabilities_of(scores: Floats, score_type: ScoreType) -> Floats:
 
 def normalise(masses: Floats, total: Floats | None = None) -> Floats:
     """Scales each row to sum to 1, or to its `total`, in place."""
-    masses /= row_totals(masses) if total is None else row_totals(masses) / total
+    sums = row_totals(masses)
+    masses /= sums if total is None else sums / total
     return masses
 
 
@@ -149,18 +150,16 @@ def softmax(logits: Floats, total: Floats | None = None) -> Floats:
     return softmax_of_gaps(logits, total)
 
 
-def product_with(matrix: Floats) -> Callable[[Floats, Floats], Floats]:
-    """The function to multiply rows by `matrix` with. BLAS rounds a row differently in different batches.
+def product_with(matrix: Floats) -> Callable[[Floats], Floats]:
+    """The function that multiplies rows by `matrix`. BLAS rounds a row differently in different batches.
 
     So it is given one row at a time, which costs a pass over the matrix for each. A matrix too large for the cache
     takes the batch at once, and its answers agree between batches to rounding only.
     """
-    return _row_by_row if matrix.size <= _LARGEST_ROW_BY_ROW_MATRIX else np.matmul
-
-
-def _row_by_row(rows: Floats, matrix: Floats) -> Floats:
-    products: Floats = rows.dot(matrix) if len(rows) == 1 else np.vecmat(rows, matrix)
-    return products
+    if matrix.size > _LARGEST_ROW_BY_ROW_MATRIX:
+        return lambda rows: rows @ matrix
+    matrix = np.require(matrix, requirements=["C", "A"])
+    return lambda rows: rows.dot(matrix) if len(rows) == 1 else np.vecmat(rows, matrix)
 
 
 def most_probable(probabilities: Floats) -> Calibrated:

@@ -225,9 +225,8 @@ def _load_vector(params: Params, score_type: ScoreType) -> Map:
 
 
 def _load_matrix(read: Callable[[Params, ScoreType], Inputs], params: Params, score_type: ScoreType) -> Map:
-    inputs, matrix, intercepts = read(params, score_type), params["matrix"], params["intercepts"][None]
-    times = product_with(matrix)
-    return in_blocks(lambda scores: most_probable(softmax(times(inputs(scores), matrix) + intercepts)))
+    inputs, times, intercepts = read(params, score_type), product_with(params["matrix"]), params["intercepts"][None]
+    return in_blocks(lambda scores: most_probable(softmax(times(inputs(scores)) + intercepts)))
 
 
 VECTOR = Method("vector", "multiclass", "A slope and an intercept for each class's logit.", _fit_vector, _load_vector)

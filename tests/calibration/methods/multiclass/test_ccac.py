@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import logit, softmax
+from scipy.special import expit, logit, softmax
 from sklearn.metrics import roc_auc_score
 
 from app.calibration.methods.multiclass.auxiliary import Networks, Objective, confidence_logits
-from app.calibration.methods.multiclass.network import new_layers
+from app.calibration.methods.multiclass.ccac_map import load
+from app.calibration.methods.multiclass.network import activations, new_layers
 from app.errors import BadData
 from tests.multiclass_data import (
     answer,
@@ -108,3 +109,49 @@ def test_too_few_errors_are_refused_with_the_counts():
     labels = np.where(np.arange(200) < 29, -1, sample.scores.argmax(axis=1))
     with pytest.raises(BadData, match="got 171 and 29"):
         fitted("ccac", replace(sample, labels=labels))
+
+
+def untrained(classes, *, simplified, scale):
+    """Random networks of the sizes that a fit uses. With a large `scale`, their odds would overflow."""
+    random = np.random.default_rng(classes)
+    sizes = classes, *((50, 20) if classes <= 50 else (100,)), 1 if simplified else classes + 1
+    layers = [scale * random.normal(size=array.shape) for array in new_layers(5, sizes, random)]
+    networks = Networks(layers, random.normal(size=(5, 1, 1)))
+    link = np.array([0.7, -0.2, 0.3])
+    return networks, networks.params() | {"floor": 1e-9, "widest_gap": 12, "spread": 3, "link": link, "sharpness": 0.6}
+
+
+@pytest.mark.parametrize("classes", [2, 10, 20, 21, 60])
+@pytest.mark.parametrize("simplified", [False, True], ids=["ccac", "ccac_s"])
+def test_the_served_map_is_the_networks_as_trained(classes, simplified):
+    networks, params = untrained(classes, simplified=simplified, scale=0.2)
+    scores = softmax(np.random.default_rng(0).normal(0, 3, (50, classes)), axis=1)
+    logs, predicted = np.log(np.maximum(scores, 1e-9)), scores.argmax(axis=1)
+    inputs = np.maximum(logs - logs.max(axis=1, keepdims=True), -12)
+    inputs = np.tile((inputs - inputs.mean(axis=1, keepdims=True)) / 3, (5, 1, 1))
+    mu = softmax(networks.logits(activations(networks.layers, inputs)), axis=-1)
+    top, auxiliary = mu[:, np.arange(50), predicted], mu[..., -1]
+    right, wrong = np.sqrt(top * (1 - auxiliary)).mean(axis=0), np.sqrt((1 - top) * auxiliary).mean(axis=0)
+    confidence = expit(0.7 * logit(right) - 0.2 * logit(wrong) + 0.3)[:, None]
+    is_predicted = np.eye(classes, dtype=bool)[predicted]
+    others = (1 - confidence) * softmax(np.where(is_predicted, -np.inf, 0.6 * logs), axis=1)
+    rows = load(params, "probability")(scores, {})
+    assert_allclose(rows.probabilities, np.where(is_predicted, confidence, others), atol=1e-4)
+
+
+@pytest.mark.parametrize("classes", [2, 10, 20, 21, 60])
+@pytest.mark.parametrize("simplified", [False, True], ids=["ccac", "ccac_s"])
+@pytest.mark.parametrize("scale", [0.2, 10])
+@pytest.mark.parametrize("score_type", ["logit", "probability"])
+def test_a_single_row_gets_the_same_bits_as_in_a_block(classes, simplified, scale, score_type):
+    params, random = untrained(classes, simplified=simplified, scale=scale)[1], np.random.default_rng(0)
+    scores = np.vstack([random.normal(0, 4, (30, classes)), random.choice([-3e38, -1e4, 0, 1e4, 3e38], (10, classes))])
+    if score_type == "probability":
+        scores = softmax(scores, axis=1)
+    calibrate = load(params | ({"floor": -1e290} if score_type == "logit" else {}), score_type)
+    for block in (scores, scores.astype(np.float32)):
+        together = calibrate(block, {})
+        assert ((together.probabilities > 0) & (together.probabilities < 1)).all()
+        for row in range(len(block)):
+            for alone, among_others in zip(calibrate(block[row, None], {})[:3], together[:3], strict=True):
+                assert_array_equal(alone, among_others[row, None], strict=True)
