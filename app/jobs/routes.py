@@ -36,7 +36,10 @@ def refit(name: Name, services: ServicesDep, request: Refit | None = None) -> Ac
 def read_job(job_id: Annotated[str, Path(alias="id", pattern=r"^[ -~]+$")], services: ServicesDep) -> Job:
     """A refit's state and, once it is done, what it decided and why."""
     with services.database.read() as connection:
-        return store.get_job(connection, job_id)
+        job = store.get_job(connection, job_id)
+    if job.outcome == "promoted":  # whoever has read this is served the new version, without waiting for the next poll
+        services.versions.refresh()
+    return job
 
 
 @router.get("/calibrators/{name}/jobs")
