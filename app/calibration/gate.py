@@ -49,7 +49,7 @@ class _Trial(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"A candidate from the newest {self.span:,} rows gained {self.total:.1f} nats of log-loss "
+            f"A candidate from the newest {self.span:,} rows gained {self.total:z.1f} nats of log-loss "
             f"over the live version on {self.tested:,} rows that neither had seen"
         )
 

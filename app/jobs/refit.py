@@ -17,7 +17,7 @@ from app.context import Context
 from app.errors import BadData
 from app.jobs.schedules import find_schedule
 from app.jobs.schemas import Outcome, Refit
-from app.jobs.training_rows import TrainingRows, Window, read_training_rows
+from app.jobs.training_rows import TrainingRows, Window, lost_label, read_training_rows
 from app.monitoring.maturity import mature_window
 from app.monitoring.rollup_store import label_counts
 from app.observations.label_feed import labels_stalled, silence_trusted_until
@@ -106,6 +106,10 @@ def _decide(
         if verdict.outcome != "better":
             return Decision(verdict.outcome, verdict.reason + gaps)
         sample, times, reason = sample.take(verdict.rows), times[verdict.rows], verdict.reason
+        if (lost := lost_label(rows, times, live)) is not None:
+            kind = "positives" if lost else "negatives"
+            fault = f"the rows without a label look like {kind}, and their absence would explain the change"
+            return Decision("skipped", f"The label feed looks biased: {fault}.{gaps}")
     version = NewVersion.fit(sample, name, options, source, current.model, int(times.max()))
     outcome: Outcome = "stored" if request.promote == "never" else "promoted"
     return Decision(outcome, f"{reason} Fitted by {name} on {len(sample):,} rows.{gaps}", version)

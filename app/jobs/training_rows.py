@@ -7,6 +7,8 @@ import numpy as np
 import sqlalchemy as sa
 from scipy.special import rel_entr
 
+from app.calibration.lost_labels import lost_class
+from app.calibration.methods.method import Map
 from app.calibration.sample import EXCLUDED, UNLABELLED, Bools, Ints, Sample, take_groups
 from app.calibrators.calibrator import Calibrator
 from app.observations.reading import read_pieces
@@ -33,6 +35,8 @@ class TrainingRows:
     times: Ints
     unseen: Bools  # by the version that the refit is compared with
     coverage: float
+    unlabelled: Sample
+    unlabelled_times: Ints
     left_out: int  # labelled rows in stretches of time that lack too many labels
 
 
@@ -41,7 +45,7 @@ def read_training_rows(
 ) -> TrainingRows | None:
     """None if the window holds no labelled row."""
     columns: dict[str, list[Any]] = {name: [] for name in ("scores", "labels", "weights", "times", "unseen")}
-    groups, unlabelled_times = [], []
+    groups, unlabelled_times, unlabelled_scores, unlabelled_groups = [], [], [], []
     random = np.random.default_rng(0)
     for piece in read_pieces(connection, calibrator, window.start, window.end, window.model):
         times = piece.records["time"]
@@ -50,7 +54,10 @@ def read_training_rows(
         counted = (labels != EXCLUDED) & (piece.weights > 0)
         if window.share < 1:
             counted &= random.random(len(piece)) < window.share
-        unlabelled_times.append(times[counted & (labels == UNLABELLED)])
+        waiting = counted & (labels == UNLABELLED)
+        unlabelled_times.append(times[waiting])
+        unlabelled_scores.append(piece.records["score"][waiting])
+        unlabelled_groups.append((len(unlabelled_times[-1]), take_groups(piece.groups, waiting)))
         kept = counted & (labels != UNLABELLED)
         # By when the prediction was stored, never by when its label came: late labels are no fair sample.
         unseen = piece.records["stored_at"] >= version.created_at
@@ -72,11 +79,28 @@ def read_training_rows(
         groups=join_groups(groups),
     )
     missing = np.concatenate(unlabelled_times)
+    unlabelled = Sample(
+        np.concatenate(unlabelled_scores),
+        np.full(len(missing), UNLABELLED, np.int8),
+        sample.score_type,
+        groups=join_groups(unlabelled_groups),
+    )
     coverage = len(times) / (len(times) + len(missing))
     covered = outside_label_gaps(times, missing, calibrator.min_coverage)
-    if covered.all():
-        return TrainingRows(sample, times, unseen, coverage, 0)
-    return TrainingRows(sample.take(covered), times[covered], unseen[covered], coverage, int((~covered).sum()))
+    if left_out := int((~covered).sum()):
+        sample, times, unseen = sample.take(covered), times[covered], unseen[covered]
+    return TrainingRows(sample, times, unseen, coverage, unlabelled, missing, left_out)
+
+
+def lost_label(rows: TrainingRows, span_times: Ints, live: Map) -> int | None:
+    """The label whose loss would explain what changed in a span's time. Weights may already make up for a loss."""
+    first, last = span_times.min(), span_times.max()
+    unlabelled = rows.unlabelled.take((rows.unlabelled_times >= first) & (rows.unlabelled_times <= last))
+    if rows.sample.kind != "binary" or rows.sample.weights is not None or not len(unlabelled):
+        return None
+    labelled = rows.sample.take((rows.times >= first) & (rows.times <= last))
+    known, unknown = (live(part.scores, part.groups).probabilities for part in (labelled, unlabelled))
+    return lost_class(known, labelled.labels, unknown)
 
 
 def outside_label_gaps(labelled_times: Ints, unlabelled_times: Ints, min_coverage: float) -> Bools:

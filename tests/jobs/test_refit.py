@@ -38,11 +38,25 @@ def test_the_loop_closes_after_a_drift(client, name):
     label(client, name, log(client, name, drifted, spread(5000)), drifted["labels"])
     job = refit(client, name)
     assert (job["state"], job["outcome"], job["version"]) == ("done", "promoted", 2)
-    assert calibrate(client, name, [0.5], version=2)["probabilities"] == pytest.approx([0.75], abs=0.04)
+    assert calibrate(client, name, [0.5])["probabilities"] == pytest.approx([0.75], abs=0.04)
     assert refit(client, name)["outcome"] == "skipped"  # the new version has seen every row
     refits = ok(client.get(f"/calibrators/{name}/events?type=refit"))
     assert [job["reason"] in event["text"] for event in refits] == [True, False]
     assert [listed["outcome"] for listed in ok(client.get(f"/calibrators/{name}/jobs"))] == ["skipped", "promoted"]
+
+
+@pytest.mark.parametrize(
+    ("odds", "lost", "outcome"), [(1, [0], "skipped"), (1, [1], "skipped"), (2, [0, 1], "promoted")]
+)
+def test_labels_of_one_class_going_missing_are_not_taken_for_drift(client, name, odds, lost, outcome):
+    fit(client, name, binary_rows(5000))
+    rows = binary_rows(5000, odds=odds, seed=1)
+    ids, labels = np.array(log(client, name, rows, spread(5000))), np.array(rows["labels"])
+    arrives = ~np.isin(labels, lost) | (np.random.default_rng(2).random(5000) > 0.32 / len(lost))
+    label(client, name, ids[arrives].tolist(), labels[arrives].tolist())
+    job = refit(client, name)
+    assert job["outcome"] == outcome
+    assert ("biased" in job["reason"]) == (outcome == "skipped")
 
 
 def test_a_map_that_is_still_right_is_kept(client, name):
