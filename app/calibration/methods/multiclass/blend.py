@@ -14,11 +14,11 @@ from scipy.sparse import coo_array
 
 from app.calibration.methods.method import Map, Params
 from app.calibration.methods.multiclass.rows import (
+    at_places,
     in_blocks,
     most_probable,
     normalise,
     product_with,
-    row_sums,
     unbounded_gaps_of,
 )
 from app.calibration.sample import Calibrated, Floats, ScoreType
@@ -54,20 +54,17 @@ def _own_matrix(slopes: Floats, classes: int) -> coo_array:
 
 
 def _with_kernel(linear: Floats, intercepts: Floats, landmarks: Floats, kernel: Floats) -> Callable[[Floats], Floats]:
-    first = np.hstack([2 * landmarks.T, linear])
+    times_first, times_kernel = product_with(np.hstack([2 * landmarks.T, linear])), product_with(kernel)
     constants = np.append(-np.vecdot(landmarks, landmarks), intercepts)[None]
-    first_times, kernel_times = product_with(first), product_with(kernel)
     of_landmarks, of_members = np.s_[:, : len(landmarks)], np.s_[:, len(landmarks) :]
     of_kernel_members = np.s_[:, -kernel.shape[1] :]
 
     def logits(features: Floats) -> Floats:
-        sums = first_times(features)
+        squares = (row := features[0]).dot(row) if len(features) == 1 else np.vecdot(features, features)[:, None]
+        sums = times_first(features)
         sums += constants
-        likenesses = sums[of_landmarks] - (
-            features[0].dot(features[0]) if len(features) == 1 else np.vecdot(features, features)[:, None]
-        )
         corrected = sums[of_kernel_members]
-        corrected += kernel_times(np.exp(likenesses, out=likenesses))
+        corrected += times_kernel(np.exp(sums[of_landmarks] - squares))
         return sums[of_members]
 
     return logits
@@ -98,14 +95,19 @@ def blending(params: Params) -> Callable[[Floats], Floats]:
     describe, (member_logits, bound) = describing(params), _member_logits(params)
     members, outputs = params["intercepts"].shape
     shares, least = params["shares"][None] * (1 - outputs * _LEAST_PROBABILITY), np.array(_LEAST_PROBABILITY)
+    ones, may_overflow = np.ones(outputs), bound > _WIDEST_SAFE_LOGIT
 
     def blend(gaps: Floats) -> Floats:
-        logits = member_logits(describe(gaps)).reshape(-1, members, outputs)
-        if bound > _WIDEST_SAFE_LOGIT:
+        logits = member_logits(describe(gaps))
+        if may_overflow:
+            logits = logits.reshape(-1, members, outputs)
             logits = logits - np.maximum.reduce(logits, axis=2, keepdims=True)
-        masses = np.exp(logits)
-        weights = shares / row_sums(masses)
-        blended: Floats = weights.dot(masses[0]) if len(masses) == 1 else np.vecmat(weights, masses)
+        if len(gaps) == 1:
+            masses: Floats = np.exp(logits).reshape(members, outputs)
+            blended: Floats = (shares / masses.dot(ones)[None]).dot(masses)
+        else:
+            masses = np.exp(logits).reshape(-1, members, outputs)
+            blended = np.vecmat(shares / np.matvec(masses, ones), masses)
         blended += least
         return blended
 
@@ -119,7 +121,9 @@ def load_blend(params: Params, score_type: ScoreType) -> Map:
         blended = blend(unbounded_gaps_of(scores, score_type, floor))
         if blended.shape[1] == classes:
             return most_probable(blended)
-        known, predicted, confidence = most_probable(np.ascontiguousarray(blended[:, :classes]))[:3]
+        known = np.ascontiguousarray(blended[:, :classes])
+        predicted = known.argmax(1)
+        confidence = at_places(known, predicted)
         return Calibrated(normalise(known), predicted, confidence)
 
     return in_blocks(answer)

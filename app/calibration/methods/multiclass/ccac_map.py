@@ -141,7 +141,7 @@ def _for_blocks(folded: _Folded, params: Params, score_type: ScoreType) -> Map:
 
 
 def _with_single_rows(blocks: Map, folded: _Folded, params: Params, score_type: ScoreType) -> Map:
-    """`_for_blocks`'s arithmetic on flat arrays and Python floats, in two thirds of the time."""
+    """`_for_blocks`'s arithmetic on flat arrays and Python floats."""
     first, ((first_threshold, middle), (last_threshold, last)), odds_from, sharpness = folded
     networks, classes, shape = len(last), len(first), first_threshold.shape
     last, last_threshold = block_diag(*last), last_threshold.ravel()

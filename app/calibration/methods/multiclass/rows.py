@@ -68,14 +68,9 @@ def at_places(values: Floats, places: Ints) -> Floats:
     return values.ravel()[places if len(places) == 1 else places + np.arange(0, values.size, values.shape[1])]
 
 
-def _tops_and_places(values: Floats) -> tuple[Floats, Ints]:
-    places = values.argmax(1)
-    return at_places(values, places), places
-
-
 def row_tops(values: Floats) -> Floats:
     """Each row's largest value, of shape (n, 1), or a scalar for one row. Either takes a third of `max`'s time."""
-    return values[0, values.argmax()] if len(values) == 1 else _tops_and_places(values)[0][:, None]
+    return values[0, values.argmax()] if len(values) == 1 else at_places(values, values.argmax(1))[:, None]
 
 
 def row_totals(values: Floats) -> Floats:
@@ -163,13 +158,14 @@ def product_with(matrix: Floats) -> Callable[[Floats], Floats]:
 
 
 def most_probable(probabilities: Floats) -> Calibrated:
-    confidence, predicted = _tops_and_places(probabilities)
-    return Calibrated(probabilities, predicted, confidence)
+    predicted = probabilities.argmax(1)
+    return Calibrated(probabilities, predicted, at_places(probabilities, predicted))
 
 
 def keeping(predicted: Ints, probabilities: Floats) -> Calibrated:
     """The answer of a map that keeps the classes' order, in which rounding may have tied `predicted` with another."""
-    confidence, places = _tops_and_places(probabilities)
+    places = probabilities.argmax(1)
+    confidence = at_places(probabilities, places)
     if places.tobytes() != predicted.tobytes():
         overtaken = np.flatnonzero(places != predicted)
         confidence[overtaken] = np.nextafter(confidence[overtaken], 1)

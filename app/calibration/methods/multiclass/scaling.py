@@ -3,7 +3,6 @@ scaling (Berta, Holzmüller, Jordan and Bach 2026). Each is q = softmax(Mx + b),
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +10,7 @@ from pydantic import Field
 
 from app.calibration.methods.method import Fitted, Map, Method, Notice, Options, Params
 from app.calibration.methods.multiclass.regression import Regression, principal_components
+from app.calibration.methods.multiclass.ridges import FREE, cross_validated, free_ridge, odir_ridge, ridge_by_part
 from app.calibration.methods.multiclass.rows import (
     WIDEST_GAP,
     at_least,
@@ -32,10 +32,7 @@ from app.calibration.methods.multiclass.temperature import TemperatureSearch
 from app.calibration.sample import Floats, Sample, ScoreType
 
 _TOLERANCE = 1e-14
-_SEARCH_TOLERANCE = 5e-5
-_MOST_INTERCEPT_RIDGE = 2.0
-_MOST_SEARCHED_CLASSES = 128
-_FREE = 1e-4  # a ridge that only keeps separable data finite
+_NEGLIGIBLE_PROBABILITY = float(np.finfo(np.float64).eps)
 
 Inputs = Callable[[Floats], Floats]
 
@@ -86,20 +83,22 @@ def _smoothed_log_probabilities(params: Params, score_type: ScoreType) -> Inputs
     return inputs
 
 
-def _ridge(problem: Regression, diagonal: Floats | float, matrix: float, intercept: Floats | float) -> Floats:
-    ridge = np.full(problem.shape, matrix)
-    ridge[:, 0], ridge[:, -1] = diagonal, intercept
-    return ridge
+def _temperature_search(sample: Sample) -> TemperatureSearch:
+    """Reads probabilities too small to show in their row's sum as all alike, if that explains the labels better.
 
-
-def _free_ridge(problem: Regression) -> Floats:
-    """Per class. One without rows would have its probability driven to 0, so it gets a real prior."""
-    return np.where(np.bincount(problem.labels, minlength=problem.shape[0]) > 0, _FREE, 1.0)
+    Naive Bayes gives a label 1e-300 about as often as 1e-20, and such logarithms would set every slope.
+    """
+    search = TemperatureSearch(sample)
+    if sample.score_type != "probability" or search.label_gaps.min() > np.log(_NEGLIGIBLE_PROBABILITY):
+        return search
+    floored = TemperatureSearch(sample, _NEGLIGIBLE_PROBABILITY)
+    before, after = (each.log_likelihoods(each.least_log_loss()) for each in (search, floored))
+    return floored if (search.shares * ~search.ruled_out) @ (after - before) > 0 else search
 
 
 def _tempered(sample: Sample) -> tuple[Sample, Fitted]:
     """Scaling starts from temperature scaling, and its penalties pull towards that. Outliers are left out."""
-    search = TemperatureSearch(sample)
+    search = _temperature_search(sample)
     params = {"floor": search.floor, "widest_gap": search.widest_gap, "sharpness": search.least_log_loss()}
     return sample.take(~search.ruled_out) if search.ruled_out.any() else sample, Fitted(params, search.warnings())
 
@@ -129,58 +128,9 @@ def _fit_vector(sample: Sample, options: Options) -> Fitted:
     features = by_class(sample.scores, _logits(tempered.params, sample.score_type))
     features *= sharpness
     problem = Regression(features, [features], features[:0], sample.labels, counts_of(sample))
-    coefficients, converged = problem.fit(_free_ridge(problem)[:, None], tolerance=_TOLERANCE, most_steps=100)
+    coefficients, converged = problem.fit(free_ridge(problem)[:, None], tolerance=_TOLERANCE, most_steps=100)
     slopes = sharpness * (1 + coefficients[:, 0])
     return _fitted(tempered, {"slopes": slopes, "intercepts": coefficients[:, 1].copy()}, converged)
-
-
-def _odir_ridge(problem: Regression, off_diagonal: float, intercept: float) -> Floats:
-    return _ridge(problem, 0, off_diagonal, intercept) + _free_ridge(problem)[:, None]
-
-
-def _for_search(problem: Regression) -> tuple[Regression, float]:
-    """The problem to try penalties on, and the share of the rows that its matrix is fitted for.
-
-    Each class's row of the matrix trades bias for variance nearly on its own. So when classes are many, only a draw
-    of them get theirs. Unlike a draw of the rows or the features, this does not shift the best penalty.
-    """
-    classes = problem.shape[0]
-    if classes <= 2 * _MOST_SEARCHED_CLASSES:
-        return problem, 1.0
-    chances = np.bincount(problem.labels, problem.counts / problem.counts.sum(), classes) + 1e-9
-    drawn = np.random.default_rng(0).choice(classes, _MOST_SEARCHED_CLASSES, replace=False, p=chances / chances.sum())
-    return replace(problem, sharing=drawn), float(chances[drawn].sum())
-
-
-def _cross_validated(problem: Regression, folds: list[Floats]) -> tuple[Floats, Floats]:
-    """The best ridge, and a start for its fit. It is weakened from a strong one until the held-out log-loss rises.
-
-    The intercepts' ridge is capped: they are few, and often needed where the matrix is not.
-    """
-    searched, share = _for_search(problem)
-    parts = [searched.split(held) for held in folds]
-    fits: list[Floats] = [np.zeros(problem.shape)] * len(parts)
-    counts = np.concatenate([unseen.counts for _, unseen in parts])
-    best, best_logs = None, np.zeros(len(counts))
-    strongest = 3 * max(problem.counts.sum(), 1)  # far above the likelihood's curvature, so all but diagonal
-    for off_diagonal in np.exp(np.arange(np.log(strongest), np.log(0.05), -np.log(7))):
-        ridge, logs = _odir_ridge(problem, off_diagonal, min(off_diagonal, _MOST_INTERCEPT_RIDGE)), []
-        for place, (seen, unseen) in enumerate(parts):
-            fits[place] = seen.fit(ridge, fits[place], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
-            logs.append(unseen.log_likelihoods(fits[place]))
-        gains = np.concatenate(logs) - best_logs
-        gain = counts @ gains
-        # A search on some of the classes is noisier, so its gain must exceed the error that the draw adds.
-        if best is None or gain > np.sqrt((1 - share) * (counts @ gains**2)):
-            best, best_logs = (ridge, np.mean(fits, axis=0)), best_logs + gains
-        elif gain < 0.002 * share * (counts @ best_logs):
-            break
-    assert best is not None
-    if searched is problem:
-        return best
-    # Most of the matrix has no start. The diagonal is settled without it first, as such steps are ten times cheaper.
-    diagonal = replace(problem, sharing=slice(0))
-    return best[0], diagonal.fit(best[0], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
 
 
 def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, options: MatrixOptions) -> Fitted:
@@ -194,14 +144,14 @@ def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, optio
     classes, count = len(features), float(problem.counts.sum())
     ridge_per_penalty = count * sharpness**2 / (classes * (classes - 1))
     if options.penalty is None:
-        ridge, start = _cross_validated(problem, held_out_counts(sample))
+        ridge, start = cross_validated(problem, held_out_counts(sample))
     else:
         ridge, start = (
-            _odir_ridge(problem, options.penalty * ridge_per_penalty, options.penalty * count / classes),
+            odir_ridge(problem, options.penalty * ridge_per_penalty, options.penalty * count / classes),
             None,
         )
     coefficients, converged = problem.fit(ridge, start, tolerance=_TOLERANCE)
-    penalty = float(ridge[:, 1].min() - _FREE) / ridge_per_penalty if options.penalty is None else options.penalty
+    penalty = float(ridge[:, 1].min() - FREE) / ridge_per_penalty if options.penalty is None else options.penalty
     return _fitted(tempered, _matrix_params(coefficients, axes, sharpness), converged, penalty=penalty)
 
 
@@ -215,7 +165,7 @@ def _fit_sms(sample: Sample, options: Options) -> Fitted:
     off_diagonal = classes * (classes - 1)
     # Two diagonals with ridges a and b act as one with 1/(1/a + 1/b), which the paper sets to K.
     diagonal = 1 / max(1 / classes - 1 / off_diagonal, 1e-12)
-    coefficients, converged = problem.fit(_ridge(problem, diagonal, off_diagonal, classes), tolerance=_TOLERANCE)
+    coefficients, converged = problem.fit(ridge_by_part(problem, diagonal, off_diagonal, classes), tolerance=_TOLERANCE)
     return _fitted(tempered, params | _matrix_params(coefficients, axes), converged)
 
 

@@ -41,8 +41,8 @@ class TemperatureSearch:
     One label at a masked logit of −1e9 would outweigh every other row in the log-loss. Such rows are `ruled_out`.
     """
 
-    def __init__(self, sample: Sample) -> None:
-        self.floor = score_floor(sample)
+    def __init__(self, sample: Sample, floor: float | None = None) -> None:
+        self.floor = score_floor(sample) if floor is None else floor
         self.gaps = by_class(sample.scores, lambda scores: gaps_of(scores, sample.score_type, self.floor))
         counts = counts_of(sample)
         self.shares = counts / counts.sum()
@@ -98,6 +98,11 @@ class TemperatureSearch:
             if not low < sharpness < high:
                 sharpness = math.sqrt(low * high)
         return sharpness
+
+    def log_likelihoods(self, sharpness: float) -> Floats:
+        totals = np.concatenate([masses.sum(axis=0) for _, _, masses in self.masses(sharpness)])
+        logs: Floats = sharpness * self.label_gaps - np.log(totals)
+        return logs
 
     def brier(self, sharpness: float) -> float:
         loss = 1.0

@@ -13,7 +13,16 @@ from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
 from app.calibration.methods.multiclass.lbfgs import minimise
-from tests.multiclass_data import answer, calibrated, distorted, fitted, held_out_loss, log_loss
+from tests.multiclass_data import (
+    answer,
+    as_probabilities,
+    calibrated,
+    distorted,
+    fitted,
+    held_out_loss,
+    log_loss,
+    served,
+)
 from tests.reference_data import overconfident_multiclass
 
 
@@ -92,6 +101,32 @@ def test_a_class_with_no_rows_stays_possible(name):
     sample = calibrated(300, 4)
     rows = answer(name, sample.take(sample.labels < 3), np.array([[0.0, 0, 0, 6]]))
     assert rows.probabilities[0, 3] > 0.005
+
+
+@pytest.mark.parametrize("name", ["matrix", "dirichlet"])
+def test_the_penalty_is_found_on_a_draw_of_many_classes(name):
+    sample, test = calibrated(3_000, 260), calibrated(2_000, 260, seed=1)
+    mixed = [replace(part, scores=part.scores + 0.9 * np.roll(part.scores, 1, axis=1)) for part in (sample, test)]
+    fit = fitted(name, mixed[0])
+    loss = log_loss(served(fit)(mixed[1].scores).probabilities, test.labels)
+    assert not fit.warnings
+    assert loss < held_out_loss("vector", *mixed) - 0.1
+    assert loss < held_out_loss(name, *mixed, penalty=fit.details["penalty"] / 49)
+
+
+@pytest.mark.parametrize("name", ["vector", "matrix", "dirichlet", "sms"])
+def test_negligible_probabilities_are_told_apart_only_if_that_helps(name):
+    def scaled(part, stretch):
+        return as_probabilities(replace(part, scores=stretch(part.scores - part.scores.max(axis=1, keepdims=True))))
+
+    parts = calibrated(3_000, 5), calibrated(4_000, 5, seed=1)
+    best = held_out_loss(name, *parts)
+    assert held_out_loss(name, *(scaled(part, lambda gaps: 30 * gaps) for part in parts)) < best + 0.01
+
+    def wild(gaps):
+        return np.where(gaps < -3.6, np.random.default_rng(0).uniform(-700, -36, gaps.shape), 10 * gaps)
+
+    assert held_out_loss(name, *(scaled(part, wild) for part in parts)) < best + 0.05
 
 
 def test_the_optimiser_says_when_it_ran_out_of_steps_and_still_ends_lower():
