@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from app.calibration.fitting import fit_params, load_map, parse_options
 from app.calibration.gate import judge_refit
 from app.calibration.methods.table import find_method
+from app.calibration.sample import Sample
 from app.calibrators.calibrator import Calibrator, find_calibrator
 from app.calibrators.fit import transfer_source
 from app.calibrators.versions import NewVersion, current_version
@@ -80,6 +81,14 @@ def _data_state(calibrator: Calibrator) -> tuple[object, ...]:
     return calibrator.data_revision, calibrator.missing_label, calibrator.min_coverage, calibrator.held
 
 
+def _with_fitted_attributes(context: Context, calibrator: Calibrator, current: sa.Row[Any], sample: Sample) -> Sample:
+    """Attributes that were logged only for reports must not begin to change probabilities, or be asked of callers."""
+    if not find_method(current.method, sample.kind).uses_groups:
+        return sample
+    fitted = context.versions.find(calibrator.name, current.number).stored.params()["attributes"]
+    return replace(sample, groups={name: attribute for name, attribute in sample.groups.items() if name in fitted})
+
+
 def _decide(
     context: Context, calibrator: Calibrator, request: Refit, current: sa.Row[Any], rows: TrainingRows | None
 ) -> Decision:
@@ -93,7 +102,7 @@ def _decide(
         return Decision("skipped", f"Label coverage is too low: {figures}.")
     name, options = choose_method(calibrator, request, current)
     source = transfer_source(context, calibrator.name, calibrator.signature, name, options)
-    sample, times = rows.sample, rows.times
+    sample, times = _with_fitted_attributes(context, calibrator, current, rows.sample), rows.times
     gaps = f" Left out {rows.left_out:,} rows from times with too few labels." if rows.left_out else ""
     reason = f"`promote` is {request.promote}."
     if request.promote == "if_better":

@@ -59,6 +59,15 @@ def test_labels_of_one_class_going_missing_are_not_taken_for_drift(client, name,
     assert ("biased" in job["reason"]) == (outcome == "skipped")
 
 
+@pytest.mark.parametrize("method", ["multicalibrate", "hkrr"])
+def test_a_refit_asks_callers_for_no_new_attribute(client, name, method):
+    fitted = {"os": ["a", "b"] * 500}
+    fit(client, name, method=method, groups=fitted)
+    observe(client, name, binary_rows(odds=3, seed=1), groups=fitted | {"age": ["young"] * 500 + ["old"] * 500})
+    assert refit(client, name)["outcome"] == "promoted"
+    assert calibrate(client, name, [0.5], groups={"os": ["a"]})["version"] == 2
+
+
 def test_a_map_that_is_still_right_is_kept(client, name):
     fit(client, name, binary_rows(20_000))
     observe(client, name, binary_rows(3000, seed=1), timestamps=spread(3000))
