@@ -30,7 +30,7 @@ METHODS = ("auto", "isotonic")
 # By the calibrator's name: its method, what it is fitted on, and how many binary scores one of its rows may cost.
 ONE_ROW = {
     "multiclass": ("auto", Shape(10_000, 10), 2),
-    "slowest_multiclass": ("ccac_s", Shape(10_000, 10), 2),
+    "slowest_multiclass": ("ccac", Shape(10_000, 10), 2),
     **{method: (method, FEW_GROUPS, 3) for method in ("multicalibrate", "hkrr", "hjz")},
 }
 

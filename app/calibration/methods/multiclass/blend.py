@@ -63,8 +63,8 @@ def _with_kernel(linear: Floats, intercepts: Floats, landmarks: Floats, kernel: 
         squares = (row := features[0]).dot(row) if len(features) == 1 else np.vecdot(features, features)[:, None]
         sums = times_first(features)
         sums += constants
-        corrected = sums[of_kernel_members]
-        corrected += times_kernel(np.exp(sums[of_landmarks] - squares))
+        likenesses, corrected = sums[of_landmarks] - squares, sums[of_kernel_members]
+        corrected += times_kernel(np.exp(likenesses, likenesses))
         return sums[of_members]
 
     return logits
