@@ -43,7 +43,7 @@ class FitForm(Form, frozen=True, kw_only=True):
     unused_columns = ("ids", "timestamps")
 
     method: Annotated[str, Meta(pattern=r"^[ -~]{1,64}$")] = "auto"
-    options: dict[str, Any] = {}
+    options: dict[str, Any] | None = None
     promote: Literal["always", "never"] = "always"
 
 

@@ -43,8 +43,9 @@ def fit_upload(context: Context, upload: Upload, name: str, existing: Signature 
     # A method that cannot take these scores is the request's own fault, whatever the calibrator has fixed.
     find_method(form.method, "binary" if batch.scores.ndim == 1 else "multiclass")
     signature = infer_signature(form, batch, existing)
-    source = transfer_source(context, name, signature, form.method, form.options)
-    version = NewVersion.fit(to_sample(form, batch, signature), form.method, form.options, source, form.model)
+    options = form.options or {}
+    source = transfer_source(context, name, signature, form.method, options)
+    version = NewVersion.fit(to_sample(form, batch, signature), form.method, options, source, form.model)
     return Fit(signature, version, form.promote == "always")
 
 

@@ -1,5 +1,6 @@
 """GET /evaluate, the series and the status."""
 
+import re
 from typing import Annotated
 
 import orjson
@@ -10,7 +11,7 @@ from app.batches.validate import check_bins
 from app.calibration.bins import Strategy
 from app.calibration.metrics.binned import DEFAULT_BINNING, Binning
 from app.calibrators.calibrator import get_calibrator
-from app.clock import Duration, duration_ms, now_ms
+from app.clock import DAY, HOUR, Duration, duration_ms, now_ms
 from app.errors import BadData
 from app.evaluation.schemas import StoredReport
 from app.limits import NAME_PATTERN
@@ -26,6 +27,7 @@ router = APIRouter(tags=["monitoring"])
 
 # A dashboard sends a variable that is not set as an empty parameter.
 _BLANK_IS_ABSENT = BeforeValidator(lambda value: None if value == "" else value)
+_UNITS = {"": 1, "s": 1000, "m": 60_000, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _DURATION: TypeAdapter[str] = TypeAdapter(Duration)
 
 Positive = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
@@ -61,7 +63,8 @@ def read_series(
     window: WindowDep,
     services: ServicesDep,
     step: Annotated[
-        str, Query(description="An ISO 8601 duration, or milliseconds. By default, for 100 steps or fewer.")
+        str,
+        Query(description="An ISO 8601 duration, 6h or the like, or milliseconds. By default, for 100 steps or fewer."),
     ] = "",
     version: Version = None,
 ) -> Response:
@@ -81,13 +84,15 @@ def read_status(services: ServicesDep) -> list[Status]:
 
 
 def _step_ms(text: str) -> int:
-    if text.isascii() and text.isdigit() and len(text) < 14:
-        return int(text)
+    if counted := re.fullmatch(r"([0-9]{1,13})([smhdw]?)", text):  # milliseconds, or as Grafana writes an interval
+        return int(counted[1]) * _UNITS[counted[2]]
     try:
         return duration_ms(_DURATION.validate_python(text))
     except ValidationError:
         raise BadData(
-            "bad_step", "`step` must be an ISO 8601 duration such as PT6H or P1D, or milliseconds.", "step"
+            "bad_step",
+            "`step` must be an ISO 8601 duration such as PT6H, a count such as 6h or 1d, or milliseconds.",
+            "step",
         ) from None
 
 

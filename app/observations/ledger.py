@@ -103,15 +103,11 @@ class Ledger:
         unchanged = outdated or packed == entry.label
         if not outdated:
             earlier, source = entry.earlier_labels, entry.label_batch
-            if batch is None:
-                earlier = source = None  # a label from the feed is never undone
-            elif not unchanged:
-                if old_label != UNLABELLED:
-                    earlier = (earlier or b"") + _EARLIER_LABEL.pack(source or 0, entry.label)
-                source = batch
+            if source != batch and old_label != UNLABELLED:  # even if it is repeated, as either upload may be undone
+                earlier = (earlier or b"") + _EARLIER_LABEL.pack(source or 0, entry.label)
             label_time = entry.label_time if time is None else time
             self.entries[key] = replace(
-                entry, label=packed, label_time=label_time, label_batch=source, earlier_labels=earlier
+                entry, label=packed, label_time=label_time, label_batch=batch, earlier_labels=earlier
             )
         if entry.record is None:
             return "waiting"
@@ -124,11 +120,15 @@ class Ledger:
     def undo(self, batch: int, surviving_batches: set[int]) -> None:
         """Takes back the predictions and labels that an upload brought, and nothing that came another way."""
         for key, entry in list(self.entries.items()):
+            stack = _EARLIER_LABEL.iter_unpack(entry.earlier_labels or b"")
+            kept = [earlier for earlier in stack if earlier[0] == 0 or earlier[0] in surviving_batches]
             if entry.batch == batch:
-                entry = replace(entry, record=None, groups=None, model=None, batch=None)
+                # Any other upload that labelled the row brought its score too.
+                heirs = surviving_batches.intersection([entry.label_batch, *(source for source, _ in kept)])
+                entry = replace(entry, batch=min(heirs, default=None))
+                if not heirs:
+                    entry = replace(entry, record=None, groups=None, model=None)
             if entry.label_batch == batch:
-                stack = _EARLIER_LABEL.iter_unpack(entry.earlier_labels or b"")
-                kept = [earlier for earlier in stack if earlier[0] == 0 or earlier[0] in surviving_batches]
                 source, label = kept.pop() if kept else (0, NO_LABEL)
                 rest = b"".join(_EARLIER_LABEL.pack(*earlier) for earlier in kept)
                 entry = replace(entry, label=label, label_batch=source or None, earlier_labels=rest or None)

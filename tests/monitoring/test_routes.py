@@ -62,6 +62,7 @@ def test_a_series_has_a_point_for_each_step_with_predictions(client, name):
     assert (
         series(client, name, step="PT1H")[0]["time"]
         == series(client, name, step=HOUR)[0]["time"]
+        == series(client, name, step="1h")[0]["time"]
         == iso(midnight + HOUR)
     )
     assert series(client, name, **{"from": midnight + 5})[0]["time"] == iso(midnight + 5)
@@ -97,6 +98,7 @@ def test_an_empty_window_and_empty_parameters_are_no_error(client, name):
         ("evaluate", {"version": "9"}, 404, "version"),
         ("evaluate", {"name": "nobody"}, 404, "name"),
         ("series", {"step": "soon"}, 422, "step"),
+        ("series", {"step": "90s"}, 422, "step"),
         ("series", {"step": "PT0S"}, 422, "step"),
         ("series", {"step": "3601"}, 422, "step"),
         ("series", {"step": "PT1M"}, 422, "step"),

@@ -64,6 +64,18 @@ def test_undoing_brings_back_the_labels_that_a_batch_replaced(client, name):
     assert stored_report(client, name)["rows"] == 1
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("corrected", [False, True])
+def test_a_row_stays_while_any_upload_that_brought_it_does(client, name, order, corrected):
+    uploads = [observe(client, name, {"scores": [0.3], "labels": [1], "ids": ["a"]}) for _ in range(2)]
+    if corrected:
+        label(client, name, ["a"], [0])
+    ok(undo(client, name, uploads[order[0]]), 204)
+    assert label_of(client, name, "a") == (0 if corrected else 1)
+    ok(undo(client, name, uploads[order[1]]), 204)
+    problem(client.get(f"/calibrators/{name}/predictions?id=a"), 404)
+
+
 def test_a_batch_of_many_slices_is_all_or_nothing(client, name):
     rows, ids = binary_rows(60_000), list(range(60_000))
     calibrate(client, name, [0.5], ids=[59_999])

@@ -1,4 +1,5 @@
 import socket
+import time
 
 import pytest
 
@@ -80,10 +81,13 @@ def test_large_bodies_beyond_the_budget_get_503_until_a_client_vanishes(limited)
     def post_large():
         return limited.client.post("/calibrate", content=b'{"name": "small", "scores": [0.5]}' + b" " * MEBIBYTE)
 
-    with begin_upload(limited, 2 * MEBIBYTE, 3 * MEBIBYTE // 2):
-        refusal = wait_for(lambda: (response := post_large()).status_code == 503 and response)
-        assert refusal.headers["retry-after"] == "1"
-        calibrate(limited.client, "small", [0.5])
+    def refused_beside_a_stalled_upload():  # tried again if the two race, as either may then be the one refused
+        with begin_upload(limited, 2 * MEBIBYTE, 3 * MEBIBYTE // 2):
+            calibrate(limited.client, "small", [0.5])
+            time.sleep(0.3)
+            return (response := post_large()).status_code == 503 and response
+
+    assert wait_for(refused_beside_a_stalled_upload).headers["retry-after"] == "1"
     wait_for(lambda: post_large().status_code == 200)
 
 

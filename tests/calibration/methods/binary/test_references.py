@@ -117,7 +117,7 @@ def test_an_empty_bin_takes_the_nearest_filled_bin():
 
 def test_diagram_fits_match_numpy_and_scipy():
     sample = simulated(3_000, slope=0.5)
-    rates, means = calibration_curve(sample.labels, sample.scores, n_bins=10)
+    rates, means = calibration_curve(sample.labels, sample.scores, n_bins=10, strategy="uniform")
     counts = np.histogram(sample.scores, 10, (0, 1))[0]
     inner = np.linspace(means[0], means[-1], 30)
     for degree in (3, 4):
