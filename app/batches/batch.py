@@ -53,6 +53,7 @@ class Batch:
     ids: list[str] | None = None
     timestamps: Ints | None = None  # epoch milliseconds
     find_line: LineFinder | None = None
+    extent: tuple[float, float] | None = None  # the least and the greatest score or probability, where known
 
     def __len__(self) -> int:
         return self.rows

@@ -52,7 +52,9 @@ def infer_signature(form: Form, batch: Batch, existing: Signature | None) -> Sig
     return replace(signature, negative_label=negative_label(_labels(batch), form.positive_label))
 
 
-def conform_scores(scores: Floats, signature: Signature, field: str = "scores") -> Floats:
+def conform_scores(
+    scores: Floats, signature: Signature, field: str = "scores", extent: tuple[float, float] | None = None
+) -> Floats:
     """Checks the shape and the range, and renormalises rows of probabilities."""
     class_count = _class_count(scores)
     if class_count != signature.class_count:
@@ -62,7 +64,7 @@ def conform_scores(scores: Floats, signature: Signature, field: str = "scores") 
         raise BadData("bad_shape", detail, field)
     if signature.score_type != "probability":
         return scores
-    low, high = extremes(scores)
+    low, high = extent or extremes(scores)
     if low < 0 or high > 1:
         row, value = first_outside(scores, 0, 1)
         detail = f"`{field}` holds {value}, but probabilities lie in [0, 1]."
@@ -85,7 +87,7 @@ def to_sample(form: Form, batch: Batch, signature: Signature) -> Sample:
     """The labelled rows of a fit or an evaluation."""
     scores, field = _judged(batch)
     try:
-        scores = conform_scores(scores, signature, field)
+        scores = conform_scores(scores, signature, field, batch.extent)
     except Problem as problem:
         raise locate(problem, batch.find_line) from None
     labels = encode_labels(_labels(batch), signature)

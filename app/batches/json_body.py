@@ -56,7 +56,7 @@ def read_json(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Co
                     columns[name] = {key: read((part,), f"groups.{key}", limits) for key, part in cells.items()}
                 else:
                     columns[name] = read((cells,), name, limits)
-            return msgspec.convert(whole, form_type, from_attributes=True), columns
+            return whole, columns  # its type extends `form_type`
     try:
         return _read_by_column(
             body.removeprefix(codecs.BOM_UTF8) if body[:1] == b"\xef" else body, upload.query, form_type, limits
@@ -174,7 +174,7 @@ def read_array(text: memoryview, name: str, field: str, limits: Limits) -> Any:
     if bytes(text[:1]) != b"[":
         raise BadData("bad_value", f"`{field}` must be an array, with a value for each row.", field)
     numeric = name in ("scores", "probabilities", "weights")
-    if numeric and len(text) > 2 * limits.max_score_values:
+    if numeric and len(text) > max(PIECE_BYTES, 2 * limits.max_score_values):
         pieces = (np.frombuffer(text[at : at + PIECE_BYTES], np.uint8) for at in range(0, len(text), PIECE_BYTES))
         check_size(sum(int(np.count_nonzero(piece == ord(","))) for piece in pieces) + 1, 0, field, limits)
     decode = partial(_decode_numbers, _CELLS[name]) if numeric else _CELLS[name].decode

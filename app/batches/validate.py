@@ -29,9 +29,9 @@ def build_batch(form: Form, columns: Columns, limits: Limits, find_line: LineFin
     batch = Batch(0, find_line=find_line)
     for name, column in columns.items():
         if name == "scores":
-            batch.scores = _checked_numbers(column, name, limits)
+            batch.scores, batch.extent = column, _checked_extent(column, name, limits)
         elif name == "probabilities":
-            batch.probabilities = _checked_numbers(column, name, limits)
+            batch.probabilities, batch.extent = column, _checked_extent(column, name, limits)
         elif name == "labels":
             batch.labels = Labels(column, form.labels_may_be_missing, find_line)
         elif name == "weights":
@@ -144,18 +144,17 @@ def _check_evaluation(form: EvaluateForm, columns: Columns, limits: Limits) -> N
         raise BadData("conflicting_fields", f"`version` came without `name`. {advice}", "version")
 
 
-def _checked_numbers(numbers: Floats, field: str, limits: Limits) -> Floats:
+def _checked_extent(numbers: Floats, field: str, limits: Limits) -> tuple[float, float]:
     classes = numbers.shape[1] if numbers.ndim == 2 else 0
     check_size(numbers.size, classes, field, limits)
     if numbers.ndim == 2 and classes < 2:
         detail = f"Rows of `{field}` need two or more numbers, not {classes}. For a binary model send plain numbers."
         raise BadData("bad_shape", detail, field, 0)
-    if numbers.size:
-        low, high = extremes(numbers)
-        if not (low >= -LARGEST_NUMBER and high <= LARGEST_NUMBER):
-            row, value = first_outside(numbers, -LARGEST_NUMBER, LARGEST_NUMBER)
-            raise BadData("bad_number", f"`{field}` holds {value}; send finite numbers within ±1e100.", field, row)
-    return numbers
+    low, high = extremes(numbers) if numbers.size else (0, 0)
+    if not (low >= -LARGEST_NUMBER and high <= LARGEST_NUMBER):
+        row, value = first_outside(numbers, -LARGEST_NUMBER, LARGEST_NUMBER)
+        raise BadData("bad_number", f"`{field}` holds {value}; send finite numbers within ±1e100.", field, row)
+    return low, high
 
 
 def _checked_weights(weights: Floats) -> Floats:

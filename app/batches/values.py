@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -30,6 +31,11 @@ CELL_TYPES: dict[str, Any] = {
 }
 
 
+@lru_cache(maxsize=256)
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}d").pack
+
+
 def _numbers(pieces: Iterable[list[Any] | Floats], field: str, limits: Limits) -> Floats:
     packed = bytearray()
     rows = 0
@@ -41,9 +47,9 @@ def _numbers(pieces: Iterable[list[Any] | Floats], field: str, limits: Limits) -
             width = len(piece[0])
         try:
             if width is None:
-                packed += piece.data if isinstance(piece, np.ndarray) else struct.Struct(f"{len(piece)}d").pack(*piece)
+                packed += piece.data if isinstance(piece, np.ndarray) else _packer(len(piece))(*piece)
             else:
-                pack = struct.Struct(f"{width}d").pack
+                pack = _packer(width)
                 packed += b"".join([pack(*row) for row in piece])
         except (struct.error, TypeError):
             widths = [len(cell) if type(cell) is list else None for cell in piece]

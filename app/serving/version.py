@@ -66,7 +66,7 @@ class LoadedVersion:
         self.check(form, batch)
         assert batch.scores is not None
         try:
-            scores = conform_scores(batch.scores, self.signature)
+            scores = conform_scores(batch.scores, self.signature, "scores", batch.extent)
         except BadData as problem:
             raise locate(problem, batch.find_line) from None
         return scores, self.map(scores, batch.groups)

@@ -6,12 +6,11 @@ import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from starlette.types import Scope
-
 from app.errors import Forbidden, Unauthorized
 from app.settings import ROLES, Role, Settings
 
 Headers = dict[bytes, bytes]
+Client = tuple[str, int] | None
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz"})
 _SAFE_METHODS = frozenset({"GET", "HEAD"})
@@ -51,10 +50,10 @@ class Access:
         self._roles = {b"Bearer " + key.encode(): role for key, role in settings.api_keys.items()}
         self.check = self._allow if settings.auth == "off" else self._check_key if self._roles else self._check_local
 
-    def _allow(self, scope: Scope, method: str, path: str, headers: Headers) -> None:
+    def _allow(self, client: Client, method: str, path: str, headers: Headers) -> None:
         """For those who authenticate in front of the service."""
 
-    def _check_key(self, scope: Scope, method: str, path: str, headers: Headers) -> None:
+    def _check_key(self, client: Client, method: str, path: str, headers: Headers) -> None:
         if path in OPEN_PATHS:
             return
         header = headers.get(b"authorization", b"")
@@ -65,10 +64,10 @@ class Access:
         if _RANK[role] < _RANK[needed]:
             raise Forbidden("forbidden", f"This needs a key with the role `{needed}`; yours has `{role}`.")
 
-    def _check_local(self, scope: Scope, method: str, path: str, headers: Headers) -> None:
+    def _check_local(self, client: Client, method: str, path: str, headers: Headers) -> None:
         if path in OPEN_PATHS:
             return
-        client, host = scope.get("client"), headers.get(b"host", b"")
+        host = headers.get(b"host", b"")
         proxied = b"x-forwarded-for" in headers or b"forwarded" in headers
         # The host's name matters too: a web page can point its own domain at 127.0.0.1.
         if proxied or not (client and is_loopback(client[0]) and _names_loopback(host)):

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.batches.batch import Upload
 from app.services import Services
 from app.serving.calibrate import Calibration
-from app.web.access import Access, Headers
+from app.web.access import Access, Client, Headers
 from app.web.bodies import PIECE_BYTES, Bodies, too_large
 from app.web.problems import problem_response
 
@@ -38,13 +38,13 @@ class Gateway:
         self._calibrate_slot = services.counters.slot("POST", "/calibrate")
         self._max_body_bytes = services.settings.max_body_bytes
 
-    def answer_at_once(self, scope: Scope, headers: Headers, query: bytes, body: bytes) -> tuple[bytes, bytes] | None:
+    def answer_at_once(self, client: Client, headers: Headers, query: bytes, body: bytes) -> tuple[bytes, bytes] | None:
         """The body and content type for a small POST /calibrate, or None if it must go through `handle`."""
         started = perf_counter()
         if len(body) > self._max_body_bytes:
             return None
         try:
-            self._check_access(scope, "POST", "/calibrate", headers)
+            self._check_access(client, "POST", "/calibrate", headers)
             answer = self._calibration.answer_at_once(_upload(headers, query, body), _accept(headers))
         except Exception:  # nothing has changed, so `handle` meets the same error, and reports it
             return None
@@ -62,7 +62,7 @@ class Gateway:
         short_cut = path == "/calibrate" and method == "POST"
         held = 0
         try:
-            self._check_access(scope, method, path, headers)
+            self._check_access(scope.get("client"), method, path, headers)
             takes_batch = short_cut or _BATCH_ROUTES.fullmatch(path) is not None
             limit = self._max_body_bytes if takes_batch else _SMALL_BODY_BYTES
             if int(headers.get(b"content-length", 0)) > limit:

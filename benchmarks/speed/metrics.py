@@ -35,7 +35,7 @@ def _cells(y: Ints, p: Floats) -> Cells:
 
 
 def _diagram(y: Ints, p: Floats) -> Diagram:
-    return diagram_of(_cells(y, p), DEFAULT_BINNING)
+    return diagram_of(_cells(y, p), DEFAULT_BINNING, None)
 
 
 def _losses(y: Ints, p: Floats) -> Losses:

@@ -1,9 +1,10 @@
 """Server CPU per /calibrate request, over each server's whole process tree."""
 
 import math
+import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from statistics import median
 
@@ -47,6 +48,23 @@ def measure(plan: Plan) -> Iterator[Result]:
         for rows in JSON_SPEEDUPS:
             if rows == 1 or rows in plan.sizes:
                 yield from _against_rivals(Shape(rows).sample(seed=1), maps, ours, *others)
+        with _on_one_core(ours, *others):
+            results = [*_one_row(ours, maps["auto"])]
+            for rows in (1, 100):
+                results += _against_rivals(Shape(rows).sample(seed=1), maps, ours, *others)
+        yield from (replace(result, table=f"{result.table}, on the client's core") for result in results)
+
+
+@contextmanager
+def _on_one_core(*servers: Running) -> Iterator[None]:
+    """Then no core sleeps between requests, as none does under load. Waking one costs as much as a small request."""
+    cores = os.sched_getaffinity(0)
+    for pid in (0, *(member.pid for server in servers for member in server.tree())):
+        os.sched_setaffinity(pid, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def _fit(server: Running, name: str, method: str, shape: Shape) -> Map:

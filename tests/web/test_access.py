@@ -87,7 +87,7 @@ def test_without_keys_only_local_names_are_served(sqlite_client, headers):
 def test_without_keys_a_remote_client_is_refused():
     check = Access(Settings(api_keys={}, auth="on")).check
     with pytest.raises(Forbidden):
-        check({"client": ("203.0.113.9", 1)}, "GET", "/calibrators", {b"host": b"localhost"})
+        check(("203.0.113.9", 1), "GET", "/calibrators", {b"host": b"localhost"})
 
 
 @pytest.mark.parametrize(
