@@ -66,7 +66,7 @@ def limits(server, _arguments):
 def crowd(server, _arguments):
     for rows in (200_000, 1_500_000, 10_000_000):
         columns = labelled(Shape(rows).sample())
-        scores, ids = {"scores": columns["scores"]}, {"ids": np.arange(rows)}
+        scores, ids = {"scores": columns["scores"]}, {"ids": np.arange(rows) + 100 * rows}
         requests = [
             post("/calibrate", "JSON", scores, name="a"),
             post("/calibrators/b/fit", "Arrow", columns),

@@ -37,9 +37,11 @@ def _use_binary_results(connection: sa.Connection, cursor: Any, *_: object) -> N
         cursor.format = 1
 
 
-def _bound_lock_waits(connection: Any, _record: object) -> None:
+def _prepare_postgres(connection: Any, _record: object) -> None:
     # Otherwise a frozen replica would hold a calibrator's lock, and stall the others, for ever.
     connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'; SET idle_in_transaction_session_timeout = '120s'")
+    # Statistics lag behind a growing table. The planner then sorts a whole window to find one row that the index gives.
+    connection.execute("SET enable_bitmapscan = off; SET jit = off")
     connection.commit()
 
 
@@ -62,7 +64,7 @@ class Database:
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", sqlite.prepare_connection)
         else:
-            sa.event.listen(self.engine, "connect", _bound_lock_waits)
+            sa.event.listen(self.engine, "connect", _prepare_postgres)
             sa.event.listen(self.engine, "before_cursor_execute", _use_binary_results)
         # SQLite has one writer, and makes the others sleep and retry; a lock hands over at once.
         self._sqlite_writer = threading.Lock()

@@ -75,7 +75,7 @@ METRICS: dict[str, tuple[Metric, dict[str, Metric]]] = {
         {"probcal": probcal.smooth_ece, "relplot": lambda y, p: relplot.smECE(p, y)},
     ),
     "kde_ece": (lambda y, p: kde_ece(*_cells(y, p).coarse().pooled, len(y)), {}),
-    "p_value": (lambda y, p: p_value(strata_of(_cells(y, p).coarse())), {"probcal": probcal.calibration_test}),
+    "p_value": (lambda y, p: p_value(strata_of(_cells(y, p).coarse()), None), {"probcal": probcal.calibration_test}),
     "auroc": (lambda y, p: auroc(_cells(y, p)), {"scikit-learn": sklearn.roc_auc_score}),
     "decomposition": (
         lambda y, p: decomposition(_cells(y, p), _losses(y, p).brier),

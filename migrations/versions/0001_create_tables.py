@@ -180,3 +180,7 @@ def upgrade() -> None:
             ("versions", "blob"),
         ):
             op.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
+        # With statistics, the planner takes a calibrator that is newer than they are to have no rows, and so scans all
+        # of them through the wrong index.
+        for table in ("chunks", "predictions", "rollups"):
+            op.execute(f"ALTER TABLE {table} ALTER calibrator_id SET STATISTICS 0")
