@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.calibration.sample import Floats, ScoreType
+from app.calibration.sample import Floats
 
 ABOVE_ZERO = 5e-324
 BELOW_ONE = 1 - 2.0**-53
@@ -27,8 +27,3 @@ def sigmoid(log_odds: Floats) -> Floats:
     np.exp(np.maximum(odds, -744.0, out=odds), out=odds)
     odds /= 1 + odds
     return odds
-
-
-def as_log_odds(scores: Floats, score_type: ScoreType) -> Floats:
-    """Binary scores on an unbounded scale: logits and margins are there already."""
-    return logit(scores) if score_type == "probability" else scores
