@@ -3,6 +3,7 @@
 from pydantic import BaseModel, PositiveInt
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
+MAX_INTEGER = 2**31 - 1  # what an integer column holds
 
 
 class Limits(BaseModel):

@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
+from app.calibration.bins import Strategy
 from app.calibration.sample import ScoreType, WeightType
 from app.calibration.signature import Label
-from app.limits import NAME_PATTERN
+from app.limits import MAX_INTEGER, NAME_PATTERN
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
-Version = Annotated[int, Meta(ge=1, le=2**31 - 1)]
-Strategy = Literal["quantile", "uniform", "scott", "freedman_diaconis", "sturges", "sqrt"]
+Version = Annotated[int, Meta(ge=1, le=MAX_INTEGER)]
 
 
 class Form(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -6,8 +6,8 @@ import numpy as np
 
 from app.batches.batch import Labels, locate
 from app.batches.spelling import label_key, show, show_some
-from app.batches.validate import check_text, code_type, first_row
-from app.calibration.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED, Ints
+from app.batches.validate import check_text, first_row
+from app.calibration.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED, Ints, code_type
 from app.calibration.signature import Label, Signature
 from app.errors import BadData, Problem
 

@@ -9,7 +9,7 @@ import orjson
 from app.batches.batch import Batch, Categories, Labels, LineFinder
 from app.batches.forms import EvaluateForm, FitForm, Form
 from app.batches.spelling import label_key, show
-from app.calibration.sample import Attribute, Bools, Floats, Groups, Ints
+from app.calibration.sample import Attribute, Bools, Floats, Groups, Ints, code_type
 from app.errors import BadData, TooLarge
 from app.limits import Limits
 
@@ -106,10 +106,6 @@ def too_many_values(field: str, limits: Limits) -> TooLarge | BadData:
 def most_categories(field: str, limits: Limits) -> int:
     """Lets readers give up early. It leaves room for several spellings of each value."""
     return 4 * (limits.max_classes if field == "labels" else limits.max_groups) + 16
-
-
-def code_type(count: int) -> type[np.signedinteger[Any]]:
-    return np.int8 if count < 2**7 else np.int16 if count < 2**15 else np.int32
 
 
 def extremes(numbers: Floats) -> tuple[float, float]:

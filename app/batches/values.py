@@ -11,8 +11,8 @@ import numpy as np
 from app.batches.batch import Categories
 from app.batches.spelling import spell
 from app.batches.times import read_time
-from app.batches.validate import check_size, code_type, most_categories, too_many_values
-from app.calibration.sample import Floats, Ints
+from app.batches.validate import check_size, most_categories, too_many_values
+from app.calibration.sample import Floats, Ints, code_type
 from app.calibration.signature import Label
 from app.errors import BadData
 from app.limits import Limits

@@ -31,6 +31,11 @@ class Attribute(NamedTuple):
 Groups = Mapping[str, Attribute]
 
 
+def code_type(count: int) -> type[np.signedinteger[Any]]:
+    """The smallest type for the codes of so many values."""
+    return np.int8 if count < 2**7 else np.int16 if count < 2**15 else np.int32
+
+
 def take_groups(groups: Groups, rows: Selection) -> Groups:
     return {name: Attribute(attribute.values, attribute.codes[rows]) for name, attribute in groups.items()}
 

@@ -26,10 +26,10 @@ from app.calibrators.schemas import (
 from app.calibrators.versions import get_version, list_versions
 from app.clock import now_ms
 from app.errors import TooLarge
+from app.limits import MAX_INTEGER
 from app.observations.removal import purge_rows
 from app.web.dependencies import Name, ServicesDep, UploadDep
 from app.web.paging import AfterName, AfterNumber, PageDep
-from app.web.schemas import MAX_INTEGER
 from app.web.window import WindowDep
 
 router = APIRouter(tags=["calibrators"])

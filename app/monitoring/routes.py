@@ -14,13 +14,12 @@ from app.calibrators.calibrator import get_calibrator
 from app.clock import DAY, HOUR, Duration, duration_ms, now_ms
 from app.errors import BadData
 from app.evaluation.schemas import StoredReport
-from app.limits import NAME_PATTERN
+from app.limits import MAX_INTEGER, NAME_PATTERN
 from app.monitoring.reports import stored_report
 from app.monitoring.schemas import SeriesPoint, Status
 from app.monitoring.series import series
 from app.monitoring.status import statuses
 from app.web.dependencies import Name, ServicesDep
-from app.web.schemas import MAX_INTEGER
 from app.web.window import WindowDep
 
 router = APIRouter(tags=["monitoring"])

@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from app.calibration.sample import UNLABELLED, Attribute, Calibrated, Floats, Groups, Ints, take_groups
+from app.calibration.sample import UNLABELLED, Attribute, Calibrated, Floats, Groups, Ints, code_type, take_groups
 from app.calibration.signature import Signature
 from app.calibration.stored import StoredRows
 
@@ -113,11 +113,11 @@ def join_groups(parts: Sequence[tuple[int, Groups]]) -> Groups:
     for name in sorted({name for _, groups in parts for name in groups}):
         values = sorted({value for _, groups in parts if name in groups for value in groups[name].values})
         code_of = {value: code for code, value in enumerate(values)}
-        code_type = np.min_scalar_type(-len(values) - 1)
+        small = code_type(len(values))
         columns = [
-            np.array([*map(code_of.get, groups[name].values), -1], code_type)[groups[name].codes]
+            np.array([*map(code_of.get, groups[name].values), -1], small)[groups[name].codes]
             if name in groups
-            else np.full(length, -1, code_type)
+            else np.full(length, -1, small)
             for length, groups in parts
         ]
         joined[name] = Attribute(tuple(values), np.concatenate(columns))
@@ -150,5 +150,5 @@ def groups_from_texts(texts: Sequence[str | None]) -> Groups:
         values = sorted({members[name] for members in memberships if name in members})
         code_of: dict[str | None, int] = {value: code for code, value in enumerate(values)}
         codes = [code_of.get(members.get(name), -1) for members in memberships]
-        groups[name] = Attribute(tuple(values), np.array(codes, np.min_scalar_type(-len(values) - 1))[positions])
+        groups[name] = Attribute(tuple(values), np.array(codes, code_type(len(values)))[positions])
     return groups

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from app.batches.batch import Upload
+from app.batches.batch import Batch, Upload
 from app.batches.decode import decode
 from app.batches.encode import encode_calibrated
 from app.batches.forms import CalibrateForm
@@ -13,6 +13,10 @@ from app.observations.predictions import Predictions, log_together
 from app.services import Services, shrunk
 
 INLINE_BYTES = 2**18  # about a millisecond of work; a hand-over to a thread would cost a tenth of that
+
+
+def _is_logged(form: CalibrateForm, batch: Batch) -> bool:
+    return batch.ids is not None and form.log
 
 
 class Calibration:
@@ -26,7 +30,7 @@ class Calibration:
         """None if the answer needs the database."""
         form, batch = decode(upload, CalibrateForm, self._inline_limits)
         version = self._peek(form.name, form.version)
-        if version is None or (batch.ids is not None and form.log):
+        if version is None or _is_logged(form, batch):
             return None
         _, served = version.calibrate(form, batch)
         self._count_rows(batch.rows)
@@ -46,7 +50,7 @@ class Calibration:
         )
         scores, served = version.calibrate(form, batch)
         versions = None
-        if batch.ids is not None and form.log:
+        if _is_logged(form, batch):
             predictions = Predictions.of(version, form, batch, scores, served, now_ms())
             served, versions = await self._services.committer.log(predictions)
         self._count_rows(batch.rows)
@@ -63,9 +67,8 @@ def answer_large(context: Context, upload: Upload, accept: str) -> tuple[tuple[b
     version = context.versions.find(form.name, form.version)
     scores, served = version.calibrate(form, batch)
     versions = None
-    if batch.ids is not None and form.log:
+    if _is_logged(form, batch):
         predictions = Predictions.of(version, form, batch, scores, served, now_ms())
         served, versions = log_together(context.database, [predictions])[0]
-    return encode_calibrated(
-        form.name, version.number, served, version.signature, accept, batch.ids, versions
-    ), batch.rows
+    answer = encode_calibrated(form.name, version.number, served, version.signature, accept, batch.ids, versions)
+    return answer, batch.rows

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from app.batches.docs import request_docs
 from app.batches.forms import CalibrateForm
+from app.batches.media import ARROW, CSV
 from app.calibration.signature import Label
 from app.serving.calibrate import Calibration
 from app.web.dependencies import ServicesDep, UploadDep
@@ -33,7 +34,7 @@ class Probabilities(BaseModel):
 @router.post(
     "/calibrate",
     response_model=Probabilities,
-    responses={200: {"content": {"text/csv": _TABLE, "application/vnd.apache.arrow.stream": _TABLE}}},
+    responses={200: {"content": {CSV: _TABLE, ARROW: _TABLE}}},
     openapi_extra=request_docs(CalibrateForm),
 )
 async def calibrate(

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Query, Request, Response
 
-from app.web.schemas import MAX_INTEGER
+from app.limits import MAX_INTEGER
 
 T = TypeVar("T")
 

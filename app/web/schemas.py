@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-MAX_INTEGER = 2**31 - 1
+from app.limits import MAX_INTEGER
+
 VersionNumber = Annotated[int, Field(ge=1, le=MAX_INTEGER, examples=[3])]
 Time = Annotated[str, Field(examples=["2027-01-04T09:00:00Z"], json_schema_extra={"format": "date-time"})]
 

@@ -23,8 +23,8 @@ from app.batches.tables.headers import Source
 from app.batches.tables.numbers import read_numbers
 from app.batches.tables.spelt_times import read_spelt_times
 from app.batches.times import numbers_as_times
-from app.batches.validate import Columns, code_type, first_row, most_categories, too_many_values
-from app.calibration.sample import Ints
+from app.batches.validate import Columns, first_row, most_categories, too_many_values
+from app.calibration.sample import Ints, code_type
 from app.errors import BadData
 from app.limits import Limits
 

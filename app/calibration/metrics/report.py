@@ -12,7 +12,7 @@ from app.calibration.metrics.figures import Figures, TopLabel, empty_figures, fi
 from app.calibration.metrics.forecasts import Forecasts, Losses, forecasts_of, mean_losses, uncalibrated, weighed
 from app.calibration.metrics.summary import binned_ece
 from app.calibration.pooling import pool
-from app.calibration.sample import Calibrated, Floats, Kind, Sample, ScoreType
+from app.calibration.sample import Calibrated, Floats, Kind, Sample, ScoreType, code_type
 
 CLASSES_AT_ONCE = 16  # columns are copied out together, as each alone would read the whole matrix's cache lines
 
@@ -73,7 +73,7 @@ def _report(sample: Sample, calibrated: Calibrated, forecasts: Forecasts, binnin
 
 def _groups(sample: Sample, forecasts: Forecasts) -> Iterator[tuple[str, Cells, Losses]]:
     for name, (values, codes) in sample.groups.items():
-        order = np.argsort(codes.astype(np.min_scalar_type(-len(values) - 1)), kind="stable")  # a radix sort
+        order = np.argsort(codes.astype(code_type(len(values))), kind="stable")  # a radix sort
         ends = np.cumsum(np.bincount(codes.astype(np.intp) + 1, minlength=len(values) + 1))
         for value, start, end in zip(values, ends[:-1], ends[1:], strict=True):
             if end > start:
