@@ -14,10 +14,10 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from app.processes.tuning import tune_process
 from benchmarks.markdown import table
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.results import HEADINGS, Result
+from calibrd.server.processes.tuning import tune_process
 
 SECTIONS = {
     "serving": ["serving"],

@@ -10,12 +10,12 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr, softmax
 
-from app.calibration.alarm import LOOKBACKS, examine, first_hour
-from app.calibration.metrics.cells import Cells, clipped_logit
-from app.calibration.metrics.design_effect import class_weight_ratio
-from app.calibration.rollups.tallying import COARSE, grid_cells
-from app.calibration.sample import Sample
-from app.calibration.score_shift import WINDOW_DAYS, has_shifted, reference_of
+from calibrd.data.sample import Sample
+from calibrd.drift.alarm import LOOKBACKS, examine, first_hour
+from calibrd.metrics.cells import Cells, clipped_logit
+from calibrd.metrics.design_effect import class_weight_ratio
+from calibrd.metrics.score_shift import WINDOW_DAYS, has_shifted, reference_of
+from calibrd.server.store.rollups.tallying import COARSE, grid_cells
 
 TOLERANCE = 0.1
 MONTH, HISTORY = 30 * 24, 91 * 24  # hours

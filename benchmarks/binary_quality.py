@@ -15,11 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.calibration.fitting import fit_params, load_map
-from app.calibration.methods import binary
-from app.calibration.sample import Sample
 from benchmarks.binary_cases import Population, simulated, trained
 from benchmarks.score_files import read_tasks
+from calibrd.data.sample import Sample
+from calibrd.fitting.pipeline import fit_params
+from calibrd.maps import load_map
+from calibrd.methods import binary
 
 SIZES = (100, 300, 1_000, 3_000, 10_000)
 TEST_ROWS = 8_000

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from app.calibration.fitting import fit_params, load_map
-from app.calibration.gate import judge_refit
-from app.calibration.methods.method import Map
-from app.calibration.methods.table import find_method
-from app.calibration.sample import UNKNOWN_CLASS, Attribute, Sample
+from calibrd.data.sample import UNKNOWN_CLASS, Attribute, Sample
+from calibrd.drift.gate import judge_refit
+from calibrd.fitting.pipeline import fit_params
+from calibrd.maps import load_map
+from calibrd.methods.method import Map
+from calibrd.methods.table import find_method
 
 CLASSES = 5
 

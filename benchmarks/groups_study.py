@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.calibration.fitting import fit_calibrator, load_map
-from app.calibration.metrics.summary import summarise
 from benchmarks.score_files import Task, read_tasks
+from calibrd.fitting.pipeline import fit_calibrator
+from calibrd.maps import load_map
+from calibrd.metrics.summary import summarise
 
 METHODS = ("identity", "platt", "isotonic", "auto", "hkrr", "hjz", "multicalibrate")
 TABLES = {

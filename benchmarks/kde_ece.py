@@ -7,8 +7,8 @@ model claims σ(β₀ + β₁x).
 import numpy as np
 from scipy.special import expit
 
-from app.calibration.metrics.report import evaluate
-from app.calibration.sample import Calibrated, Sample
+from calibrd.data.sample import Calibrated, Sample
+from calibrd.metrics.report import evaluate
 
 MODELS = ((0.5, -1.5), (0.2, -1.9), (0, -2))
 

@@ -9,22 +9,22 @@ from functools import partial
 
 import numpy as np
 
-from app.calibration.metrics.summary import uncalibrated
-from app.calibrators.calibrator import get_calibrator
-from app.calibrators.lifecycle import delete_calibrator
-from app.clock import DAY, HOUR, now_ms
-from app.db.engine import Database
-from app.db.migrate import migrate
-from app.monitoring.reports import stored_report
-from app.monitoring.rollup_store import update_rollups
-from app.monitoring.series import series
-from app.monitoring.status import status_of
-from app.observations.chunks import insert_chunks
-from app.observations.reading import read_rows
-from app.observations.records import Piece, make_records
-from app.observations.removal import purge_rows
-from app.processes.tuning import tune_process
 from benchmarks.traffic import Traffic, draw
+from calibrd.clock import DAY, HOUR, now_ms
+from calibrd.metrics.summary import uncalibrated
+from calibrd.server.db.engine import Database
+from calibrd.server.migrate import migrate
+from calibrd.server.processes.tuning import tune_process
+from calibrd.server.services.lifecycle import delete_calibrator
+from calibrd.server.services.reports import stored_report
+from calibrd.server.services.series import series
+from calibrd.server.services.status import status_of
+from calibrd.server.store.calibrators import get_calibrator
+from calibrd.server.store.rollups.updates import update_rollups
+from calibrd.server.store.rows.chunks import insert_chunks
+from calibrd.server.store.rows.reading import read_rows
+from calibrd.server.store.rows.records import Piece, make_records
+from calibrd.server.store.rows.removal import purge_rows
 
 BATCH_ROWS = 1_000_000
 # How long the rows are spread over, each attribute's number of values, and whether the rows have ids.

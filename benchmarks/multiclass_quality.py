@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from app.calibration.fitting import fit_params, load_map, parse_options
-from app.calibration.methods.method import Params
-from app.calibration.methods.table import find_method
-from app.calibration.metrics.report import evaluate
-from app.calibration.metrics.summary import summarise
-from app.calibration.sample import UNKNOWN_CLASS, Sample
 from benchmarks import markdown
 from benchmarks.score_files import Task, read_tasks
+from calibrd.data.sample import UNKNOWN_CLASS, Sample
+from calibrd.fitting.pipeline import fit_params, parse_options
+from calibrd.maps import load_map
+from calibrd.methods.method import Params
+from calibrd.methods.table import find_method
+from calibrd.metrics.report import evaluate
+from calibrd.metrics.summary import summarise
 
 Table = dict[str, dict[str, float]]  # figures by row, then by column
 

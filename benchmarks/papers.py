@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from app.calibration.fitting import fit_calibrator, load_map
-from app.calibration.metrics.summary import summarise
-from app.calibration.sample import Calibrated
 from benchmarks import binary_quality, groups_study, multiclass_quality
 from benchmarks.markdown import table
 from benchmarks.score_files import Task, read_tasks
+from calibrd.data.sample import Calibrated
+from calibrd.fitting.pipeline import fit_calibrator
+from calibrd.maps import load_map
+from calibrd.metrics.summary import summarise
 
 # Martino, De Santis, Baldini and Rizzi (2019), on the test rows. Their SplineCalib is our `spline`.
 COMPARED = ("raw", "platt", "isotonic", "spline", "poly3", "poly4", "ncs")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.calibration.sample import Attribute, Groups, Sample, ScoreType
+from calibrd.data.sample import Attribute, Groups, Sample, ScoreType
 
 
 class Task(NamedTuple):

@@ -5,11 +5,11 @@ import argparse
 import numpy as np
 from scipy.special import expit, logit
 
-from app.calibration.metrics.cells import cells_of
-from app.calibration.metrics.design_effect import class_weight_ratio
-from app.calibration.metrics.report import evaluate
-from app.calibration.metrics.significance import LEVEL, p_value, strata_of
-from app.calibration.sample import Attribute, Calibrated, Sample
+from calibrd.data.sample import Attribute, Calibrated, Sample
+from calibrd.metrics.cells import cells_of
+from calibrd.metrics.design_effect import class_weight_ratio
+from calibrd.metrics.report import evaluate
+from calibrd.metrics.significance import LEVEL, p_value, strata_of
 
 FORECASTS = {
     "uniform": lambda random, size: random.random(size),

@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from app.batches.media import PARQUET
 from benchmarks.speed.bodies import labelled, post, table_file
 from benchmarks.speed.inputs import Shape
 from benchmarks.speed.wire import Request
+from calibrd.formats.media import PARQUET
 from tests.harness.api import binary_rows, calibrate, fit, label, observe, ok, refit, stored_report
 from tests.harness.server import CALIBRD, Server
 

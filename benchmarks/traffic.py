@@ -3,16 +3,16 @@
 import numpy as np
 from scipy.special import expit, softmax
 
-from app.batches.batch import Batch, Categories, Labels
-from app.batches.forms import LabelsForm, ObservationsForm
-from app.calibration.sample import EXCLUDED, UNLABELLED, Attribute, Sample
-from app.calibration.signature import Signature
-from app.calibrators.calibrator import get_calibrator
-from app.calibrators.fit import Fit, store_fit
-from app.calibrators.versions import NewVersion
-from app.observations.labels import add_labels
-from app.observations.uploads import observe
-from app.serving.cache import VersionCache
+from calibrd.data.batch import Batch, Categories, Labels
+from calibrd.data.forms import LabelsForm, ObservationsForm
+from calibrd.data.sample import EXCLUDED, UNLABELLED, Attribute, Sample
+from calibrd.data.signature import Signature
+from calibrd.server.services.fit import Fit, store_fit
+from calibrd.server.services.labels import add_labels
+from calibrd.server.services.observe import observe
+from calibrd.server.store.calibrators import get_calibrator
+from calibrd.server.store.version_cache import VersionCache
+from calibrd.server.store.versions import NewVersion
 
 
 def draw(random, rows, *, classes=None, mean=-1.0, odds=1.0, attributes=(), weights=None):

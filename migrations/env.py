@@ -1,8 +1,15 @@
-"""Alembic's entry point. `app.db.migrate` passes in a connection whose transaction it owns."""
+"""Alembic's entry point. `calibrd.server.migrate` passes in a connection whose transaction it owns."""
+
+from importlib import import_module
+from pkgutil import iter_modules
 
 from alembic import context
 
-from app.db.tables import metadata
+from calibrd.server.db import tables
+from calibrd.server.db.tables.base import metadata
+
+for module in iter_modules(tables.__path__, f"{tables.__name__}."):
+    import_module(module.name)  # a table joins `metadata` when its module is imported
 
 context.configure(
     connection=context.config.attributes["connection"],

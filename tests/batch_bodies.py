@@ -7,13 +7,13 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from app.batches.batch import Upload
-from app.batches.conform import infer_signature, to_sample
-from app.batches.decode import decode
-from app.batches.forms import FitForm, ObservationsForm
-from app.batches.media import ARROW, CSV, JSON, JSON_LINES, PARQUET
-from app.errors import Problem
-from app.limits import Limits
+from calibrd.data.batch import Upload
+from calibrd.data.conform import infer_signature, to_sample
+from calibrd.data.forms import FitForm, ObservationsForm
+from calibrd.errors import Problem
+from calibrd.formats.decode import decode
+from calibrd.formats.media import ARROW, CSV, JSON, JSON_LINES, PARQUET
+from calibrd.limits import Limits
 
 
 def as_arrow(columns, rows=None, new=pa.ipc.new_stream, **options):

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.special import expit
 
-from app.calibration.fitting import fit_params, load_map, parse_options
-from app.calibration.methods.table import find_method
-from app.calibration.sample import Sample
+from calibrd.data.sample import Sample
+from calibrd.fitting.pipeline import fit_params, parse_options
+from calibrd.maps import load_map
+from calibrd.methods.table import find_method
 
 
 def sample_of(scores, labels, score_type="probability", **others):

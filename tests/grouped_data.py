@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.special import expit
 
-from app.calibration.fitting import fit_params, load_map, parse_options
-from app.calibration.methods.table import find_method
-from app.calibration.sample import Attribute, Sample
+from calibrd.data.sample import Attribute, Sample
+from calibrd.fitting.pipeline import fit_params, parse_options
+from calibrd.maps import load_map
+from calibrd.methods.table import find_method
 
 TEST_ROWS = 10_000
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from app.calibration.blob import checksum, read_blob, write_blob
-from app.calibration.fitting import fit_params, load_map, parse_options
-from app.calibration.methods.table import find_method
-from app.calibration.sample import Sample
+from calibrd.blob import checksum, read_blob, write_blob
+from calibrd.data.sample import Sample
+from calibrd.fitting.pipeline import fit_params, parse_options
+from calibrd.maps import load_map
+from calibrd.methods.table import find_method
 
 
 def calibrated(rows, classes, seed=0):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from app.calibration.sample import Sample
+from calibrd.data.sample import Sample
 
 ROW = np.arange(200)
 UNIFORM = (ROW + 1) * 0.6180339887498949 % 1

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from app.settings import Settings
+from calibrd.server.settings import Settings
 from tests.harness.api import ok
 from tests.harness.programs import find_program
 from tests.harness.server import ROOT, Server, environment

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from app.batches.forms import TABLE_NAMES
-from app.batches.media import ARROW, CSV, JSON, PARQUET
-from app.calibration.sample import Groups, Sample
 from benchmarks.speed.wire import Request
+from calibrd.data.forms import TABLE_NAMES
+from calibrd.data.sample import Groups, Sample
+from calibrd.formats.media import ARROW, CSV, JSON, PARQUET
 
 FORMATS = {"JSON": JSON, "Arrow": ARROW, "CSV": CSV, "Parquet": PARQUET}
 

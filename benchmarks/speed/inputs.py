@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from app.calibration.sample import Attribute, Sample
+from calibrd.data.sample import Attribute, Sample
 
 TRAINING_ROWS = 20_000  # for a map whose use is timed, not its fit
 

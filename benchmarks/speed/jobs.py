@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from app.calibration.fitting import fit_params, parse_options
-from app.calibration.methods.method import Fitted, Method, Params
-from app.calibration.methods.table import find_method
-from app.calibration.sample import Sample
 from benchmarks.speed.inputs import Shape
+from calibrd.data.sample import Sample
+from calibrd.fitting.pipeline import fit_params, parse_options
+from calibrd.methods.method import Fitted, Method, Params
+from calibrd.methods.table import find_method
 
 _MEMBERS = {"binary": ["platt", "isotonic"], "multiclass": ["temperature", "irm"]}
 # One setting, as the rival fits one. Without options these two search a whole grid.

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-from app.calibration.fitting import load_map
-from app.calibration.methods.method import Method
-from app.calibration.methods.table import METHODS
-from app.calibration.sample import Sample
 from benchmarks.speed.inputs import FEW_GROUPS, IMAGENET, MULTICLASS, Shape
 from benchmarks.speed.jobs import our_fit
 from benchmarks.speed.plan import TARGET_ROWS, Plan
 from benchmarks.speed.results import Result
 from benchmarks.speed.rival_methods import RIVALS, Rival
 from benchmarks.speed.timing import race
+from calibrd.data.sample import Sample
+from calibrd.maps import load_map
+from calibrd.methods.method import Method
+from calibrd.methods.table import METHODS
 
 GROUP_SPEEDUPS = {"hkrr": 20, "hjz": 20, "multicalibrate": 10}
 FITTED_ROWS = 10_000  # a map is fitted on at most these before its apply is timed

@@ -11,21 +11,21 @@ from probcal import corp_reliability, reliability_binned
 from sklearn import metrics as sklearn
 from sklearn.calibration import calibration_curve
 
-from app.calibration.metrics.binned import DEFAULT_BINNING, Diagram, diagram_of
-from app.calibration.metrics.cells import Cells, cells_of
-from app.calibration.metrics.forecasts import Losses, forecasts_of, mean_losses, uncalibrated
-from app.calibration.metrics.ranking import auroc, decomposition
-from app.calibration.metrics.regression import slope_and_intercept
-from app.calibration.metrics.report import evaluate
-from app.calibration.metrics.significance import p_value, strata_of
-from app.calibration.metrics.smooth import kde_ece, smooth_ece
-from app.calibration.metrics.summary import binned_ece, summarise
-from app.calibration.pooling import pool
-from app.calibration.sample import Calibrated, Floats, Ints, Sample
 from benchmarks.speed.inputs import FEW_GROUPS, MULTICLASS, Shape
 from benchmarks.speed.plan import TARGET_ROWS, Plan
 from benchmarks.speed.results import Result
 from benchmarks.speed.timing import race
+from calibrd.data.sample import Calibrated, Floats, Ints, Sample
+from calibrd.metrics.binned import DEFAULT_BINNING, Diagram, diagram_of
+from calibrd.metrics.cells import Cells, cells_of
+from calibrd.metrics.forecasts import Losses, forecasts_of, mean_losses, uncalibrated
+from calibrd.metrics.ranking import auroc, decomposition
+from calibrd.metrics.regression import slope_and_intercept
+from calibrd.metrics.report import evaluate
+from calibrd.metrics.significance import p_value, strata_of
+from calibrd.metrics.smooth import kde_ece, smooth_ece
+from calibrd.metrics.summary import binned_ece, summarise
+from calibrd.numerics.pooling import pool
 
 Metric = Callable[[Ints, Floats], Any]  # of labels and probabilities
 

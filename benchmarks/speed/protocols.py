@@ -8,10 +8,10 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from app.calibration.sample import Floats, Sample
 from benchmarks.speed.bodies import group_columns, post
 from benchmarks.speed.launch import Running
 from benchmarks.speed.wire import Request, sender
+from calibrd.data.sample import Floats, Sample
 
 
 class Caller(NamedTuple):

@@ -19,7 +19,7 @@ from sklearn.isotonic import IsotonicRegression
 from splinecalib import SplineCalib
 from venn_abers import VennAbers
 
-from app.calibration.sample import Sample
+from calibrd.data.sample import Sample
 
 
 class Rival(NamedTuple):

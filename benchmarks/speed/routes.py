@@ -12,8 +12,6 @@ from scipy.special import logit
 from sklearn.calibration import _SigmoidCalibration, calibration_curve
 from sklearn.metrics import brier_score_loss, log_loss
 
-from app.calibration.sample import Sample
-from app.limits import Limits
 from benchmarks.speed import launch
 from benchmarks.speed.bodies import Columns, labelled, post, table_file
 from benchmarks.speed.inputs import IMAGENET, TRAINING_ROWS, Shape
@@ -21,6 +19,8 @@ from benchmarks.speed.plan import Plan
 from benchmarks.speed.results import Reading, Result
 from benchmarks.speed.timing import wall_time
 from benchmarks.speed.wire import KEY, Request, sender
+from calibrd.data.sample import Sample
+from calibrd.limits import Limits
 from tests.harness.server import CALIBRD, ROOT, environment
 
 FORMATS = ("JSON", "Arrow", "CSV")

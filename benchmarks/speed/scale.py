@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from app.calibration.fitting import fit_calibrator
-from app.calibration.metrics.report import evaluate
-from app.calibration.sample import Calibrated
-from app.processes.tuning import tune_process
 from benchmarks.speed.inputs import IMAGENET, MANY_GROUPS, Shape
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.results import Reading, Result
+from calibrd.data.sample import Calibrated
+from calibrd.fitting.pipeline import fit_calibrator
+from calibrd.metrics.report import evaluate
+from calibrd.server.processes.tuning import tune_process
 
 GROWING = ("auto", "platt", "isotonic", "spline", "histogram", "bbq", "beta", "venn_abers", "report")
 SMALL, LARGE = Shape(10**6), Shape(10**7)

@@ -10,9 +10,6 @@ from statistics import median
 
 import numpy as np
 
-from app.calibration.fitting import fit_calibrator, load_map
-from app.calibration.methods.method import Map
-from app.calibration.sample import Floats, Sample
 from benchmarks.speed import launch, protocols
 from benchmarks.speed.bodies import labelled, post
 from benchmarks.speed.inputs import FEW_GROUPS, TRAINING_ROWS, Shape
@@ -22,6 +19,10 @@ from benchmarks.speed.protocols import Caller
 from benchmarks.speed.results import Reading, Result, amount
 from benchmarks.speed.servers.model import isotonic
 from benchmarks.speed.wire import sender
+from calibrd.data.sample import Floats, Sample
+from calibrd.fitting.pipeline import fit_calibrator
+from calibrd.maps import load_map
+from calibrd.methods.method import Map
 
 JSON_SPEEDUPS = {1: 5, 100: 5, 10**4: 3, 10**6: 2}
 ARROW_SPEEDUPS = {10**4: 10, 10**6: 10}

@@ -12,8 +12,6 @@ from statistics import median
 import numpy as np
 import orjson
 
-from app.clock import DAY, HOUR, now_ms
-from app.db.engine import Database
 from benchmarks.speed.bodies import labelled, post
 from benchmarks.speed.crowd import p99_beside, send_from_many
 from benchmarks.speed.inputs import TRAINING_ROWS, Shape
@@ -21,6 +19,8 @@ from benchmarks.speed.plan import Plan
 from benchmarks.speed.results import Result
 from benchmarks.speed.timing import wall_time
 from benchmarks.speed.wire import KEY, Request, sender
+from calibrd.clock import DAY, HOUR, now_ms
+from calibrd.server.db.engine import Database
 from tests.harness.postgres import Postgres
 from tests.harness.server import Server
 from tests.harness.waiting import wait_for
@@ -133,7 +133,7 @@ class _Bench:
             return connection.exec_driver_sql(size).scalar_one()
 
     def _time_refit(self, name: str, size: str) -> Iterator[Result]:
-        worker = wait_for(lambda: self._server.descendants("app.jobs.supervisor"))[0]
+        worker = wait_for(lambda: self._server.descendants("calibrd.server.jobs.supervisor"))[0]
         for child in worker.children():
             Path(f"/proc/{child.pid}/clear_refs").write_text("5")  # forgets an earlier refit's peak
         start = time.perf_counter()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import httptools
 
-from app.batches.media import JSON
+from calibrd.formats.media import JSON
 
 KEY = "benchmark"  # of the throwaway servers on loopback
 

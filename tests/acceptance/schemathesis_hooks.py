@@ -2,7 +2,7 @@
 
 import schemathesis
 
-from app.batches.media import ARROW, JSON_LINES, PARQUET
+from calibrd.formats.media import ARROW, JSON_LINES, PARQUET
 
 
 @schemathesis.serializer(ARROW, JSON_LINES, PARQUET)

@@ -10,13 +10,14 @@ from contextlib import suppress
 import httpx
 import psutil
 
-from app.db.engine import Database
-from app.db.tables import predictions, versions
+from calibrd.server.db.engine import Database
+from calibrd.server.db.tables.calibrators import versions
+from calibrd.server.db.tables.rows import predictions
 from tests.harness.api import binary_rows, calibrate, finished, fit, observe, ok, problem, refit, stored_report
 from tests.harness.server import Server
 from tests.harness.waiting import wait_for
 
-CHILD = "app.processes.child"
+CHILD = "calibrd.server.processes.child"
 
 
 def has_ended(process):
@@ -109,7 +110,7 @@ def test_serve_replaces_a_dead_worker_and_ends_cleanly(running, sqlite_url):
     fit(server.client, "steady")
     observe(server.client, "steady", binary_rows())
     assert refit(server.client, "steady", promote="never")["outcome"] == "stored"
-    server.descendants("app.jobs.supervisor")[0].kill()
+    server.descendants("calibrd.server.jobs.supervisor")[0].kill()
     job = ok(server.client.post("/calibrators/steady/refit", json={"promote": "never"}), 202)["job"]
     assert finished(server.client, job)["version"] == 3
     family = server.descendants()

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from app.db.engine import Database
-from app.db.tables import schedules
+from calibrd.server.db.engine import Database
+from calibrd.server.db.tables.jobs import schedules
 from tests.harness.api import DAY, ago, binary_rows, calibrate, finished, fit, observe, ok, problem, refit
 from tests.harness.postgres import Postgres
 from tests.harness.server import Server, Worker
@@ -73,7 +73,7 @@ def test_another_worker_finishes_the_job_of_one_lost_mid_fit(running, postgres, 
     job = ok(client.post("/calibrators/a/refit"), 202)["job"]
     assert ok(client.post("/calibrators/a/refit"), 202)["job"] == job
     lost = running(Worker(url, worker_timeout_seconds=3))
-    (child,) = wait_for(lambda: lost.descendants("app.processes.child"), pause=0.01)
+    (child,) = wait_for(lambda: lost.descendants("calibrd.server.processes.child"), pause=0.01)
     child.send_signal(signal.SIGSTOP)
     assert ok(client.get(f"/jobs/{job}"))["state"] == "running"
     lost.popen.send_signal(signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
@@ -130,5 +130,5 @@ def test_serving_outlasts_a_database_outage_and_the_rest_recovers_unaided(runnin
 
 
 def test_plain_uvicorn_serves_the_api(running, sqlite_url):
-    client = running(Server(sqlite_url, command=(sys.executable, "-m", "uvicorn", "app.main:app"))).client
+    client = running(Server(sqlite_url, command=(sys.executable, "-m", "uvicorn", "calibrd.server:app"))).client
     assert fit(client, "a")["version"] == calibrate(client, "a", [0.5])["version"] == 1

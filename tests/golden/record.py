@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from app.calibration.methods.table import METHODS
+from calibrd.methods.table import METHODS
 from tests.harness.api import HOUR, binary_rows, calibrate, fit, label, multiclass_rows, observe, ok, refit
 from tests.harness.postgres import Postgres
 from tests.harness.server import Server

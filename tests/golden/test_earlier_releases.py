@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from app.calibration.methods.table import METHODS
+from calibrd.methods.table import METHODS
 from tests.harness.api import fit, ok
 from tests.harness.server import Server
 

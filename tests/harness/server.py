@@ -14,7 +14,7 @@ import psutil
 from tests.harness.waiting import free_port, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
-CALIBRD = (sys.executable, "-m", "app")
+CALIBRD = (sys.executable, "-m", "calibrd")
 
 
 def environment(**settings):

@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 import orjson
 
-from app.calibration.fitting import fit_calibrator, load_map
-from app.processes.tuning import tune_process
 from benchmarks.speed.inputs import TRAINING_ROWS, Shape
+from calibrd.fitting.pipeline import fit_calibrator
+from calibrd.maps import load_map
+from calibrd.server.processes.tuning import tune_process
 
 
 class Scores(msgspec.Struct):

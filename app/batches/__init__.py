@@ -1,1 +1,0 @@
-"""Request bodies, in any format, as validated numpy columns; and answers as bytes."""

@@ -1,1 +1,0 @@
-"""Names, versions and promotion."""

@@ -1,0 +1,1 @@
+"""The `calibrd` command, on top of the library and the client."""

@@ -1,0 +1,1 @@
+"""Samples, signatures and batches, and every check on arrays."""

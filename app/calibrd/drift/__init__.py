@@ -1,0 +1,1 @@
+"""Following a map that changes, and noticing when it has."""

@@ -1,0 +1,1 @@
+"""From a sample to a checked and validated map."""

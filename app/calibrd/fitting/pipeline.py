@@ -1,0 +1,89 @@
+"""From a sample and a method's name to a checked, validated map, whatever the kind of method."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from calibrd.data.sample import UNKNOWN_CLASS, Sample
+from calibrd.data.weights import as_counts
+from calibrd.errors import BadData
+from calibrd.fitting.checks import check_labels, check_monotone, check_ranking, check_scores
+from calibrd.fitting.curve import plot_curve
+from calibrd.fitting.validation import Validation, validate
+from calibrd.maps import FORMAT, load_map
+from calibrd.methods.method import Fitted, Method, Notice, Options, Params
+from calibrd.methods.table import find_method
+
+
+@dataclass(frozen=True, slots=True)
+class FitResult:
+    params: Params
+    options: dict[str, Any]
+    validation: Validation | None
+    warnings: tuple[Notice, ...]
+    details: dict[str, Any]
+    curve: list[dict[str, float]]
+
+
+def fit_calibrator(
+    sample: Sample, method_name: str, options: Mapping[str, Any], source: Params | None = None
+) -> FitResult:
+    """Refuses data that no map should be fitted to. `source` is the earlier version that a method transfers from."""
+    method = find_method(method_name, sample.kind)
+    parsed = parse_options(method, options)
+    sample = _counted(sample)
+    warnings = [*check_labels(sample), *check_scores(sample)]
+    check_ranking(sample)
+    fitted = fit_params(sample, method, parsed, source)
+    curve = plot_curve(sample, load_map(fitted.params))
+    warnings += fitted.warnings
+    if sample.kind == "binary" and not method.uses_groups:
+        warnings += check_monotone(curve)
+    validation = validate(sample, lambda seen: load_map(fit_params(seen, method, parsed, source).params))
+    return FitResult(
+        fitted.params,
+        parsed.model_dump(mode="json", exclude_unset=True),
+        validation,
+        tuple(warnings),
+        dict(fitted.details),
+        curve,
+    )
+
+
+def parse_options(method: Method, options: Mapping[str, Any]) -> Options:
+    try:
+        return method.options.model_validate(dict(options))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        field = ".".join(["options", *(str(part)[:64] for part in error["loc"][:1])])
+        if error["type"] == "extra_forbidden":
+            known = ", ".join(method.options.model_fields) or "none"
+            detail = f"{field} is not an option of {method.name}. Its options: {known}."
+            raise BadData("unknown_field", detail, field) from None
+        raise BadData("bad_option", f"{field} of {method.name}: {error['msg']}.", field) from None
+
+
+def fit_params(sample: Sample, method: Method, options: Options, source: Params | None = None) -> Fitted:
+    """The bare fit, without checks or validation. Its params are all that `load_map` needs."""
+    warnings = []
+    if sample.kind == "multiclass" and not method.learns_unknown_class:
+        known = sample.labels != UNKNOWN_CLASS
+        if unknown := len(sample) - np.count_nonzero(known):
+            detail = f"{method.name} left out {unknown} rows labelled -1. auto and the CCAC methods learn from them."
+            warnings.append(Notice("unknown_class_dropped", detail))
+            sample = sample.take(known)
+    sample = _counted(sample)
+    if method.transfer is not None and source is not None:
+        fitted = method.transfer(sample, options, source)
+    else:
+        fitted = method.fit(sample, options)
+    header = {"format": FORMAT, "method": method.name, "kind": method.kind, "score_type": sample.score_type}
+    return Fitted(fitted.params | header, (*warnings, *fitted.warnings), fitted.details)
+
+
+def _counted(sample: Sample) -> Sample:
+    """The weights act as counts from here on. Their type is kept, as only a true count can be split between folds."""
+    return replace(as_counts(sample), weight_type=sample.weight_type)

@@ -1,0 +1,1 @@
+"""Files and request bodies to batches, and answers to bytes."""

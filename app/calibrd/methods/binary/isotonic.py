@@ -1,0 +1,28 @@
+"""Isotonic regression (Zadrozny and Elkan 2002): the non-decreasing map with the least squared error."""
+
+import numpy as np
+
+from calibrd.data.sample import Sample
+from calibrd.methods.binary.lines import lines_params, load_lines
+from calibrd.methods.binary.rows import floored, pool_sample, rate_floor
+from calibrd.methods.method import Fitted, Method, Options
+from calibrd.numerics.pooling import isotonic_blocks
+
+
+def fit_isotonic(sample: Sample, options: Options) -> Fitted:
+    pooled = pool_sample(sample)
+    starts, rates = isotonic_blocks(pooled)
+    ends = np.append(starts[1:], len(pooled.scores)) - 1
+    corners = np.union1d(starts, ends)
+    values = floored(rates, rate_floor(pooled))[np.searchsorted(ends, corners)]
+    return Fitted(lines_params(pooled.scores[corners], values, pooled.scores), details={"steps": len(starts)})
+
+
+ISOTONIC = Method(
+    "isotonic",
+    "binary",
+    "Isotonic regression: flat steps of any increasing shape. Needs thousands of rows.",
+    fit_isotonic,
+    load_lines,
+    guarantees=("non-decreasing",),
+)

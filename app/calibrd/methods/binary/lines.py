@@ -1,0 +1,87 @@
+"""Maps stored as a table: straight lines between knots, or steps between edges."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from calibrd.data.sample import Calibrated, Floats, Groups, Ints, ScoreType
+from calibrd.methods.binary.locator import Locator
+from calibrd.methods.method import Map, Params
+
+FEW_ROWS = 160  # below this, one call of numpy's own search beats the several that a `Locator` makes
+CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache
+STEEPEST = 1e308
+
+
+def busy_range(scores: Floats) -> Floats:
+    """Where nearly all of the distinct, increasing `scores` lie. An end score is often an outlier, or an exact 0."""
+    skipped = min(len(scores) // 1000 + 1, (len(scores) - 1) // 2)
+    return scores[[skipped, -1 if scores[-1] == 1 else -1 - skipped]]  # many rows may share a probability of 1
+
+
+def lines_params(knots: Floats, values: Floats, fitted_scores: Floats) -> Params:
+    """The map through (knots, values), level beyond its ends. `knots` and `fitted_scores` strictly increase."""
+    return {"knots": knots, "values": without_overflow(knots, values), "busy": busy_range(fitted_scores)}
+
+
+def without_overflow(knots: Floats, values: Floats) -> Floats:
+    """Eases any line so steep that its slope is infinite, which can happen only among subnormal scores."""
+    values, gaps = values.copy(), np.diff(knots)
+    for left in np.flatnonzero(gaps < 1 / STEEPEST):
+        reach = gaps[left] * STEEPEST / 2
+        values[left + 1] = np.clip(values[left + 1], values[left] - reach, values[left] + reach)
+    return values
+
+
+def load_lines(params: Params, score_type: ScoreType) -> Map:
+    knots, values = np.array(params["knots"]), np.array(params["values"])  # `interp` copies read-only arrays each call
+    locate = Locator(knots, params["busy"], score_type == "probability")
+    # Line i serves scores with i knots at or below them. The level lines start at 0, so that no difference overflows.
+    starts = np.concatenate([[0.0], knots[:-1], [0.0]])
+    slopes = np.concatenate([[0.0], np.diff(values) / np.diff(knots), [0.0]])
+    heights = np.append(values[0], values)
+
+    def on_lines(scores: Floats) -> Floats:
+        lines = locate(scores)
+        result: Floats = starts.take(lines)
+        np.subtract(scores, result, out=result)
+        result *= slopes.take(lines)
+        result += heights.take(lines)
+        return result
+
+    # Where numpy was built to fuse multiply and add, `interp` rounds differently, and must not serve only some batches.
+    probe = knots[:-1] + np.diff(knots) * np.linspace(0.05, 0.95, 16)[:, None]
+    few_rows = FEW_ROWS if np.array_equal(on_lines(probe.ravel()), np.interp(probe.ravel(), knots, values)) else 0
+
+    def apply(scores: Floats, groups: Groups) -> Calibrated:
+        if len(scores) < few_rows:
+            return Calibrated(np.interp(scores, knots, values))
+        return Calibrated(in_chunks(on_lines, scores))
+
+    return apply
+
+
+def step_finder(params: Params, score_type: ScoreType) -> Callable[[Floats], Ints]:
+    """Gives each score's step. Steps are closed on the left, and the outer two have no end."""
+    edges = params["edges"]
+    locate = Locator(edges, params["busy"], score_type == "probability")
+    return lambda scores: edges.searchsorted(scores, side="right") if len(scores) < FEW_ROWS else locate(scores)
+
+
+def steps_params(edges: Floats, values: Floats, fitted_scores: Floats) -> Params:
+    """`values` has one entry more than the inner `edges`."""
+    return {"edges": edges, "values": values, "busy": busy_range(fitted_scores)}
+
+
+def load_steps(params: Params, score_type: ScoreType) -> Map:
+    find, values = step_finder(params, score_type), params["values"]
+    return lambda scores, groups: Calibrated(in_chunks(lambda chunk: values.take(find(chunk)), scores))
+
+
+def in_chunks(function: Callable[[Floats], Floats], scores: Floats) -> Floats:
+    if len(scores) <= CHUNK_ROWS:
+        return function(scores)
+    result = np.empty(len(scores))
+    for first in range(0, len(scores), CHUNK_ROWS):
+        result[first : first + CHUNK_ROWS] = function(scores[first : first + CHUNK_ROWS])
+    return result

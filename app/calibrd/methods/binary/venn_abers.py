@@ -1,0 +1,77 @@
+"""Inductive Venn–Abers prediction (Vovk, Petej and Fedorova 2015).
+
+`lower` and `upper` are the isotonic fit at a score, once a row with that score and the label 0 or 1 is added.
+"""
+
+import numpy as np
+
+from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreType
+from calibrd.methods.binary.lines import step_finder, steps_params
+from calibrd.methods.binary.rows import pool_sample
+from calibrd.methods.method import Fitted, Map, Method, Options, Params
+from calibrd.numerics.links import inside
+from calibrd.numerics.pooling import Pooled, isotonic_blocks
+
+
+def fit_venn_abers(sample: Sample, options: Options) -> Fitted:
+    scores, weights, positives = pool_sample(sample)
+    passed, upper = _rates_with_a_positive_added(weights, positives)
+    upper_edges = np.nextafter(scores[passed], np.inf)
+    # Adding a negative is the same problem in a mirror.
+    passed, mirrored = _rates_with_a_positive_added(weights[::-1], (weights - positives)[::-1])
+    lower_edges, lower = scores[::-1][passed][::-1], 1 - mirrored[::-1]
+
+    edges = np.union1d(lower_edges, upper_edges)
+    lower = lower[np.append(0, np.searchsorted(lower_edges, edges, side="right"))]
+    upper = upper[np.append(0, np.searchsorted(upper_edges, edges, side="right"))]
+    probabilities = inside(upper / (1 - lower + upper))  # the merger with the least regret in log-loss
+    return Fitted(steps_params(edges, probabilities, scores) | {"lower": lower, "upper": upper})
+
+
+def _rates_with_a_positive_added(weights: Floats, positives: Floats) -> tuple[Ints, Floats]:
+    """The isotonic fit at an added positive, as it moves up through the pooled rows.
+
+    Returns the k rows past which the fit changes, and its k + 1 values. Each is a slope of the lower convex hull of
+    the running sums (weight, positives). Passing a row moves its point by (−1, −1), which matters only if that takes
+    it under the first hull; so few points are left for the loop.
+    """
+    weights, positives = np.append(1.0, weights), np.append(1.0, positives)
+    xs, ys = np.append(0, np.cumsum(weights)), np.append(0, np.cumsum(positives))
+    corners = np.append(isotonic_blocks(Pooled(xs[1:], weights, positives))[0], len(weights))
+    moved_xs, moved_ys = xs[2:] - 1, ys[2:] - 1
+    candidates = np.flatnonzero(moved_ys < np.interp(moved_xs, xs[corners], ys[corners]))
+
+    hull = list(zip(xs[corners].tolist(), ys[corners].tolist(), strict=True))[::-1]  # the leftmost is on top
+    left_x, left_y = hull.pop()
+    rows, rates = [], [(hull[-1][1] - left_y) / (hull[-1][0] - left_x)]
+    for row, x, y in zip(
+        candidates.tolist(), moved_xs[candidates].tolist(), moved_ys[candidates].tolist(), strict=True
+    ):
+        if y >= left_y + rates[-1] * (x - left_x):
+            continue
+        left_x, left_y = x, y
+        while len(hull) > 1 and (hull[-1][0] - x) * (hull[-2][1] - y) <= (hull[-1][1] - y) * (hull[-2][0] - x):
+            hull.pop()
+        rows.append(row)
+        rates.append((hull[-1][1] - y) / max(hull[-1][0] - x, 1.0))
+    return np.array(rows, dtype=np.intp), np.clip(rates, 0, 1)
+
+
+def load_venn_abers(params: Params, score_type: ScoreType) -> Map:
+    find, values, lower, upper = step_finder(params, score_type), params["values"], params["lower"], params["upper"]
+
+    def apply(scores: Floats, groups: Groups) -> Calibrated:
+        steps = find(scores)
+        return Calibrated(values.take(steps), lower=lower.take(steps), upper=upper.take(steps))
+
+    return apply
+
+
+VENN_ABERS = Method(
+    "venn_abers",
+    "binary",
+    "Venn-Abers: isotonic regression that holds back where rows are few, with a lower and an upper probability.",
+    fit_venn_abers,
+    load_venn_abers,
+    guarantees=("non-decreasing",),
+)

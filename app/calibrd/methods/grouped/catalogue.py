@@ -1,0 +1,99 @@
+"""The groups that a map was fitted on, numbered so that the order of a request's attributes and values is lost."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+from typing import Self
+
+import numpy as np
+
+from calibrd.data.sample import Bools, Groups, Ints
+from calibrd.errors import BadData
+from calibrd.methods.method import Params
+
+
+class Catalogue:
+    """Groups are numbered by attribute and then by value. The last number, `everyone`, holds every row."""
+
+    def __init__(self, values: Mapping[str, Sequence[str]]) -> None:
+        numbers = count()
+        self._numbers = {name: {value: next(numbers) for value in values[name]} for name in values}
+        self.everyone = next(numbers)
+        self.sizes = [*map(len, values.values()), 1]
+        self.places = [(column, place + 1) for column, size in enumerate(self.sizes) for place in range(size)]
+
+    @classmethod
+    def of(cls, groups: Groups) -> Self:
+        """Values that no row has are left out."""
+        if not groups:
+            detail = "This method needs groups, and none were sent. Send `groups`, or use the method auto."
+            raise BadData("groups_required", detail, "groups")
+        present = {}
+        for name, (values, codes) in sorted(groups.items()):
+            rows = np.bincount(np.add(codes, 1, dtype=np.intp))[1:]
+            present[name] = sorted(values[code] for code in np.flatnonzero(rows))
+        return cls(present)
+
+    @classmethod
+    def load(cls, params: Params) -> Self:
+        values = iter(params["values"])
+        sizes = params["value_counts"].tolist()
+        return cls({name: list(islice(values, size)) for name, size in zip(params["attributes"], sizes, strict=True)})
+
+    def params(self) -> Params:
+        return {
+            "attributes": list(self._numbers),
+            "value_counts": np.array(self.sizes[:-1], dtype=np.int64),
+            "values": [value for numbers in self._numbers.values() for value in numbers],
+        }
+
+    def names(self) -> list[str]:
+        return [*(f"{name}={value}" for name, numbers in self._numbers.items() for value in numbers), "everyone"]
+
+    def require(self, groups: Groups) -> None:
+        for name in self._numbers:
+            if name not in groups:
+                raise BadData(
+                    "missing_attribute",
+                    f"This version was fitted with the group attribute {name!r}, which was not sent. Send it, with "
+                    "null for the rows that are in none of its groups.",
+                    f"groups.{name}",
+                )
+
+    def groups_of_row(self, groups: Groups, row: int) -> list[int]:
+        """In increasing order."""
+        found = []
+        for name, numbers in self._numbers.items():
+            values, codes = groups[name]
+            code = codes.item(row)
+            if code >= 0 and (number := numbers.get(values[code])) is not None:
+                found.append(number)
+        found.append(self.everyone)
+        return found
+
+    def columns(self, groups: Groups, rows: int) -> Iterator[Ints]:
+        """For each of `sizes`, which of that many groups each row is in, counting from 1; 0 is none."""
+        first = 0
+        for name, numbers in self._numbers.items():
+            values, codes = groups[name]
+            places = [numbers.get(value, first - 1) - first + 1 for value in values]
+            yield np.array([*places, 0], dtype=np.min_scalar_type(len(numbers))).take(codes)
+            first += len(numbers)
+        yield np.ones(rows, dtype=np.uint8)
+
+    def members(self, columns: Sequence[Ints], group: int) -> Bools:
+        column, place = self.places[group]
+        members: Bools = columns[column] == place
+        return members
+
+    def rows_of_groups(self, groups: Groups, rows: int) -> list[Ints]:
+        """The rows of each group, in increasing order."""
+        lists = []
+        for size, column in zip(self.sizes, self.columns(groups, rows), strict=True):
+            members = np.flatnonzero(column != 0).astype(np.int32)
+            if size == 1:
+                lists.append(members)
+            else:
+                places = column.take(members)
+                ends = np.bincount(places, minlength=size + 1)[1:].cumsum()
+                lists += np.split(members[np.argsort(places, kind="stable")], ends)[:-1]
+        return lists

@@ -1,0 +1,61 @@
+"""What a calibration method is: a fit that gives plain numbers, and a loader that turns them into a map."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from calibrd.data.sample import Calibrated, Groups, Kind, Sample, ScoreType
+
+# Flat: numeric arrays, Python numbers and strings, and lists of strings. This is all that a blob can hold.
+Params = dict[str, Any]
+Map = Callable[[Any, Groups], Calibrated]  # takes scores shaped as in `Sample`
+
+
+class Options(BaseModel):
+    """A method's options. Used as it is by methods that have none."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Notice(NamedTuple):
+    """A warning in a fit's answer."""
+
+    code: str
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    params: Params
+    warnings: tuple[Notice, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)  # JSON for the user: a temperature, the chosen setting
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """`fit` takes this method's `options`, and a sample whose weights are positive and act as counts.
+
+    `load` runs once per process and version, so it does all the work that it can for the map that it returns.
+    """
+
+    name: str
+    kind: Kind
+    summary: str
+    fit: Callable[[Sample, Any], Fitted]
+    load: Callable[[Params, ScoreType], Map]
+    options: type[Options] = Options
+    guarantees: tuple[str, ...] = ()
+    uses_groups: bool = False
+    learns_unknown_class: bool = False
+    transfer: Callable[[Sample, Any, Params], Fitted] | None = None  # replaces `fit`, given an earlier version's params
+
+
+def nest(prefix: str, params: Params) -> Params:
+    """Keeps one map's parameters inside another's flat dict."""
+    return {f"{prefix}.{key}": value for key, value in params.items()}
+
+
+def unnest(prefix: str, params: Params) -> Params:
+    return {key.removeprefix(f"{prefix}."): value for key, value in params.items() if key.startswith(f"{prefix}.")}

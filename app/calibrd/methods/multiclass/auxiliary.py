@@ -1,0 +1,120 @@
+"""CCAC's model and loss (Shao, Yang and Ren 2020): a softmax over the K classes and one more, "misclassified"."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit
+
+from calibrd.data.sample import Bools, Floats, Ints
+from calibrd.methods.method import Params
+from calibrd.methods.multiclass.network import Layers, activations, back_propagate
+
+_MOST_LOG_SHARPNESS = 3.0  # only correct rows train it, so it would grow without end
+_LEAST_CONFIDENCE = 1e-6
+LARGEST_LOG_ODDS = np.array(690.0)  # the odds of many such classes still have a finite sum
+
+
+class Networks(NamedTuple):
+    """CCAC's networks give all K + 1 logits. CCAC-S's give the last, and the others are its inputs, sharpened."""
+
+    layers: Layers
+    log_sharpness: Floats  # (networks, 1, 1)
+
+    @classmethod
+    def read(cls, params: Params, dtype: type[np.floating]) -> Self:
+        layers = [params[f"layer_{place}"].astype(dtype) for place in range(params["layers"])]
+        return cls(layers, params["log_sharpness"].astype(dtype))
+
+    def params(self) -> Params:
+        layers = {f"layer_{place}": array for place, array in enumerate(self.layers)}
+        return layers | {"layers": len(self.layers), "log_sharpness": self.log_sharpness}
+
+    def only(self, network: int) -> Self:
+        return type(self)([array[network, None] for array in self.layers], self.log_sharpness[network, None])
+
+    @property
+    def simplified(self) -> bool:
+        return bool(self.layers[-1].shape[-1] == 1)
+
+    @property
+    def sharpness(self) -> Floats:
+        sharpness: Floats = np.exp(np.minimum(self.log_sharpness, _MOST_LOG_SHARPNESS))
+        return sharpness
+
+    def logits(self, values: list[Floats]) -> Floats:
+        """Of shape (..., K + 1), from the `activations`."""
+        if not self.simplified:
+            return values[-1]
+        return np.concatenate([values[0] * self.sharpness, values[-1]], axis=-1)
+
+
+def confidence_logits(logits: Floats, predicted: Ints) -> Floats:
+    """The paper's two confidences, √(μ_ŷ·(1 − μ_(K+1))) and 1 − √((1 − μ_ŷ)·μ_(K+1)), averaged over the networks.
+
+    Takes logits (n, networks, K + 1), and returns (n, 2): the first one's logit, and minus the second one's.
+    """
+    masses = odds_of(logits[..., :-1] - logits[..., -1:])
+    at_predicted = masses[np.arange(len(logits)), :, predicted]
+    return np.column_stack(confidences_of_masses(at_predicted.T, masses.sum(axis=2).T, np.sqrt))
+
+
+def odds_of(log_odds: Floats) -> Floats:
+    odds: Floats = np.exp(np.minimum(log_odds, LARGEST_LOG_ODDS))
+    return odds
+
+
+def confidences_of_masses(at_predicted: Any, known: Any, sqrt: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """`confidence_logits`, from the odds of ŷ and of all K classes against the auxiliary class.
+
+    Both have an entry per network: a float for one row, or an array for many.
+    """
+    right = wrong = 0.0
+    for network, classes in enumerate(known):
+        total = classes + 1.0
+        share = at_predicted[network] / total
+        right += sqrt(share * classes / total)
+        wrong += sqrt((1.0 - share) / total)
+    scale = (1 - 2 * _LEAST_CONFIDENCE) / len(known)
+    right, wrong = right * scale + _LEAST_CONFIDENCE, wrong * scale + _LEAST_CONFIDENCE
+    return np.log(right / (1.0 - right)), np.log(wrong / (1.0 - wrong))
+
+
+class Objective(NamedTuple):
+    """A correct row costs −ln μ_ŷ − λ₁·ln(1 − μ_(K+1)), and a wrong one −λ₂·ln μ_(K+1)."""
+
+    inputs: Floats  # (n, K)
+    predicted: Ints
+    correct: Bools
+    lambda_1: float
+    lambda_2: float
+
+    def logits(self, networks: Networks, rows: Ints) -> Floats:
+        return networks.logits(activations(networks.layers, self.inputs[rows]))
+
+    def _view(self, logits: Floats, rows: Ints) -> tuple[Floats, Floats, Floats]:
+        """The log-softmax over the K classes alone, the prediction as a one-hot row, and the logit of μ_(K+1)."""
+        shifted = logits - logits[..., :-1].max(axis=-1, keepdims=True)
+        shifted -= np.log(np.exp(shifted[..., :-1]).sum(axis=-1, keepdims=True))
+        one_hot = (self.predicted[rows, None] == np.arange(self.inputs.shape[1])).astype(logits.dtype)
+        return shifted[..., :-1], one_hot, shifted[..., -1]
+
+    def losses(self, networks: Networks, rows: Ints) -> Floats:
+        log_shares, one_hot, log_odds = self._view(self.logits(networks, rows), rows)
+        if_correct = (1 + self.lambda_1) * np.logaddexp(0, log_odds) - np.vecdot(log_shares, one_hot)
+        return np.where(self.correct[rows], if_correct, self.lambda_2 * np.logaddexp(0, -log_odds))
+
+    def gradients(self, networks: Networks, rows: Ints) -> list[Floats]:
+        """Of each network's mean loss on its own `rows` (networks, batch): in the layers, then in the log-sharpness."""
+        values = activations(networks.layers, self.inputs[rows])
+        logits = networks.logits(values)
+        log_shares, one_hot, log_odds = self._view(logits, rows)
+        shares, wrong, correct = np.exp(log_shares), expit(log_odds)[..., None], self.correct[rows, None]
+        auxiliary_slope = np.where(correct, (1 + self.lambda_1) * wrong, self.lambda_2 * (wrong - 1))
+        class_slopes = (shares - one_hot) * correct - shares * auxiliary_slope
+        if networks.simplified:
+            slopes, sharpening = auxiliary_slope, (class_slopes * logits[..., :-1]).sum(axis=(1, 2), keepdims=True)
+            sharpening *= networks.log_sharpness < _MOST_LOG_SHARPNESS
+        else:
+            slopes, sharpening = np.concatenate([class_slopes, auxiliary_slope], axis=-1), 0 * networks.log_sharpness
+        return [*back_propagate(networks.layers, values, slopes / rows.shape[1]), sharpening / rows.shape[1]]

@@ -1,0 +1,205 @@
+"""Vector and matrix scaling (Guo et al. 2017), Dirichlet calibration (Kull et al. 2019), and structured matrix
+scaling (Berta, Holzmüller, Jordan and Bach 2026). Each is q = softmax(Mx + b), with its own x and its own penalty.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from calibrd.data.sample import Floats, Sample, ScoreType
+from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
+from calibrd.methods.multiclass.regression import Regression, principal_components
+from calibrd.methods.multiclass.ridges import FREE, cross_validated, free_ridge, odir_ridge, ridge_by_part
+from calibrd.methods.multiclass.rows import (
+    WIDEST_GAP,
+    at_least,
+    by_class,
+    counts_of,
+    gaps_of,
+    in_blocks,
+    logits_of,
+    most_probable,
+    normalise,
+    product_with,
+    require_room_for_matrix,
+    row_tops,
+    row_totals,
+    softmax,
+)
+from calibrd.methods.multiclass.splits import held_out_counts
+from calibrd.methods.multiclass.temperature import TemperatureSearch
+
+_TOLERANCE = 1e-14
+_NEGLIGIBLE_PROBABILITY = float(np.finfo(np.float64).eps)
+
+Inputs = Callable[[Floats], Floats]
+
+
+class MatrixOptions(Options):
+    penalty: float | None = Field(
+        None,
+        ge=0,
+        le=1e12,
+        description="The ODIR penalty on off-diagonal entries and intercepts; 0 for none. Cross-validated by default.",
+    )
+
+
+def _logits(params: Params, score_type: ScoreType) -> Inputs:
+    return lambda scores: logits_of(scores, score_type, params["floor"]).clip(-WIDEST_GAP, WIDEST_GAP)
+
+
+def _near_logits(params: Params, score_type: ScoreType) -> Inputs:
+    """Through a full matrix one class's score moves all the others, so one far below those seen is raised."""
+    logits_for = _logits(params, score_type)
+
+    def inputs(scores: Floats) -> Floats:
+        logits = logits_for(scores)
+        np.maximum(logits, row_tops(logits) - params["widest_gap"], out=logits)
+        return logits
+
+    return inputs
+
+
+def _log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
+    def inputs(scores: Floats) -> Floats:
+        gaps = at_least(gaps_of(scores, score_type, params["floor"]), -params["widest_gap"])
+        gaps -= np.log(row_totals(np.exp(gaps)))
+        return gaps
+
+    return inputs
+
+
+def _smoothed_log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
+    def inputs(scores: Floats) -> Floats:
+        masses = gaps_of(scores, score_type, params["floor"])
+        masses *= params["sharpness"]
+        probabilities = normalise(np.exp(masses, out=masses))
+        probabilities *= 1 - params["smoothing"]
+        probabilities += params["smoothing"] / scores.shape[1]
+        return np.log(probabilities, out=probabilities)
+
+    return inputs
+
+
+def _temperature_search(sample: Sample) -> TemperatureSearch:
+    """Reads probabilities too small to show in their row's sum as all alike, if that explains the labels better.
+
+    Naive Bayes gives a label 1e-300 about as often as 1e-20, and such logarithms would set every slope.
+    """
+    search = TemperatureSearch(sample)
+    if sample.score_type != "probability" or search.label_gaps.min() > np.log(_NEGLIGIBLE_PROBABILITY):
+        return search
+    floored = TemperatureSearch(sample, _NEGLIGIBLE_PROBABILITY)
+    before, after = (each.log_likelihoods(each.least_log_loss()) for each in (search, floored))
+    return floored if (search.shares * ~search.ruled_out) @ (after - before) > 0 else search
+
+
+def _tempered(sample: Sample) -> tuple[Sample, Fitted]:
+    """Scaling starts from temperature scaling, and its penalties pull towards that. Outliers are left out."""
+    search = _temperature_search(sample)
+    params = {"floor": search.floor, "widest_gap": search.widest_gap, "sharpness": search.least_log_loss()}
+    return sample.take(~search.ruled_out) if search.ruled_out.any() else sample, Fitted(params, search.warnings())
+
+
+def _fitted(tempered: Fitted, params: Params, converged: bool, **details: float) -> Fitted:
+    detail = "The fit stopped before it converged, as it may when rows are few for the parameters. Try sms or auto."
+    warnings = () if converged else (Notice("not_converged", detail),)
+    return Fitted(tempered.params | params, tempered.warnings + warnings, details)
+
+
+def _with_matrix(sample: Sample, features: Floats) -> tuple[Regression, Floats]:
+    """The matrix is fitted on principal axes, where its diagonal cannot be singled out, so a second one is added."""
+    axes = principal_components(features)[1]
+    return Regression(
+        features, [features], axes.astype(features.dtype) @ features, sample.labels, counts_of(sample)
+    ), axes
+
+
+def _matrix_params(coefficients: Floats, axes: Floats, sharpness: float = 1) -> Params:
+    matrix = coefficients[:, 1:-1] @ axes + np.diag(1 + coefficients[:, 0])
+    return {"matrix": np.ascontiguousarray(sharpness * matrix.T), "intercepts": coefficients[:, -1].copy()}
+
+
+def _fit_vector(sample: Sample, options: Options) -> Fitted:
+    sample, tempered = _tempered(sample)
+    sharpness = tempered.params["sharpness"]
+    features = by_class(sample.scores, _logits(tempered.params, sample.score_type))
+    features *= sharpness
+    problem = Regression(features, [features], features[:0], sample.labels, counts_of(sample))
+    coefficients, converged = problem.fit(free_ridge(problem)[:, None], tolerance=_TOLERANCE, most_steps=100)
+    slopes = sharpness * (1 + coefficients[:, 0])
+    return _fitted(tempered, {"slopes": slopes, "intercepts": coefficients[:, 1].copy()}, converged)
+
+
+def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, options: MatrixOptions) -> Fitted:
+    require_room_for_matrix(sample)
+    sample, tempered = _tempered(sample)
+    sharpness = tempered.params["sharpness"]
+    features = by_class(sample.scores, read(tempered.params, sample.score_type))
+    features *= sharpness
+    problem, axes = _with_matrix(sample, features)
+    # ODIR's λ multiplies the mean square of the entries, on untempered inputs, beside the mean log-loss.
+    classes, count = len(features), float(problem.counts.sum())
+    ridge_per_penalty = count * sharpness**2 / (classes * (classes - 1))
+    if options.penalty is None:
+        ridge, start = cross_validated(problem, held_out_counts(sample))
+    else:
+        ridge, start = (
+            odir_ridge(problem, options.penalty * ridge_per_penalty, options.penalty * count / classes),
+            None,
+        )
+    coefficients, converged = problem.fit(ridge, start, tolerance=_TOLERANCE)
+    penalty = float(ridge[:, 1].min() - FREE) / ridge_per_penalty if options.penalty is None else options.penalty
+    return _fitted(tempered, _matrix_params(coefficients, axes, sharpness), converged, penalty=penalty)
+
+
+def _fit_sms(sample: Sample, options: Options) -> Fitted:
+    require_room_for_matrix(sample)
+    sample, tempered = _tempered(sample)
+    params = {"smoothing": 1 / (float(counts_of(sample).sum()) + 1)}
+    features = by_class(sample.scores, _smoothed_log_probabilities(tempered.params | params, sample.score_type))
+    problem, axes = _with_matrix(sample, features)
+    classes = len(features)
+    off_diagonal = classes * (classes - 1)
+    # Two diagonals with ridges a and b act as one with 1/(1/a + 1/b), which the paper sets to K.
+    diagonal = 1 / max(1 / classes - 1 / off_diagonal, 1e-12)
+    coefficients, converged = problem.fit(ridge_by_part(problem, diagonal, off_diagonal, classes), tolerance=_TOLERANCE)
+    return _fitted(tempered, params | _matrix_params(coefficients, axes), converged)
+
+
+def _load_vector(params: Params, score_type: ScoreType) -> Map:
+    inputs, slopes, intercepts = _logits(params, score_type), params["slopes"][None], params["intercepts"][None]
+    return in_blocks(lambda scores: most_probable(softmax(inputs(scores) * slopes + intercepts)))
+
+
+def _load_matrix(read: Callable[[Params, ScoreType], Inputs], params: Params, score_type: ScoreType) -> Map:
+    inputs, times, intercepts = read(params, score_type), product_with(params["matrix"]), params["intercepts"][None]
+    return in_blocks(lambda scores: most_probable(softmax(times(inputs(scores)) + intercepts)))
+
+
+VECTOR = Method("vector", "multiclass", "A slope and an intercept for each class's logit.", _fit_vector, _load_vector)
+MATRIX = Method(
+    "matrix",
+    "multiclass",
+    "A full matrix and intercepts on the logits, with a cross-validated penalty.",
+    partial(_fit_odir, _near_logits),
+    partial(_load_matrix, _near_logits),
+    MatrixOptions,
+)
+DIRICHLET = Method(
+    "dirichlet",
+    "multiclass",
+    "A full matrix and intercepts on the log-probabilities, with a cross-validated penalty.",
+    partial(_fit_odir, _log_probabilities),
+    partial(_load_matrix, _log_probabilities),
+    MatrixOptions,
+)
+SMS = Method(
+    "sms",
+    "multiclass",
+    "Structured matrix scaling: temperature scaling, then a matrix whose penalty needs no tuning.",
+    _fit_sms,
+    partial(_load_matrix, _smoothed_log_probabilities),
+)

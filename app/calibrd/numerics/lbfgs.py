@@ -1,0 +1,73 @@
+"""Limited-memory BFGS with a preconditioner (Nocedal and Wright 2006, section 7.2), which SciPy's does not take."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from calibrd.data.sample import Floats
+
+Objective = Callable[[Floats], tuple[float, Floats]]  # a point's loss and gradient
+Preconditioner = Callable[[Floats], Floats]  # multiplies by an estimate of the inverse Hessian
+
+_MEMORY = 10
+_MOST_SHORTENINGS = 25
+_REFRESH_EVERY = 12
+_NEARLY_THERE = 20  # in tolerances: a step or two is then cheaper than a new preconditioner
+
+
+def minimise(
+    objective: Objective,
+    preconditioner_at: Callable[[Floats], Preconditioner],
+    start: Floats,
+    *,
+    tolerance: float,
+    most_steps: int,
+) -> tuple[Floats, bool]:
+    """Minimises a smooth convex function, and never ends above its start.
+
+    Returns the point, and whether it converged: a further step promised less than `tolerance`, or than rounding shows.
+    """
+    point = start
+    loss, gradient = objective(point)
+    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+    precondition = preconditioner_at(point)
+    for count in range(most_steps):
+        step = _direction(gradient, history, precondition)
+        stale = count == 3 or (count > 0 and count % _REFRESH_EVERY == 0)  # curvature changes most in the first steps
+        if stale and -np.vdot(gradient, step) > _NEARLY_THERE * tolerance:
+            precondition = preconditioner_at(point)
+            step = _direction(gradient, history, precondition)
+        promised = -float(np.vdot(gradient, step))
+        if promised <= 2 * tolerance:
+            return point, True
+        for _ in range(_MOST_SHORTENINGS):
+            new_loss, new_gradient = objective(point + step)
+            if new_loss <= loss - 1e-4 * promised:
+                break
+            # To the least point of the parabola through what is known, within limits.
+            shorter = max(promised / (2 * (new_loss - loss + promised)), 0.1) if np.isfinite(new_loss) else 0.01
+            step, promised = step * shorter, promised * shorter
+            if promised <= tolerance:
+                return point, True
+        else:
+            return point, False
+        change = new_gradient - gradient
+        if (curvature := float(np.vdot(step, change))) > 0:
+            history.append((step, change, curvature))
+        point, loss, gradient = point + step, new_loss, new_gradient
+    return point, False
+
+
+def _direction(gradient: Floats, history: deque[tuple[Floats, Floats, float]], precondition: Preconditioner) -> Floats:
+    direction, amounts = -gradient, []
+    for step, change, curvature in reversed(history):
+        amounts.append(np.vdot(step, direction) / curvature)
+        direction -= amounts[-1] * change
+    direction = precondition(direction)
+    if history:
+        _, change, curvature = history[-1]
+        direction *= curvature / np.vdot(change, precondition(change))
+    for (step, change, curvature), amount in zip(history, reversed(amounts), strict=True):
+        direction += (amount - np.vdot(change, direction) / curvature) * step
+    return direction

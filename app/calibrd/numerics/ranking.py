@@ -1,0 +1,64 @@
+"""Whether scores tell the labels apart better than chance does."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrd.data.sample import UNKNOWN_CLASS, Ints, Sample
+from calibrd.data.weights import effective_count
+from calibrd.numerics.pooling import Pooled, pool
+
+ROWS_PER_CLASS = 20_000  # enough to tell an AUROC of 0.49 from chance; more are thinned evenly
+
+
+class Ranking(NamedTuple):
+    figure: str
+    by_chance: float
+    lead: float  # over chance
+    error: float  # the lead's standard error if the scores say nothing; infinite if the rows cannot tell
+
+    def __str__(self) -> str:
+        return f"{self.figure} {self.by_chance + self.lead:.3f}, where chance gives {self.by_chance:.3f}"
+
+
+def auroc(sample: Sample) -> Ranking:
+    """The Mann–Whitney test, corrected for ties."""
+    sample = replace(sample, groups={})
+    by_class = [np.flatnonzero(sample.labels == label) for label in (0, 1)]
+    by_class = [rows[:: len(rows) // ROWS_PER_CLASS + 1] for rows in by_class]
+    negatives, positives = (_rows_worth(sample.take(rows)) for rows in by_class)
+    if not negatives or not positives:
+        return Ranking("AUROC", 0.5, 0, math.inf)
+    thinned = sample.take(np.concatenate(by_class))
+    pooled = pool(thinned.scores, thinned.labels, thinned.weights)
+    ties = float(((pooled.weights / pooled.weights.sum()) ** 3).sum())
+    error = math.sqrt(max(1 - ties, 1e-9) * (1 / negatives + 1 / positives) / 12)
+    return Ranking("AUROC", 0.5, auroc_lead(pooled), error)
+
+
+def auroc_lead(pooled: Pooled) -> float:
+    """The AUROC less one half."""
+    negatives = pooled.weights - pooled.positives
+    pairs = float(pooled.positives.sum() * negatives.sum())
+    return float(pooled.positives @ (np.cumsum(negatives) - negatives / 2)) / pairs - 0.5 if pairs > 0 else 0.0
+
+
+def accuracy(predicted: Ints, sample: Sample) -> Ranking:
+    """Against guessing each class as often, with no regard to the row. Rows of an unknown class are left out."""
+    known = np.flatnonzero(sample.labels != UNKNOWN_CLASS)
+    if not len(known):
+        return Ranking("accuracy", 0, 0, math.inf)
+    rows, predicted = replace(sample, groups={}).take(known), predicted[known]
+    classes = int(max(predicted.max(), rows.labels.max())) + 1
+    guessed, actual = (np.bincount(column, rows.weights, classes) for column in (predicted, rows.labels))
+    by_chance = min(float(guessed @ actual / actual.sum() ** 2), 1.0)
+    lead = float(np.average(predicted == rows.labels, weights=rows.weights)) - by_chance
+    return Ranking("accuracy", by_chance, lead, math.sqrt(max(by_chance * (1 - by_chance), 1e-9) / _rows_worth(rows)))
+
+
+def _rows_worth(sample: Sample) -> float:
+    if sample.weights is None:
+        return len(sample)
+    return float(sample.weights.sum()) if sample.weight_type == "count" else effective_count(sample.weights)

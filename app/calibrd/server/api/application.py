@@ -1,0 +1,89 @@
+"""The application: `uvicorn calibrd.server:app`."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
+from threadpoolctl import threadpool_limits
+
+from calibrd import __version__
+from calibrd.errors import Problem
+from calibrd.server.api.dependencies import refuse_unknown_parameters
+from calibrd.server.api.gateway import Gateway
+from calibrd.server.api.openapi import complete
+from calibrd.server.api.page.routes import router as page
+from calibrd.server.api.problems import handle_error
+from calibrd.server.api.routes.calibrate import router as serving
+from calibrd.server.api.routes.calibrators import router as calibrators
+from calibrd.server.api.routes.evaluate import router as evaluation
+from calibrd.server.api.routes.jobs import router as jobs
+from calibrd.server.api.routes.monitoring import router as monitoring
+from calibrd.server.api.routes.observations import router as observations
+from calibrd.server.api.routes.risk_bound import router as risk
+from calibrd.server.api.routes.telemetry import router as telemetry
+from calibrd.server.db.engine import Database
+from calibrd.server.migrate import migrate
+from calibrd.server.processes.tuning import tune_process
+from calibrd.server.services.counters import Counters
+from calibrd.server.services.runtime import Services
+from calibrd.server.settings import Settings
+
+ROUTERS = (calibrators, serving, evaluation, risk, observations, jobs, monitoring, telemetry, page)
+
+
+class Calibrd(FastAPI):
+    """FastAPI behind the gateway. Settings are read, and the database is opened, when it starts."""
+
+    gateway: Gateway
+
+    def __init__(self) -> None:
+        super().__init__(
+            title="calibrd",
+            version=__version__,
+            summary="Turns classifier scores into probabilities, and keeps them true in production.",
+            lifespan=_lifespan,
+            redoc_url=None,
+            dependencies=[Depends(refuse_unknown_parameters)],
+            generate_unique_id_function=lambda route: route.name,
+            telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+        )
+        for router in ROUTERS:
+            self.include_router(router)
+        for error in (Problem, RequestValidationError, HTTPException, Exception):
+            self.add_exception_handler(error, handle_error)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self.gateway.handle(scope, receive, send)
+        else:
+            await super().__call__(scope, receive, send)
+
+    def openapi(self) -> dict[str, Any]:
+        return self.openapi_schema or complete(super().openapi())
+
+
+@asynccontextmanager
+async def _lifespan(application: Calibrd) -> AsyncIterator[dict[str, Gateway]]:
+    settings = Settings()
+    database = Database(settings.database_url)
+    migrate(database)
+    routes = [route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)]
+    counters = Counters((method, route.path) for route in routes for method in route.methods or ())
+    services = application.state.services = Services(settings, database, counters)
+    application.gateway = Gateway(services, super(Calibrd, application).__call__)
+    services.start()
+    threadpool_limits(1)  # spinning BLAS threads cost a server more CPU than they save
+    tune_process()
+    try:
+        yield {"gateway": application.gateway}
+    finally:
+        services.close()
+        database.close()
+
+
+app = Calibrd()

@@ -1,0 +1,114 @@
+"""The OpenAPI description of a route that takes a batch."""
+
+from typing import Any
+
+import msgspec
+
+from calibrd.data.forms import (
+    REPEATABLE_COLUMNS,
+    TABLE_NAMES,
+    CalibrateForm,
+    EvaluateForm,
+    FitForm,
+    Form,
+    LabelsForm,
+    ObservationsForm,
+)
+from calibrd.formats.fields import column_options
+from calibrd.formats.media import ARROW, CSV, JSON, JSON_LINES, PARQUET, TSV
+from calibrd.formats.values import CELL_TYPES
+
+Schema = dict[str, Any]
+
+_DESCRIPTIONS = {
+    "scores": "A number for each row if binary, or a row of K ≥ 2 numbers if multiclass.",
+    "probabilities": "Probabilities to judge as they are, shaped like `scores`.",
+    "labels": "Binary: 0/1, false/true or -1/1. Multiclass: 0..K-1 or names from `classes`; -1 is an unknown class.",
+    "weights": "A weight of 0 or more for each row.",
+    "groups": "A column for each attribute. Each attribute=value is a group, and null is in none.",
+    "ids": "An id for each row. Integers are taken as their digits.",
+    "timestamps": "ISO 8601 (UTC if no zone is given) or epoch milliseconds.",
+    "score_type": "Inferred by the first fit if omitted, and then fixed.",
+    "positive_label": "Which of two binary labels is the event, unless they are 0/1, false/true or -1/1.",
+    "classes": "The names of the classes, in the order of the columns of `scores`.",
+    "model": "The upstream model that gave the scores.",
+    "weight_type": "`sampling`: scaling all weights changes nothing. `count`: a weight of 3 is three copies.",
+    "method": "One of those that `GET /methods` lists.",
+    "options": "The method's options, as a JSON object.",
+    "promote": "Whether the new version goes live.",
+    "name": "The calibrator.",
+    "version": "The version to use; by default the live one.",
+    "log": "Whether rows with ids are stored. True by default for JSON, and false for tables.",
+    "bins": "The number of bins, for the strategies `quantile` and `uniform`.",
+    "strategy": "How the edges of the bins are placed.",
+}
+_SCORES = [0.1, 0.2, 0.35, 0.6, 0.7, 0.9]
+_LABELS = [0, 0, 1, 0, 1, 1]
+_EXAMPLES: dict[type[Form], dict[str, Any]] = {
+    FitForm: {"scores": _SCORES, "labels": _LABELS, "method": "auto"},
+    CalibrateForm: {"name": "fraud", "scores": [0.05, 0.8]},
+    EvaluateForm: {"probabilities": _SCORES, "labels": _LABELS, "bins": 3},
+    ObservationsForm: {"scores": [0.05, 0.8], "labels": [0, 1], "ids": ["order-1", "order-2"]},
+    LabelsForm: {"ids": ["order-1", "order-2"], "labels": [0, 1]},
+}
+
+
+def request_docs(form_type: type[Form]) -> Schema:
+    """For FastAPI's `openapi_extra`. No schema in it refers to another."""
+    form = msgspec.json.schema(form_type)["$defs"][form_type.__name__]
+    columns = {name: _column_schema(name) for name in form_type.columns()}
+    body = {
+        "title": form_type.__name__.removesuffix("Form") + "Request",
+        "type": "object",
+        "properties": {
+            name: schema | {"description": _DESCRIPTIONS[name]}
+            for name, schema in (columns | form["properties"]).items()
+        },
+        "required": [*form["required"], *form_type.required_columns],
+        "additionalProperties": False,
+    }
+    example = _EXAMPLES[form_type]
+    table = {TABLE_NAMES[name]: cells for name, cells in example.items() if name in TABLE_NAMES}
+    rows = list(zip(*table.values(), strict=True))
+    texts = {
+        CSV: [",".join(map(str, row)) for row in (table, *rows)],
+        TSV: ["\t".join(map(str, row)) for row in (table, *rows)],
+        JSON_LINES: [msgspec.json.encode(dict(zip(table, row, strict=True))).decode() for row in rows],
+    }
+    content = {
+        JSON: {"schema": body, "example": example},
+        **{media: {"schema": {"type": "string"}, "example": "\n".join(lines) + "\n"} for media, lines in texts.items()},
+        **{media: {"schema": {"type": "string", "format": "binary"}} for media in (PARQUET, ARROW)},
+    }
+    description = "A JSON object, or a table with its fields in the query string. Either may be gzipped."
+    return {
+        "requestBody": {"required": True, "description": description, "content": content},
+        "parameters": [
+            *(_field_parameter(name, schema) for name, schema in form["properties"].items()),
+            *(_column_parameter(option, column) for option, column in column_options(form_type).items()),
+        ],
+    }
+
+
+def _column_schema(name: str) -> Schema:
+    column = {"type": "array", "items": msgspec.json.schema(CELL_TYPES[name]), "minItems": 1}
+    return {"type": "object", "additionalProperties": column} if name == "groups" else column
+
+
+def _field_parameter(name: str, schema: Schema) -> Schema:
+    text = {"type": "string"}
+    as_text = {"options": text, "positive_label": text, "classes": {"type": "array", "items": text}}
+    not_null = {key: value for key, value in schema.get("anyOf", [schema])[0].items() if key != "default"}
+    return {"name": name, "in": "query", "description": _DESCRIPTIONS[name], "schema": as_text.get(name, not_null)}
+
+
+def _column_parameter(option: str, column: str) -> Schema:
+    description = f"Tables only: the column that holds the {column}"
+    if column == "groups":
+        description += "; repeat it for each attribute."
+    else:
+        description += f", by default `{TABLE_NAMES[column]}`." + " Repeat it for each class." * (
+            column in REPEATABLE_COLUMNS
+        )
+    schema = {"type": "array", "items": {"type": "string"}} if column in REPEATABLE_COLUMNS else {"type": "string"}
+    return {"name": option, "in": "query", "description": description, "schema": schema}

@@ -1,0 +1,50 @@
+"""What the OpenAPI document says of every route: keys and problem documents."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from calibrd.server.api.access import OPEN_PATHS, required_role
+from calibrd.server.api.problems import PROBLEM_TYPE
+
+_PROBLEMS = {
+    401: "No valid key.",
+    403: "The key's role, or a client without keys, may not do this.",
+    404: "An unknown name, version, id or job.",
+    408: "The body came too slowly.",
+    409: "The request conflicts with what is stored.",
+    413: "Over a limit.",
+    415: "An unknown format.",
+    422: "Bad data. Nothing was changed.",
+    503: "Overloaded, or the database is lost. Retry after `Retry-After` seconds.",
+}
+_BODY_PROBLEMS = (408, 409, 415)
+
+
+class ProblemDocument(BaseModel):
+    """RFC 9457."""
+
+    status: int = Field(examples=[422])
+    title: str = Field(examples=["Unprocessable Entity"])
+    detail: str = Field(examples=["`scores` holds 2.0, but probabilities lie in [0, 1]."])
+    code: str = Field(description="Stable, for programs.", examples=["out_of_range"])
+    field: str = Field(default="", examples=["scores"])
+    row: int = Field(default=0, description="Counted from 0.", examples=[1])
+
+
+def complete(document: dict[str, Any]) -> dict[str, Any]:
+    components = document["components"]
+    for fastapi_error in ("HTTPValidationError", "ValidationError"):
+        components["schemas"].pop(fastapi_error, None)
+    components["schemas"]["Problem"] = ProblemDocument.model_json_schema()
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    content = {PROBLEM_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            if path not in OPEN_PATHS:
+                operation["security"] = [{"key": []}]
+                operation["description"] += f"\n\nRole: `{required_role(method.upper(), path)}`."
+            statuses = [s for s in _PROBLEMS if "requestBody" in operation or s not in _BODY_PROBLEMS]
+            for status in [422] if path in OPEN_PATHS else statuses:
+                operation["responses"][str(status)] = {"description": _PROBLEMS[status], "content": content}
+    return document

@@ -1,0 +1,55 @@
+"""What the chart template draws. Positions are percentages of the plot from its top left, so that it takes any size."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from calibrd.server.api.page.scales import Scale
+
+Style = Literal["served", "raw", "floor", "ideal"]
+Point = tuple[float, float]
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    tooltip: str
+    interval: tuple[float, float] | None = None  # its two ends' y
+
+
+class Trace(NamedTuple):
+    style: Style
+    legend: str
+    path: str
+    dots: Sequence[Dot] = ()
+
+
+class Marker(NamedTuple):
+    x: float
+    label: str
+    tooltip: str
+    after_alarm: bool
+
+
+@dataclass(frozen=True)
+class Frame:
+    x: Scale
+    y: Scale
+
+    def dot(self, x: float, y: float, tooltip: str, interval: tuple[float, float] | None = None) -> Dot:
+        ends = None if interval is None else (self.down(interval[0]), self.down(interval[1]))
+        return Dot(self.x.at(x), self.down(y), tooltip, ends)
+
+    def path(self, *runs: Iterable[Point]) -> str:
+        """A line through each run of points."""
+        return "".join("M" + "L".join(f"{self.x.at(x)} {self.down(y)}" for x, y in run) for run in runs)
+
+    def down(self, y: float) -> float:
+        return round(100 - self.y.at(y), 2)
+
+
+@dataclass(frozen=True)
+class Chart:
+    frame: Frame
+    traces: Sequence[Trace]  # the last is drawn on top
+    markers: Sequence[Marker] = ()

@@ -1,0 +1,99 @@
+"""GET /evaluate, the series and the status."""
+
+import re
+from typing import Annotated
+
+import orjson
+from fastapi import APIRouter, Query, Response
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from calibrd.clock import DAY, HOUR, Duration, duration_ms, now_ms
+from calibrd.data.validate import check_bins
+from calibrd.errors import BadData
+from calibrd.limits import MAX_INTEGER, NAME_PATTERN
+from calibrd.metrics.binned import DEFAULT_BINNING, Binning
+from calibrd.numerics.bins import Strategy
+from calibrd.server.api.dependencies import Name, ServicesDep
+from calibrd.server.api.window import WindowDep
+from calibrd.server.schemas.evaluation import StoredReport
+from calibrd.server.schemas.monitoring import SeriesPoint, Status
+from calibrd.server.services.reports import stored_report
+from calibrd.server.services.series import series
+from calibrd.server.services.status import statuses
+from calibrd.server.store.calibrators import get_calibrator
+
+router = APIRouter(tags=["monitoring"])
+
+# A dashboard sends a variable that is not set as an empty parameter.
+_BLANK_IS_ABSENT = BeforeValidator(lambda value: None if value == "" else value)
+_UNITS = {"": 1, "s": 1000, "m": 60_000, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_DURATION: TypeAdapter[str] = TypeAdapter(Duration)
+
+Positive = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+Version = Annotated[Positive | None, _BLANK_IS_ABSENT, Query(description="Only the rows that this version served.")]
+
+
+@router.get("/evaluate", response_model=StoredReport)
+def evaluate_stored(
+    name: Annotated[str, Query(pattern=NAME_PATTERN, examples=["fraud"])],
+    window: WindowDep,
+    services: ServicesDep,
+    version: Version = None,
+    bins: Annotated[Positive | None, _BLANK_IS_ABSENT, Query(description="10 by default.")] = None,
+    strategy: Annotated[Strategy | None, _BLANK_IS_ABSENT, Query(description="`quantile` by default.")] = None,
+) -> Response:
+    """Judges the probabilities that were served in a window against the labels that have come.
+
+    The window is by prediction time. By default it is the 30 days up to now, less the label delay.
+    """
+    binning = Binning(strategy or DEFAULT_BINNING.strategy, bins or DEFAULT_BINNING.bins)
+    check_bins(binning.bins, services.settings)
+    with services.database.read() as connection:
+        calibrator = get_calibrator(connection, name)
+        start, end = window
+        return _json(
+            stored_report(connection, calibrator, now_ms(), start=start, end=end, version=version, binning=binning)
+        )
+
+
+@router.get("/calibrators/{name}/series", response_model=list[SeriesPoint])
+def read_series(
+    name: Name,
+    window: WindowDep,
+    services: ServicesDep,
+    step: Annotated[
+        str,
+        Query(description="An ISO 8601 duration, 6h or the like, or milliseconds. By default, for 100 steps or fewer."),
+    ] = "",
+    version: Version = None,
+) -> Response:
+    """Figures over time, oldest first. Steps without a prediction are left out."""
+    length = _step_ms(step) if step else None
+    with services.database.read() as connection:
+        calibrator = get_calibrator(connection, name)
+        start, end = window
+        return _json(series(connection, calibrator, now_ms(), start=start, end=end, step=length, version=version))
+
+
+@router.get("/status")
+def read_status(services: ServicesDep) -> list[Status]:
+    """Every calibrator's state, in order of name."""
+    with services.database.read() as connection:
+        return statuses(connection, now_ms())
+
+
+def _step_ms(text: str) -> int:
+    if counted := re.fullmatch(r"([0-9]{1,13})([smhdw]?)", text):  # milliseconds, or as Grafana writes an interval
+        return int(counted[1]) * _UNITS[counted[2]]
+    try:
+        return duration_ms(_DURATION.validate_python(text))
+    except ValidationError:
+        raise BadData(
+            "bad_step",
+            "`step` must be an ISO 8601 duration such as PT6H, a count such as 6h or 1d, or milliseconds.",
+            "step",
+        ) from None
+
+
+def _json(content: object) -> Response:
+    return Response(orjson.dumps(content), media_type="application/json")

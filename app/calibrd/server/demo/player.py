@@ -1,0 +1,74 @@
+"""What a client and the job worker do to one calibrator, done at times of our choosing."""
+
+import uuid
+from typing import Any
+
+import orjson
+
+from calibrd.data.batch import Upload
+from calibrd.data.forms import CalibrateForm, LabelsForm, ObservationsForm
+from calibrd.formats.decode import decode
+from calibrd.server.demo.world import Columns
+from calibrd.server.jobs.store import claim_tick, finish_job, get_job, start_job
+from calibrd.server.schemas.calibrators import CalibratorSettings
+from calibrd.server.schemas.jobs import Job, Refit, ScheduleRequest
+from calibrd.server.schemas.monitoring import Status
+from calibrd.server.services.context import Context
+from calibrd.server.services.fit import fit_upload, store_fit
+from calibrd.server.services.labels import add_labels
+from calibrd.server.services.lifecycle import change_settings
+from calibrd.server.services.observe import observe
+from calibrd.server.services.refit import decide_refit
+from calibrd.server.services.status import status_of
+from calibrd.server.store.calibrators import get_calibrator
+from calibrd.server.store.rows.predictions import Predictions, log_together
+from calibrd.server.store.schedules import put_schedule
+
+
+def _upload(columns: Columns, **fields: Any) -> Upload:
+    return Upload(orjson.dumps(columns | fields), "application/json")
+
+
+class Player:
+    def __init__(self, context: Context, name: str) -> None:
+        self.name = name
+        self._context = context
+        self._database = context.database
+
+    def fit(self, columns: Columns, now: int, **fields: Any) -> None:
+        fit = fit_upload(self._context, _upload(columns, **fields), self.name, None)
+        store_fit(self._database, self.name, fit, now)
+
+    def configure(self, settings: CalibratorSettings, schedule: ScheduleRequest, now: int) -> None:
+        with self._database.write() as connection:
+            put_schedule(connection, change_settings(connection, self.name, settings, now), schedule, now)
+
+    def predict(self, columns: Columns, now: int) -> None:
+        form, batch = decode(_upload(columns, name=self.name), CalibrateForm, self._context.settings)
+        version = self._context.versions.find(self.name, None)
+        log_together(self._database, [Predictions.of(version, form, batch, *version.calibrate(form, batch), now)])
+
+    def label(self, columns: Columns, now: int) -> None:
+        form, batch = decode(_upload(columns), LabelsForm, self._context.settings)
+        add_labels(self._database, self.name, form, batch, now)
+
+    def observe(self, columns: Columns, now: int) -> None:
+        form, batch = decode(_upload(columns), ObservationsForm, self._context.settings)
+        observe(self._database, self._context.versions.find(self.name, None), form, batch, now)
+
+    def status(self, now: int) -> Status:
+        with self._database.read() as connection:
+            return status_of(connection, get_calibrator(connection, self.name), now)
+
+    def refit_if_due(self, now: int) -> Job | None:
+        with self._database.read() as connection:
+            calibrator = get_calibrator(connection, self.name)
+        job_id = uuid.uuid4().hex
+        claim_tick(self._database, job_id, calibrator.id, now)
+        job = start_job(self._database, job_id)
+        if job is None:
+            return None
+        decision = decide_refit(self._context, calibrator.id, Refit(**job.request), True, now)
+        finish_job(self._database, job_id, decision, now)
+        with self._database.read() as connection:
+            return get_job(connection, job_id)

@@ -1,0 +1,58 @@
+"""What the refit routes take and answer."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from calibrd.clock import Duration, duration_ms
+from calibrd.cron import check_cron, check_timezone
+from calibrd.server.schemas.common import RequestBody, Time
+
+Outcome = Literal["promoted", "stored", "kept", "skipped"]
+Trigger = Literal["request", "schedule"]
+
+
+def _check_positive(window: str) -> str:
+    if duration_ms(window) == 0:
+        raise ValueError("must be longer than zero")
+    return window
+
+
+class Refit(RequestBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"window": "P30D", "promote": "if_better"}]})
+
+    window: Annotated[Duration, AfterValidator(_check_positive)] = Field(
+        default="P30D", description="Ends at the label delay."
+    )
+    method: str | None = Field(default=None, description="By default the live version's.")
+    options: dict[str, Any] | None = Field(default=None, description="By default the live version's, if the method is.")
+    promote: Literal["if_better", "always", "never"] = "if_better"
+
+
+class ScheduleRequest(Refit):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"cron": "30 4 * * *", "timezone": "Europe/Berlin"}]})
+
+    cron: Annotated[str, AfterValidator(check_cron)] = Field(max_length=256, description="Five fields.")
+    timezone: Annotated[str, AfterValidator(check_timezone)] = Field(default="UTC", description="An IANA name.")
+
+
+class Schedule(ScheduleRequest):
+    model_config = ConfigDict(json_schema_extra=None)
+
+    next_run: Time
+
+
+class Accepted(BaseModel):
+    job: str = Field(examples=["5b1c0a3e9d0f4c6f8e2a7b64c1d09f35"])
+
+
+class Job(BaseModel):
+    id: str = Field(examples=["5b1c0a3e9d0f4c6f8e2a7b64c1d09f35"])
+    name: str = Field(examples=["fraud"])
+    trigger: Trigger
+    state: Literal["queued", "running", "done", "failed"]
+    outcome: Outcome | None
+    reason: str | None
+    version: int | None = Field(description="The version that the job stored, if any.")
+    created_at: Time
+    finished_at: Time | None

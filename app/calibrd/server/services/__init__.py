@@ -1,0 +1,1 @@
+"""What the service does, each thing written once, whoever asks for it."""

@@ -1,0 +1,103 @@
+"""The tree of time buckets that roll-ups are kept in, and its rows in the database.
+
+Every day and hour that has rows has a bucket per version. An hour or anything shorter is split into the next span
+exactly while it holds more than `leaf_rows`, all versions together. So whatever the traffic, a window is some whole
+buckets plus, at each edge, a bounded number of rows. The spans and that bound are part of the stored format.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from calibrd.clock import DAY, HOUR
+from calibrd.data.signature import Signature
+from calibrd.server.db.tables.rows import rollups
+from calibrd.server.store.rollups.packing import rows_in
+from calibrd.server.store.rollups.tally import Part
+
+SPANS = (DAY, HOUR, 600_000, 60_000, 5000, 250, 10, 1)
+LEAF_ROWS = 16_384
+LEAF_VALUES = 500_000  # rows times classes
+
+PART_NAMES = {part: part.name.lower() for part in Part}
+
+_STARTS_PER_QUERY = 5000
+_c = rollups.c
+_OF_SPAN = sa.select(_c.part, _c.start, _c.version, _c.data).where(
+    _c.calibrator_id == sa.bindparam("owner"),
+    _c.part.in_(sa.bindparam("parts", expanding=True)),
+    _c.span == sa.bindparam("of_span"),
+)
+_AT = _OF_SPAN.where(_c.start.in_(sa.bindparam("starts", expanding=True)))
+_BETWEEN = _OF_SPAN.where(_c.start >= sa.bindparam("first"), _c.start < sa.bindparam("end"))
+
+
+class Blob(NamedTuple):
+    part: str
+    start: int
+    version: int
+    data: bytes
+
+
+def leaf_rows(signature: Signature) -> int:
+    return min(LEAF_ROWS, LEAF_VALUES // (signature.class_count or 1))
+
+
+def is_split(span: int, rows: int, signature: Signature) -> bool:
+    return span == DAY or (span > 1 and rows > leaf_rows(signature))
+
+
+def rows_by_start(blobs: Iterable[Blob], part: Part) -> Counter[int]:
+    """`part` must be one that every write touches, which the groups' is not."""
+    rows: Counter[int] = Counter()
+    for blob in blobs:
+        if blob.part == PART_NAMES[part]:
+            rows[blob.start] += rows_in(blob.data)
+    return rows
+
+
+def blobs_at(
+    connection: sa.Connection, calibrator_id: int, parts: Sequence[Part], span: int, starts: list[int]
+) -> list[Blob]:
+    which = {"owner": calibrator_id, "parts": [PART_NAMES[part] for part in parts], "of_span": span}
+    return [
+        Blob._make(row)
+        for first in range(0, len(starts), _STARTS_PER_QUERY)
+        for row in connection.execute(_AT, {**which, "starts": starts[first : first + _STARTS_PER_QUERY]}).all()
+    ]
+
+
+def blobs_between(
+    connection: sa.Connection, calibrator_id: int, parts: Sequence[Part], span: int, start: int, end: int
+) -> list[Blob]:
+    """Those whose bucket overlaps [start, end)."""
+    which = {"owner": calibrator_id, "parts": [PART_NAMES[part] for part in parts], "of_span": span}
+    return list(
+        map(Blob._make, connection.execute(_BETWEEN, {**which, "first": start - start % span, "end": end}).all())
+    )
+
+
+def delete_blobs(connection: sa.Connection, calibrator_id: int, keys: Sequence[tuple[str, int, int, int]]) -> None:
+    """Each key is a part's name, a span, a start and a version."""
+    if keys:
+        names = ("part", "span", "start", "version")
+        matching = rollups.delete().where(
+            _c.calibrator_id == calibrator_id, *(_c[name] == sa.bindparam(f"old_{name}") for name in names)
+        )
+        connection.execute(
+            matching, [{f"old_{name}": value for name, value in zip(names, key, strict=True)} for key in keys]
+        )
+
+
+def delete_within(connection: sa.Connection, calibrator_id: int, span: int, start: int) -> None:
+    """Everything that a bucket was split into."""
+    connection.execute(
+        rollups.delete().where(
+            _c.calibrator_id == calibrator_id,
+            _c.part.in_(PART_NAMES.values()),
+            _c.span.in_(SPANS[SPANS.index(span) + 1 :]),
+            _c.start.between(start, start + span - 1),
+        )
+    )

@@ -1,0 +1,1 @@
+"""Stored predictions, labels and observations."""

@@ -1,1 +1,0 @@
-"""Logged predictions, late labels and uploaded observations."""

@@ -1,0 +1,132 @@
+import subprocess
+
+import pytest
+
+from calibrd.errors import Forbidden
+from calibrd.server.api.access import Access
+from calibrd.server.settings import Settings
+from tests.harness.api import binary_rows, fit, ok, problem
+from tests.harness.server import CALIBRD, Server, environment
+
+KEYS = "admin:a-old,admin:a-new,serve:s:colon,read:r"
+KEY_OF = {"read": "r", "serve": "s:colon", "admin": "a-new"}
+LEAST_ROLES = {
+    "POST /calibrate": "serve",
+    "POST /evaluate": "read",
+    "POST /risk-bound": "read",
+    "POST /calibrators/{name}/observations": "serve",
+    "POST /calibrators/{name}/labels": "serve",
+    "GET /calibrators/{name}/predictions": "admin",
+    "GET /calibrators/{name}/versions/{number}/blob": "admin",
+}
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    with Server(f"sqlite:///{tmp_path_factory.mktemp('keys')}/calibrd.db", "--no-jobs", api_keys=KEYS) as server:
+        yield server.client
+
+
+def test_every_route_lets_in_exactly_its_roles(guarded):
+    paths = ok(guarded.get("/openapi.json", headers=bearer("r")))["paths"]
+    for template in paths.keys() - {"/healthz", "/readyz"}:
+        path = template.format(name="absent", number=1, batch=1, id="x")
+        for method in map(str.upper, paths[template]):
+            least = LEAST_ROLES.get(f"{method} {template}", "read" if method == "GET" else "admin")
+            refused = [
+                role
+                for role, key in KEY_OF.items()
+                if guarded.request(method, path, headers=bearer(key)).status_code == 403
+            ]
+            assert refused == list(KEY_OF)[: list(KEY_OF).index(least)], (method, path)
+            for headers in ({}, bearer("wrong"), bearer("")):
+                problem(guarded.request(method, path, headers={k: v.strip() for k, v in headers.items()}), 401)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/calibrators/x/predictions%0A?id=a", "/calibrators/x/versions/1/blob/", "/calibrators/x/versions/01/%62lob"],
+)
+def test_another_spelling_of_an_admin_route_needs_admin_too(guarded, path):
+    problem(guarded.get(path, headers=bearer("r")), 403)
+
+
+def test_health_is_open_and_both_keys_of_a_role_work(guarded):
+    assert ok(guarded.get("/healthz"))["status"] == ok(guarded.get("/readyz"))["status"] == "ok"
+    for key in ("a-old", "a-new"):
+        ok(guarded.post("/calibrators/rotated/fit", json=binary_rows(50), headers=bearer(key)), 201)
+
+
+def test_a_request_that_would_succeed_still_needs_its_role(guarded):
+    ok(guarded.post("/calibrators/guarded/fit", json=binary_rows(50), headers=bearer("a-new")), 201)
+    body = {"name": "guarded", "scores": [0.5]}
+    statuses = [guarded.post("/calibrate", json=body, headers=bearer(key)).status_code for key in ("x", "r", "s:colon")]
+    assert statuses == [401, 403, 200]
+
+
+def test_browsers_sign_in_with_basic_for_reads_only(guarded):
+    assert guarded.get("/calibrators").headers["www-authenticate"].startswith("Basic ")
+    ok(guarded.get("/calibrators", auth=("anyone", "s:colon")))
+    problem(guarded.post("/calibrators/x/rollback", auth=("anyone", "a-new")), 401)
+    problem(guarded.get("/calibrators", headers={"authorization": "Basic !not-base64"}), 401)
+
+
+@pytest.mark.parametrize(
+    "headers", [{"host": "rebound.example"}, {"host": "localhost.example:80"}, {"x-forwarded-for": "203.0.113.9"}]
+)
+def test_without_keys_only_local_names_are_served(sqlite_client, headers):
+    assert problem(sqlite_client.get("/calibrators", headers=headers), 403)["code"] == "loopback_only"
+    for host in ("localhost:8000", "[::1]:8000", "127.0.0.1"):
+        ok(sqlite_client.get("/calibrators", headers={"host": host}))
+
+
+def test_without_keys_a_remote_client_is_refused():
+    check = Access(Settings(api_keys={}, auth="on")).check
+    with pytest.raises(Forbidden):
+        check(("203.0.113.9", 1), "GET", "/calibrators", {b"host": b"localhost"})
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"origin": "https://other.example"},
+        {"origin": "null"},
+        {"origin": "http://127.0.0.1:1"},
+        {"sec-fetch-site": "cross-site"},
+    ],
+)
+def test_without_keys_other_sites_cannot_write(sqlite_server, name, headers):
+    client = sqlite_server.client
+    fit(client, name, method="platt")
+    problem(client.delete(f"/calibrators/{name}", headers=headers), 403)
+    ok(
+        client.delete(f"/calibrators/{name}", headers={"origin": sqlite_server.url, "sec-fetch-site": "same-origin"}),
+        204,
+    )
+
+
+def test_auth_off_lifts_the_local_rules(running, sqlite_url):
+    client = running(Server(sqlite_url, "--no-jobs", auth="off")).client
+    assert ok(client.get("/calibrators", headers={"host": "calibrd.example"})) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        (["--host", "calibrd.invalid"], {}, "without keys"),
+        ([], {"api_keys": "s3cret"}, "CALIBRD_API_KEYS: entry 1"),
+        ([], {"max_bins": "many"}, "CALIBRD_MAX_BINS"),
+        ([], {"database_url": "mysql://user:s3cret@db/calibrd"}, "sqlite or postgresql"),
+    ],
+)
+def test_serve_refuses_to_start_in_one_line_without_secrets(sqlite_url, arguments, settings, message):
+    env = environment(**{"database_url": sqlite_url} | settings)
+    result = subprocess.run([*CALIBRD, "serve", *arguments], env=env, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+    assert "s3cret" not in result.stderr

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+
+from calibrd.clock import iso
+from calibrd.server.schemas.evaluation import StoredReport
+from calibrd.server.schemas.monitoring import SeriesPoint
+from tests.harness.api import DAY, HOUR, ago, binary_rows, fit, multiclass_rows, observe, ok, problem, stored_report
+
+
+def posted_report(client, name, rows, **fields):
+    return ok(client.post("/evaluate", json={"name": name, **rows, **fields}))
+
+
+def series(client, name, **parameters):
+    points = ok(client.get(f"/calibrators/{name}/series", params=parameters))
+    for point in points:
+        SeriesPoint.model_validate(point)
+    return points
+
+
+@pytest.mark.parametrize("make_rows", [binary_rows, multiclass_rows])
+def test_few_stored_rows_give_the_posted_report(client, name, make_rows):
+    rows = make_rows(300, seed=1) | {"weights": [1, 2, 5] * 100, "groups": {"country": ["DE", "FR", None] * 100}}
+    fit(client, name, make_rows(), method="temperature")
+    observe(client, name, rows)
+    stored, posted = (
+        stored_report(client, name, bins=4, strategy="uniform"),
+        posted_report(client, name, rows, bins=4, strategy="uniform"),
+    )
+    StoredReport.model_validate(stored)
+    assert (stored["source"], stored["coverage"]) == ("rows", 1)
+    for key, value in posted.items():
+        if key in ("groups", "bins"):
+            assert stored[key] == [pytest.approx(row) for row in value]
+        elif key != "raw":
+            assert stored[key] == pytest.approx(value)
+
+
+def test_many_stored_rows_agree_with_the_posted_report_up_to_the_edges(client, name):
+    rows, times = binary_rows(60_000, odds=1.5), ago(HOUR) + 7 * np.arange(60_000)
+    fit(client, name, method="platt")
+    observe(client, name, rows, timestamps=times.tolist())
+    stored = stored_report(client, name, **{"from": times[1001], "to": iso(int(times[59_001]))})
+    posted = posted_report(client, name, {key: column[1001:59_001] for key, column in rows.items()})
+    assert stored["source"] == "rollups"
+    for key in ("rows", "brier", "log_loss", "calibration_gain"):
+        assert stored[key] == pytest.approx(posted[key], rel=1e-9)
+    assert stored["ece"] == pytest.approx(posted["ece"], rel=0.01)
+
+
+def test_a_series_has_a_point_for_each_step_with_predictions(client, name):
+    midnight, rows = ago(10 * DAY) // DAY * DAY, binary_rows(400, seed=1)
+    fit(client, name, binary_rows(odds=2), method="platt")
+    observe(client, name, rows, timestamps=[midnight + HOUR] * 400)
+    observe(client, name, {"scores": [0.5], "labels": [None]}, timestamps=[midnight + 2 * DAY])
+    first, second = series(client, name)
+    posted = posted_report(client, name, rows)
+    assert (first["time"], first["rows"], first["coverage"]) == (iso(midnight), 400, 1)
+    assert (first["brier"], first["raw_log_loss"]) == pytest.approx((posted["brier"], posted["raw"]["log_loss"]))
+    assert first["ece_noise_floor"] == pytest.approx(posted["ece_noise_floor"], rel=0.02)
+    assert (second["predictions"], second["rows"], second["coverage"], second["brier"]) == (1, 0, None, None)
+    assert (
+        series(client, name, step="PT1H")[0]["time"]
+        == series(client, name, step=HOUR)[0]["time"]
+        == series(client, name, step="1h")[0]["time"]
+        == iso(midnight + HOUR)
+    )
+    assert series(client, name, **{"from": midnight + 5})[0]["time"] == iso(midnight + 5)
+
+
+def test_an_empty_window_and_empty_parameters_are_no_error(client, name):
+    fit(client, name, method="platt")
+    blanks = {"from": "", "to": "", "version": ""}
+    report = stored_report(client, name, **blanks, bins="", strategy="")
+    assert (report["rows"], report["brier"], report["coverage"], report["bins"], report["groups"]) == (
+        0,
+        None,
+        None,
+        [],
+        [],
+    )
+    assert series(client, name, **blanks, step="") == []
+    observe(client, name, binary_rows(10))
+    ages = {"from": "0001-01-01T00:00:00Z", "to": "9999-12-31T23:59:59Z"}
+    assert stored_report(client, name, **ages)["rows"] == series(client, name, **ages)[0]["rows"] == 10
+    assert series(client, name, **{"from": ago(-DAY)}) == []
+
+
+@pytest.mark.parametrize(
+    ("route", "parameters", "status", "field"),
+    [
+        ("evaluate", {"from": "yesterday"}, 422, "from"),
+        ("evaluate", {"to": "1700000000"}, 422, "to"),
+        ("evaluate", {"from": "2026-02-01", "to": "2026-01-01"}, 422, "from"),
+        ("evaluate", {"bins": "0"}, 422, "bins"),
+        ("evaluate", {"bins": "1001"}, 413, "bins"),
+        ("evaluate", {"strategy": "best"}, 422, "strategy"),
+        ("evaluate", {"version": "9"}, 404, "version"),
+        ("evaluate", {"name": "nobody"}, 404, "name"),
+        ("series", {"step": "soon"}, 422, "step"),
+        ("series", {"step": "90s"}, 422, "step"),
+        ("series", {"step": "PT0S"}, 422, "step"),
+        ("series", {"step": "3601"}, 422, "step"),
+        ("series", {"step": "PT1M"}, 422, "step"),
+        ("series", {"version": "9"}, 404, "version"),
+    ],
+)
+def test_a_bad_parameter_is_named(sqlite_client, name, route, parameters, status, field):
+    fit(sqlite_client, name, binary_rows(50), method="identity")
+    path, known = ("/evaluate", {"name": name}) if route == "evaluate" else (f"/calibrators/{name}/series", {})
+    assert problem(sqlite_client.get(path, params=known | parameters), status)["field"] == field
+
+
+def test_the_status_lists_every_calibrator(client, name):
+    fit(client, name, method="identity")
+    fit(client, f"{name}-idle", method="identity", promote="never")
+    observe(client, name, binary_rows(odds=3))
+    found = {status["name"]: status for status in ok(client.get("/status"))}
+    flags = {"alarm": 1, "score_shift": 0, "labels_stalled": 0, "refit_overdue": 0}
+    assert found[name].items() >= {"state": "miscalibrated", **flags}.items()
+    assert (found[f"{name}-idle"]["state"], found[f"{name}-idle"]["reason"]) == (
+        "not_enough_data",
+        "No version is live.",
+    )
