@@ -1,0 +1,8 @@
+"""Store clusters and exclusions with the rows."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass

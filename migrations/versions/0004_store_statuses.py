@@ -1,0 +1,8 @@
+"""Store each calibrator's latest status."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass
