@@ -57,7 +57,7 @@ class UnknownFormat(Problem):
     status = 415
 
 
-class BadData(Problem):
+class BadData(Problem, ValueError):
     status = 422
 
 
