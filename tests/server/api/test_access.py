@@ -4,6 +4,7 @@ import pytest
 
 from calibrd.errors import Forbidden
 from calibrd.server.api.access import Access
+from calibrd.server.api.policy import Policy
 from calibrd.server.settings import Settings
 from tests.harness.api import binary_rows, fit, ok, problem
 from tests.harness.server import CALIBRD, Server, environment
@@ -52,7 +53,7 @@ def test_every_route_lets_in_exactly_its_roles(guarded):
     ["/calibrators/x/predictions%0A?id=a", "/calibrators/x/versions/1/blob/", "/calibrators/x/versions/01/%62lob"],
 )
 def test_another_spelling_of_an_admin_route_needs_admin_too(guarded, path):
-    problem(guarded.get(path, headers=bearer("r")), 403)
+    problem(guarded.get(path, headers=bearer("r"), follow_redirects=True), 403)
 
 
 def test_health_is_open_and_both_keys_of_a_role_work(guarded):
@@ -87,7 +88,7 @@ def test_without_keys_only_local_names_are_served(sqlite_client, headers):
 def test_without_keys_a_remote_client_is_refused():
     check = Access(Settings(api_keys={}, auth="on")).check
     with pytest.raises(Forbidden):
-        check(("203.0.113.9", 1), "GET", "/calibrators", {b"host": b"localhost"})
+        check(Policy("read"), ("203.0.113.9", 1), "GET", {b"host": b"localhost"})
 
 
 @pytest.mark.parametrize(

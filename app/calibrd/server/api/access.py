@@ -2,29 +2,19 @@
 
 import base64
 import ipaddress
-import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from calibrd.errors import Forbidden, Unauthorized
-from calibrd.server.settings import ROLES, Role, Settings
+from calibrd.server.api.policy import Policy
+from calibrd.server.settings import ROLES, Caller, Settings
 
 Headers = dict[bytes, bytes]
 Client = tuple[str, int] | None
 
-OPEN_PATHS = frozenset({"/healthz", "/readyz"})
 _SAFE_METHODS = frozenset({"GET", "HEAD"})
-_POST_ROLES: dict[str, Role] = {"/calibrate": "serve", "/evaluate": "read", "/risk-bound": "read"}
-_ADMIN_READS = re.compile(r"/calibrators/[^/]+/(predictions|versions/[^/]+/blob)")
-_SERVE_WRITES = re.compile(r"/calibrators/[^/]+/(observations|labels)")
 _RANK = {role: rank for rank, role in enumerate(ROLES)}
-
-
-def required_role(method: str, path: str) -> Role:
-    """A write that is not listed needs `admin`, so a new route is safe by default."""
-    if method == "POST":
-        return _POST_ROLES.get(path) or ("serve" if _SERVE_WRITES.fullmatch(path) else "admin")
-    return "read" if method in _SAFE_METHODS and not _ADMIN_READS.match(path) else "admin"
+_WITHOUT_KEY = Caller("admin", "admin")
 
 
 @lru_cache(maxsize=256)
@@ -47,36 +37,36 @@ def _names_loopback(host_header: bytes) -> bool:
 class Access:
     def __init__(self, settings: Settings) -> None:
         # Found by a keyed hash that is new in each process, so timing tells nothing of a key's characters.
-        self._roles = {b"Bearer " + key.encode(): role for key, role in settings.api_keys.items()}
-        self.check = self._allow if settings.auth == "off" else self._check_key if self._roles else self._check_local
+        self._callers = {b"Bearer " + key.encode(): caller for key, caller in settings.api_keys.items()}
+        self._is_on = settings.auth == "on"
 
-    def _allow(self, client: Client, method: str, path: str, headers: Headers) -> None:
-        """For those who authenticate in front of the service."""
-
-    def _check_key(self, client: Client, method: str, path: str, headers: Headers) -> None:
-        if path in OPEN_PATHS:
-            return
+    def check(self, policy: Policy, client: Client, method: str, headers: Headers) -> str:
+        """The actor's name, if the request may go on."""
+        if not self._is_on or policy.role == "anyone":
+            return _WITHOUT_KEY.actor
+        if not self._callers:
+            _check_local(client, method, headers)
+            return _WITHOUT_KEY.actor
         header = headers.get(b"authorization", b"")
-        role = self._roles.get(header) or self._roles.get(b"Bearer " + _key_in(header, method))
-        if role is None:
+        caller = self._callers.get(header) or self._callers.get(b"Bearer " + _key_in(header, method))
+        if caller is None:
             raise Unauthorized("unauthorized", "Send a valid key as `Authorization: Bearer KEY`.")
-        needed = required_role(method, path)
-        if _RANK[role] < _RANK[needed]:
-            raise Forbidden("forbidden", f"This needs a key with the role `{needed}`; yours has `{role}`.")
+        if _RANK[caller.role] < _RANK[policy.role]:
+            raise Forbidden("forbidden", f"This needs a key with the role `{policy.role}`; yours has `{caller.role}`.")
+        return caller.actor
 
-    def _check_local(self, client: Client, method: str, path: str, headers: Headers) -> None:
-        if path in OPEN_PATHS:
-            return
-        host = headers.get(b"host", b"")
-        proxied = b"x-forwarded-for" in headers or b"forwarded" in headers
-        # The host's name matters too: a web page can point its own domain at 127.0.0.1.
-        if proxied or not (client and is_loopback(client[0]) and _names_loopback(host)):
-            detail = "With no keys set, only clients on this machine are served, at localhost. Set CALIBRD_API_KEYS."
-            raise Forbidden("loopback_only", detail)
-        if (b"origin" in headers or b"sec-fetch-site" in headers) and method not in _SAFE_METHODS:
-            same_origin = headers.get(b"origin", b"://" + host).partition(b"://")[2] == host
-            if not same_origin or headers.get(b"sec-fetch-site", b"none") not in (b"same-origin", b"none"):
-                raise Forbidden("cross_site", "With no keys set, a page from another site may not write here.")
+
+def _check_local(client: Client, method: str, headers: Headers) -> None:
+    host = headers.get(b"host", b"")
+    proxied = b"x-forwarded-for" in headers or b"forwarded" in headers
+    # The host's name matters too: a web page can point its own domain at 127.0.0.1.
+    if proxied or not (client and is_loopback(client[0]) and _names_loopback(host)):
+        detail = "With no keys set, only clients on this machine are served, at localhost. Set CALIBRD_API_KEYS."
+        raise Forbidden("loopback_only", detail)
+    if (b"origin" in headers or b"sec-fetch-site" in headers) and method not in _SAFE_METHODS:
+        same_origin = headers.get(b"origin", b"://" + host).partition(b"://")[2] == host
+        if not same_origin or headers.get(b"sec-fetch-site", b"none") not in (b"same-origin", b"none"):
+            raise Forbidden("cross_site", "With no keys set, a page from another site may not write here.")
 
 
 def _key_in(header: bytes, method: str) -> bytes:

@@ -18,14 +18,7 @@ from calibrd.server.api.gateway import Gateway
 from calibrd.server.api.openapi import complete
 from calibrd.server.api.page.routes import router as page
 from calibrd.server.api.problems import handle_error
-from calibrd.server.api.routes.calibrate import router as serving
-from calibrd.server.api.routes.calibrators import router as calibrators
-from calibrd.server.api.routes.evaluate import router as evaluation
-from calibrd.server.api.routes.jobs import router as jobs
-from calibrd.server.api.routes.monitoring import router as monitoring
-from calibrd.server.api.routes.observations import router as observations
-from calibrd.server.api.routes.risk_bound import router as risk
-from calibrd.server.api.routes.telemetry import router as telemetry
+from calibrd.server.api.routes import find_routers
 from calibrd.server.db.engine import Database
 from calibrd.server.migrate import migrate
 from calibrd.server.processes.tuning import tune_process
@@ -33,7 +26,8 @@ from calibrd.server.services.counters import Counters
 from calibrd.server.services.runtime import Services
 from calibrd.server.settings import Settings
 
-ROUTERS = (calibrators, serving, evaluation, risk, observations, jobs, monitoring, telemetry, page)
+ROUTERS = (*find_routers(), page)
+ROUTES = [route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)]
 
 
 class Calibrd(FastAPI):
@@ -64,7 +58,7 @@ class Calibrd(FastAPI):
             await super().__call__(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
-        return self.openapi_schema or complete(super().openapi())
+        return self.openapi_schema or complete(super().openapi(), ROUTES)
 
 
 @asynccontextmanager
@@ -72,10 +66,9 @@ async def _lifespan(application: Calibrd) -> AsyncIterator[dict[str, Gateway]]:
     settings = Settings()
     database = Database(settings.database_url)
     migrate(database)
-    routes = [route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)]
-    counters = Counters((method, route.path) for route in routes for method in route.methods or ())
+    counters = Counters((method, route.path) for route in ROUTES for method in route.methods or ())
     services = application.state.services = Services(settings, database, counters)
-    application.gateway = Gateway(services, super(Calibrd, application).__call__)
+    application.gateway = Gateway(services, super(Calibrd, application).__call__, ROUTES)
     services.start()
     threadpool_limits(1)  # spinning BLAS threads cost a server more CPU than they save
     tune_process()

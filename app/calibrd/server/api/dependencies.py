@@ -21,6 +21,11 @@ async def _upload(request: Request) -> Upload:
     return upload
 
 
+async def _actor(request: Request) -> str:
+    actor: str = request.scope["actor"]
+    return actor
+
+
 async def refuse_unknown_parameters(request: Request) -> None:
     """A misspelt `from` or `from_version` must not be taken as absent."""
     route = request.scope["route"]
@@ -36,4 +41,5 @@ async def refuse_unknown_parameters(request: Request) -> None:
 
 ServicesDep = Annotated[Services, Depends(_services)]
 UploadDep = Annotated[Upload, Depends(_upload)]
+ActorDep = Annotated[str, Depends(_actor)]  # the name of the key, else its role
 Name = Annotated[str, Path(pattern=NAME_PATTERN, description="The calibrator's name.", examples=["fraud"])]

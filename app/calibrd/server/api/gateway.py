@@ -1,20 +1,21 @@
 """The door that every request passes: access, the body's limits, metrics, and a short cut to /calibrate."""
 
-import re
 from contextlib import suppress
 from time import perf_counter
 
+from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from calibrd.data.batch import Upload
 from calibrd.server.api.access import Access, Client, Headers
 from calibrd.server.api.bodies import PIECE_BYTES, Bodies, too_large
+from calibrd.server.api.policy import Policy, policy_of
 from calibrd.server.api.problems import problem_response
 from calibrd.server.services.calibrate import Calibration
 from calibrd.server.services.runtime import Services
 
-_BATCH_ROUTES = re.compile(r"/evaluate|/calibrators/[^/]+/(fit|observations|labels)")
+_CALIBRATE = Policy("serve", "batch")
 _SMALL_BODY_BYTES = 2**16
 _CLIENT_LEFT = 499
 
@@ -29,7 +30,8 @@ def _accept(headers: Headers) -> str:
 
 
 class Gateway:
-    def __init__(self, services: Services, routes: ASGIApp) -> None:
+    def __init__(self, services: Services, routes: ASGIApp, table: list[APIRoute]) -> None:
+        self._policies = [(route, policy_of(route)) for route in table]
         self._routes = routes
         self._check_access = Access(services.settings).check
         self._bodies = Bodies(services.settings)
@@ -44,7 +46,7 @@ class Gateway:
         if len(body) > self._max_body_bytes:
             return None
         try:
-            self._check_access(client, "POST", "/calibrate", headers)
+            self._check_access(_CALIBRATE, client, "POST", headers)
             answer = self._calibration.answer_at_once(_upload(headers, query, body), _accept(headers))
         except Exception:  # nothing has changed, so `handle` meets the same error, and reports it
             return None
@@ -62,8 +64,9 @@ class Gateway:
         short_cut = path == "/calibrate" and method == "POST"
         held = 0
         try:
-            self._check_access(scope.get("client"), method, path, headers)
-            takes_batch = short_cut or _BATCH_ROUTES.fullmatch(path) is not None
+            policy = _CALIBRATE if short_cut else self._policy(method, path)
+            scope["actor"] = self._check_access(policy, scope.get("client"), method, headers)
+            takes_batch = policy.body == "batch"
             limit = self._max_body_bytes if takes_batch else _SMALL_BODY_BYTES
             if int(headers.get(b"content-length", 0)) > limit:
                 raise too_large(limit)
@@ -96,6 +99,12 @@ class Gateway:
                 self._bodies.release(held)
         slot = self._calibrate_slot if short_cut else self._counters.slot_of_path(method, path)
         self._counters.count_request(slot, status, perf_counter() - started)
+
+    def _policy(self, method: str, path: str) -> Policy:
+        for route, policy in self._policies:
+            if ("GET" if method == "HEAD" else method) in (route.methods or ()) and route.path_regex.match(path):
+                return policy
+        return Policy("read")
 
     async def _route(self, scope: Scope, headers: Headers, upload: Upload, takes_batch: bool, send: Send) -> int:
         scope["upload"] = upload

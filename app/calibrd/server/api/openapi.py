@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from fastapi.routing import APIRoute
 from pydantic import BaseModel, Field
 
-from calibrd.server.api.access import OPEN_PATHS, required_role
+from calibrd.server.api.policy import policy_of
 from calibrd.server.api.problems import PROBLEM_TYPE
 
 _PROBLEMS = {
@@ -32,19 +33,21 @@ class ProblemDocument(BaseModel):
     row: int = Field(default=0, description="Counted from 0.", examples=[1])
 
 
-def complete(document: dict[str, Any]) -> dict[str, Any]:
+def complete(document: dict[str, Any], routes: list[APIRoute]) -> dict[str, Any]:
     components = document["components"]
     for fastapi_error in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(fastapi_error, None)
     components["schemas"]["Problem"] = ProblemDocument.model_json_schema()
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     content = {PROBLEM_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    for path, operations in document["paths"].items():
-        for method, operation in operations.items():
-            if path not in OPEN_PATHS:
+    for route in routes:
+        role = policy_of(route).role
+        for method in (route.methods or ()) if route.include_in_schema else ():
+            operation = document["paths"][route.path_format][method.lower()]
+            if role != "anyone":
                 operation["security"] = [{"key": []}]
-                operation["description"] += f"\n\nRole: `{required_role(method.upper(), path)}`."
+                operation["description"] += f"\n\nRole: `{role}`."
             statuses = [s for s in _PROBLEMS if "requestBody" in operation or s not in _BODY_PROBLEMS]
-            for status in [422] if path in OPEN_PATHS else statuses:
+            for status in [422] if role == "anyone" else statuses:
                 operation["responses"][str(status)] = {"description": _PROBLEMS[status], "content": content}
     return document

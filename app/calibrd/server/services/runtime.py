@@ -73,6 +73,14 @@ class Services:
         """Calls `task(context, *arguments)` where it can neither stall the server nor exhaust its memory."""
         return await self._submit(self._child_callers, self._children.run, task, *arguments)
 
+    async def compute(self, task: Callable[..., T], upload: Upload, *arguments: Any) -> T:
+        """Calls `task(context, upload, *arguments)`, which must not wait for the database."""
+        return await self.in_thread_or_child(task, upload, *arguments, stores=False)
+
+    async def store(self, task: Callable[..., T], upload: Upload, name: str, *arguments: Any) -> T:
+        """Calls `task(context, upload, name, *arguments)`, which reads or writes that calibrator's rows."""
+        return await self.in_thread_or_child(task, upload, name, *arguments, stores=True)
+
     async def in_thread_or_child(self, task: Callable[..., T], upload: Upload, *arguments: Any, stores: bool) -> T:
         """Calls `task(context, upload, *arguments)` in a thread, unless the upload proves too large for one."""
         threads, context = self._storing if stores else self._computing

@@ -10,6 +10,7 @@ from calibrd.data.signature import Label
 from calibrd.formats.media import ARROW, CSV
 from calibrd.server.api.batch_docs import request_docs
 from calibrd.server.api.dependencies import ServicesDep, UploadDep
+from calibrd.server.api.policy import allow
 from calibrd.server.services.calibrate import Calibration
 
 router = APIRouter(tags=["calibrate"])
@@ -37,6 +38,7 @@ class Probabilities(BaseModel):
     responses={200: {"content": {CSV: _TABLE, ARROW: _TABLE}}},
     openapi_extra=request_docs(CalibrateForm),
 )
+@allow("serve", body="batch")
 async def calibrate(
     upload: UploadDep, services: ServicesDep, accept: Annotated[str, Header(include_in_schema=False)] = ""
 ) -> Response:

@@ -7,6 +7,7 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
 from calibrd.server.api.dependencies import ServicesDep
+from calibrd.server.api.policy import allow
 from calibrd.server.api.prometheus import CONTENT_TYPE, scrape
 
 router = APIRouter(tags=["monitoring"])
@@ -21,18 +22,21 @@ class Readiness(Health):
 
 
 @router.get("/healthz")
+@allow("anyone")
 async def health() -> Health:
     """The process is alive."""
     return Health()
 
 
 @router.get("/readyz")
+@allow("anyone")
 async def readiness(services: ServicesDep) -> Readiness:
     """The live versions are loaded. This stays 200 while the database is down, as they keep answering."""
     return Readiness(database="up" if services.versions.database_is_up else "down")
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
+@allow("read")
 def metrics(services: ServicesDep) -> Response:
     """Prometheus metrics, summed over this server's processes."""
     return Response(scrape(services), media_type=CONTENT_TYPE)

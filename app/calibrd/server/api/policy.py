@@ -1,0 +1,46 @@
+"""What a route declares about itself: who may call it, and how large a body it takes."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from fastapi.routing import APIRoute
+
+from calibrd.server.settings import Role
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+
+
+class Policy(NamedTuple):
+    role: Role | Literal["anyone"]
+    body: Literal["small", "batch"] = "small"
+
+
+def allow(
+    role: Role | Literal["anyone"], *, body: Literal["small", "batch"] = "small"
+) -> Callable[[Endpoint], Endpoint]:
+    """Declares the least role that may call a route, which the gateway checks before it reads the body.
+
+    A small body is JSON of up to 64 KiB, which FastAPI parses. A batch may be as large as `CALIBRD_MAX_BODY_BYTES`,
+    and reaches the route unparsed, as `UploadDep`.
+    """
+
+    def declare(endpoint: Endpoint) -> Endpoint:
+        vars(endpoint)["policy"] = Policy(role, body)
+        return endpoint
+
+    return declare
+
+
+def policy_of(route: APIRoute) -> Policy:
+    if declared := getattr(route.endpoint, "policy", None):
+        return Policy(*declared)
+    path = route.path
+    if "GET" in (route.methods or ()):
+        return Policy("admin" if re.search("/(predictions|blob|rows)$", path) else "read")
+    role: Role = "admin"
+    if path in ("/evaluate", "/risk-bound"):
+        role = "read"
+    elif path.endswith(("/observations", "/labels")):
+        role = "serve"
+    return Policy(role, "batch" if re.search("/(evaluate|fit|observations|labels)$", path) else "small")
