@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from calibrd.data.sample import Floats, Groups, Ints
+from calibrd.data.sample import Bools, Floats, Groups, Ints
 from calibrd.errors import Problem
 
 LineFinder = Callable[[int], int]  # from a row, counted from 0, to its line in a text file, counted from 1
+Headers = dict[str, str | list[str]]  # from a column of the batch to the header or headers that it was read from
 
 
 class Upload(NamedTuple):
@@ -20,28 +21,39 @@ class Upload(NamedTuple):
 
 
 class Categories(NamedTuple):
-    """A column with few distinct values: row i holds `values[codes[i]]`, and each value is in some row.
+    """A column of values that repeat: row i holds `values[codes[i]]`, and each value is in some row.
 
-    Values are spelt by `spelling.spell`. None is a null, and the empty string a blank cell.
+    Values are spelt by `spelling.spell`. None is a null, and the empty string a blank.
     """
 
     values: tuple[str | None, ...]
     codes: Ints
 
 
+class Numbers(NamedTuple):
+    """Scores, probabilities or one-hot labels, with what their source says about them."""
+
+    values: Floats
+    names: tuple[str, ...] | None = None  # of the columns, if each has one
+    from_percent: bool = False  # they were written with percent signs, and are now fractions
+
+
 class Labels(NamedTuple):
-    """Labels as they were sent. Only a calibrator's signature says what they mean: see `conform.encode_labels`."""
+    """Labels as they were sent. Only a calibrator's signature says what they mean: see `labels.encode_labels`."""
 
     column: Categories
     may_be_missing: bool
     find_line: LineFinder | None = None
+    excluded: Bools | None = None
+    one_hot_names: tuple[str, ...] | None = None  # if the labels are the positions of one-hot columns with headers
 
 
 @dataclass(slots=True)
 class Batch:
     """Validated columns of one length, at least 1. The arrays may be read-only views of the request body.
 
-    `scores` and `probabilities` are finite: float64 of shape (n,), or float32 or float64 of shape (n, K).
+    `scores` and `probabilities` are as they were sent: float64 of shape (n,), or float32 or float64 of shape (n, K).
+    They are finite or minus infinity, and only `conform` says what they mean to a calibrator.
     """
 
     rows: int
@@ -50,10 +62,20 @@ class Batch:
     labels: Labels | None = None
     weights: Floats | None = None
     groups: Groups = field(default_factory=dict)
-    ids: list[str] | None = None
+    ids: list[str] | None = None  # as they were written
     timestamps: Ints | None = None  # epoch milliseconds
+    clusters: Ints | None = None  # int64 hashes that are equal across batches; `NO_CLUSTER` for a blank
+    excluded: Bools | None = None
+    # Where a table wrote ids as floats (101.0): every id, with those as integers. They are the ones to store and to
+    # join, except where the written one is stored already.
+    whole_ids: list[str] | None = None
+    columns: Headers | None = None  # tables only
+    warnings: tuple[tuple[str, str], ...] = ()  # the code and the detail of each doubt that reading raised
     find_line: LineFinder | None = None
-    extent: tuple[float, float] | None = None  # the least and the greatest score or probability, where known
+    # The rest describe `scores` or, in a batch without them, `probabilities`.
+    extent: tuple[float, float] | None = None  # the least and the greatest, where known
+    score_names: tuple[str, ...] | None = None
+    from_percent: bool = False
 
     def __len__(self) -> int:
         return self.rows

@@ -1,114 +1,206 @@
 """The second step, once the calibrator is known: what a batch's scores and labels mean to it."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from calibrd.data.batch import Batch, Labels, locate
-from calibrd.data.forms import FitForm, Form
-from calibrd.data.labels import encode_labels, negative_label
-from calibrd.data.sample import Floats, Sample
-from calibrd.data.signature import Signature
+from calibrd.data.class_names import class_columns
+from calibrd.data.clusters import separate_unclustered
+from calibrd.data.forms import EvaluateForm, FitForm, Form
+from calibrd.data.labels import classes_in_headers, encode_labels, means_true, negative_label
+from calibrd.data.sample import Calibrated, Floats, Kind, Sample
+from calibrd.data.scores import column_count, conform, infer_score_type, shape_in_words
+from calibrd.data.signature import Label, SentScoreType, Signature
 from calibrd.data.spelling import label_key, show, show_some
-from calibrd.data.validate import extremes, first_outside
-from calibrd.errors import BadData, Conflict, Problem
+from calibrd.data.validate import extremes
+from calibrd.errors import BadData, Conflict
 
-__all__ = ["conform_scores", "encode_labels", "infer_signature", "to_sample"]
+__all__ = [
+    "conform_scores",
+    "encode_labels",
+    "infer_signature",
+    "reading_warnings",
+    "served_probabilities",
+    "to_sample",
+]
 
-_SUM_TOLERANCE = 0.02
+_SIGNIFICANT_ERRORS = 4.0  # standard errors of a correlation; chance reaches it once in 30,000 samples
 
 
-def infer_signature(form: Form, batch: Batch, existing: Signature | None) -> Signature:
-    """The signature of a new calibrator or of bare probabilities, or else `existing` if the form agrees with it."""
+def infer_signature(
+    form: Form, batch: Batch, existing: Signature | None, kinds: Collection[Kind] = ("binary", "multiclass")
+) -> Signature:
+    """The signature of a new calibrator or of bare scores, or else `existing` if the form agrees with it.
+
+    Two columns are a binary model's, unless `kinds`, those that the method can fit, leaves only multiclass, or some
+    labels are of an unknown class.
+    """
     if existing is not None:
         _check_agreement(form, batch, existing)
         return existing
     scores, field = _judged(batch)
-    class_count = _class_count(scores)
-    score_type = form.score_type
-    if field == "probabilities":
-        if score_type not in (None, "probability"):
-            detail = f"`score_type` is {score_type}, but without `name` only probabilities can be evaluated."
-            raise BadData("conflicting_fields", detail, "score_type")
-        score_type = "probability"
-    elif score_type is None:
-        low, high = extremes(scores)
-        score_type = "probability" if low >= 0 and high <= 1 else "margin" if class_count is None else "logit"
-    if class_count is None and form.classes is not None:
-        detail = "`classes` names the columns of multiclass scores. For binary scores send `positive_label`."
-        raise BadData("conflicting_fields", detail, "classes")
-    if class_count is not None and form.positive_label is not None:
+    sent_type = _sent_type(form, batch, scores, field)
+    if sent_type in ("log_probability", "percent"):
+        signature = Signature("probability", scale=sent_type)
+    else:
+        signature = Signature(sent_type)
+    columns = column_count(scores)
+    if columns is None:
+        return _with_binary_labels(signature, form, batch)
+    classes = form.classes
+    if classes is not None and len(classes) != columns:
+        detail = f"`classes` lists {len(classes)} names, but the rows have {columns} columns."
+        raise BadData("bad_shape", detail, "classes")
+    headers = batch.score_names
+    if classes is None and headers is not None and batch.labels is not None:
+        classes = classes_in_headers(batch.labels, headers)
+    signature = replace(signature, classes=classes)
+    if headers is not None:
+        order = class_columns(headers, signature, field) or range(columns)
+        signature = replace(signature, score_names=tuple(headers[position] for position in order))
+    if columns == 2 and "binary" in kinds and not _has_unknown_class(batch.labels, classes):
+        return _with_two_columns(signature, form.positive_label)
+    if form.positive_label is not None:
         detail = (
-            f"`positive_label` is for binary scores, but these are rows of {class_count}. "
+            f"`positive_label` is for binary scores, but these are rows of {columns}. "
             "Send the positive class's column alone, or name the columns with `classes`."
         )
         raise BadData("conflicting_fields", detail, "positive_label")
-    if form.classes is not None and len(form.classes) != class_count:
-        detail = f"`classes` lists {len(form.classes)} names, but the rows have {class_count} columns."
-        raise BadData("bad_shape", detail, "classes")
-    signature = Signature(score_type, class_count, form.classes, form.positive_label)
-    if form.positive_label is None:
-        return signature
-    return replace(signature, negative_label=negative_label(_labels(batch), form.positive_label))
+    return replace(signature, kind="multiclass", class_count=columns)
 
 
 def conform_scores(
-    scores: Floats, signature: Signature, field: str = "scores", extent: tuple[float, float] | None = None
+    batch: Batch | Floats, signature: Signature, field: str = "scores", extent: tuple[float, float] | None = None
 ) -> Floats:
-    """Checks the shape and the range, and renormalises rows of probabilities."""
-    class_count = _class_count(scores)
-    if class_count != signature.class_count:
-        detail = f"`{field}` holds {_shape(class_count)}, but this calibrator takes {_shape(signature.class_count)}."
-        if class_count == 2 and signature.class_count is None:
-            detail += " Send the positive class's column alone."
-        raise BadData("bad_shape", detail, field)
-    if signature.score_type != "probability":
-        return scores
-    low, high = extent or extremes(scores)
-    if low < 0 or high > 1:
-        row, value = first_outside(scores, 0, 1)
-        detail = f"`{field}` holds {value}, but probabilities lie in [0, 1]."
-        raise BadData(
-            "out_of_range", detail + " This calibrator's `score_type` is probability." * (field == "scores"), field, row
-        )
-    if class_count is None:
-        return scores
-    sums: Floats = np.add.reduce(scores, axis=1, dtype=np.float64, keepdims=True)
-    low, high = extremes(sums)
-    slack = _SUM_TOLERANCE + 1e-7  # a row that sums to exactly 0.98 passes in float32 too
-    if low < 1 - slack or high > 1 + slack:
-        row, value = first_outside(sums, 1 - slack, 1 + slack)
-        detail = f"Row {row} of `{field}` sums to {value:.6g}, but probabilities sum to within {_SUM_TOLERANCE} of 1."
-        raise BadData("bad_sum", detail + " For logits, fit with `score_type` logit." * (field == "scores"), field, row)
-    return scores / sums.astype(scores.dtype, copy=False)
+    """The batch's scores, or else its probabilities, as the calibrator's maps take them."""
+    if not isinstance(batch, Batch):
+        return conform(batch, signature, field, extent)
+    scores, field = _judged(batch)
+    try:
+        return conform(scores, signature, field, batch.extent, batch.score_names, batch.from_percent)
+    except BadData as problem:
+        raise locate(problem, batch.find_line) from None
+
+
+def served_probabilities(batch: Batch, signature: Signature) -> Calibrated | None:
+    """The probabilities that observations say were served beside their scores, in the shape of a map's answer."""
+    if batch.probabilities is None:
+        return None
+    try:
+        served = conform(batch.probabilities, replace(signature, score_type="probability", scale=None), "probabilities")
+    except BadData as problem:
+        raise locate(problem, batch.find_line) from None
+    served = np.ascontiguousarray(served, np.float64)
+    return Calibrated(served) if served.ndim == 1 else Calibrated(served, served.argmax(axis=1), served.max(axis=1))
 
 
 def to_sample(form: Form, batch: Batch, signature: Signature) -> Sample:
     """The labelled rows of a fit or an evaluation."""
-    scores, field = _judged(batch)
-    try:
-        scores = conform_scores(scores, signature, field, batch.extent)
-    except Problem as problem:
-        raise locate(problem, batch.find_line) from None
-    labels = encode_labels(_labels(batch), signature)
+    scores = conform_scores(batch, signature)
+    assert batch.labels is not None
+    labels = encode_labels(batch.labels, signature)
     if batch.weights is not None and not batch.weights.any():
         raise BadData("bad_weight", "Every weight is 0, which leaves no rows.", "weights")
-    return Sample(scores, labels, signature.score_type, batch.weights, form.weight_type, batch.groups)
+    clusters = None if batch.clusters is None else separate_unclustered(batch.clusters)
+    return Sample(
+        scores, labels, signature.score_type, batch.weights, form.weight_type, batch.groups, clusters, batch.timestamps
+    )
+
+
+def reading_warnings(batch: Batch, sample: Sample) -> list[tuple[str, str]]:
+    """The code and the detail of each doubt about how a batch was read, which its sample no longer shows."""
+    scores, _ = _judged(batch)
+    if column_count(scores) != 2 or sample.score_type == "probability" or not _sum_predicts(scores, sample):
+        return list(batch.warnings)
+    detail = (
+        "The sum of the two columns predicts the labels better than their difference, as if they were two models' "
+        "scores for one class. They were read as one model's scores for two classes. Send one model's column alone."
+    )
+    return [*batch.warnings, ("two_models", detail)]
+
+
+def _sum_predicts(scores: Floats, sample: Sample) -> bool:
+    """What two logits have in common cancels in the softmax, so it should say little about the label."""
+    with np.errstate(all="ignore"):
+        first, second = scores.T.astype(np.float64)
+        of_sum, of_difference = np.corrcoef([sample.labels == 1, first + second, second - first])[0, 1:]
+    return bool(abs(of_sum) > max(abs(of_difference), _SIGNIFICANT_ERRORS / np.sqrt(len(sample))))
+
+
+def _sent_type(form: Form, batch: Batch, scores: Floats, field: str) -> SentScoreType:
+    if form.score_type is not None:
+        sent_type = form.score_type
+    elif field == "probabilities" or batch.from_percent:
+        sent_type = "probability"
+    else:
+        sent_type = infer_score_type(scores, batch.extent or extremes(scores))
+    if sent_type == "margin" and isinstance(form, EvaluateForm):
+        low, high = batch.extent or extremes(scores)
+        detail = (
+            f"`{field}` runs from {low:.6g} to {high:.6g}, and margins claim no probability that could be judged. Set "
+            "`score_type` to logit, log_probability or percent if they are such, or give the `name` of a calibrator."
+        )
+        raise BadData("out_of_range", detail, "score_type")
+    return sent_type
+
+
+def _with_binary_labels(signature: Signature, form: Form, batch: Batch) -> Signature:
+    if form.classes is not None:
+        detail = "`classes` names the columns of multiclass scores. For binary scores send `positive_label`."
+        raise BadData("conflicting_fields", detail, "classes")
+    if form.positive_label is None or batch.labels is None:
+        return signature
+    negative = negative_label(batch.labels, form.positive_label)
+    return replace(signature, positive_label=form.positive_label, negative_label=negative)
+
+
+def _with_two_columns(signature: Signature, positive_label: Label | None) -> Signature:
+    """The positive class is the one named, else the one called 1, true or yes, else the second."""
+    signature = replace(signature, two_columns=True)
+    if signature.classes is None and (positive_label is None or means_true(positive_label)):
+        return signature
+    classes = signature.classes or (0, 1)
+    keys = [label_key(name) for name in classes]
+    if positive_label is None:
+        column = 0 if means_true(classes[0]) and keys[1] != "2" else 1  # in 1 and 2, 1 is only a number
+    elif label_key(positive_label) in keys:
+        column = keys.index(label_key(positive_label))
+    else:
+        detail = (
+            f"Nothing says which of the two columns is that of `positive_label` {show(positive_label)}. "
+            "Name the columns, in their order, with `classes`, or send the positive class's column alone."
+        )
+        raise BadData("conflicting_fields", detail, "positive_label")
+    return replace(signature, classes=classes, positive_label=classes[column], negative_label=classes[1 - column])
+
+
+def _has_unknown_class(labels: Labels | None, classes: tuple[Label, ...] | None) -> bool:
+    """Whether -1 is a third label, and not the negative one of -1 and 1."""
+    keys = {label_key(value) for value in labels.column.values if value} if labels else set()
+    if classes is None:
+        return {"-1", "0", "1"} <= keys
+    return "-1" in keys and "-1" not in map(label_key, classes)
 
 
 def _check_agreement(form: Form, batch: Batch, existing: Signature) -> None:
-    if form.score_type is not None and form.score_type != existing.score_type:
-        raise _differs("score_type", form.score_type, existing.score_type)
+    if form.score_type is not None and form.score_type != existing.sent_score_type:
+        raise _differs("score_type", form.score_type, existing.sent_score_type)
     if form.positive_label is not None:
-        positive = 1 if existing.positive_label is None and existing.kind == "binary" else existing.positive_label
-        if positive is None or label_key(form.positive_label) != label_key(positive):
-            raise _differs("positive_label", show(form.positive_label), show(positive))
+        if existing.positive_label is None:
+            agrees = existing.kind == "binary" and means_true(form.positive_label)
+        else:
+            agrees = label_key(form.positive_label) == label_key(existing.positive_label)
+        if not agrees:
+            fixed = 1 if existing.positive_label is None and existing.kind == "binary" else existing.positive_label
+            raise _differs("positive_label", show(form.positive_label), show(fixed))
     if form.classes is not None:
-        classes = existing.classes or range(existing.class_count or 0)
+        classes = existing.classes or range(existing.sent_columns or 0)
         if list(map(label_key, form.classes)) != list(map(label_key, classes)):
             raise _differs("classes", show_some(form.classes), show_some(classes) or "none")
-    if isinstance(form, FitForm) and (class_count := _class_count(_judged(batch)[0])) != existing.class_count:
-        raise _differs("scores", _shape(class_count), _shape(existing.class_count))
+    if isinstance(form, FitForm) and (columns := column_count(_judged(batch)[0])) != existing.sent_columns:
+        raise _differs("scores", shape_in_words(columns), shape_in_words(existing.sent_columns))
 
 
 def _differs(field: str, sent: str, fixed: str) -> Conflict:
@@ -117,20 +209,7 @@ def _differs(field: str, sent: str, fixed: str) -> Conflict:
 
 
 def _judged(batch: Batch) -> tuple[Floats, str]:
-    if batch.probabilities is not None:
-        return batch.probabilities, "probabilities"
-    assert batch.scores is not None
-    return batch.scores, "scores"
-
-
-def _labels(batch: Batch) -> Labels:
-    assert batch.labels is not None
-    return batch.labels
-
-
-def _class_count(scores: Floats) -> int | None:
-    return scores.shape[1] if scores.ndim == 2 else None
-
-
-def _shape(class_count: int | None) -> str:
-    return "one number for each row" if class_count is None else f"rows of {class_count} numbers"
+    if batch.scores is not None:
+        return batch.scores, "scores"
+    assert batch.probabilities is not None
+    return batch.probabilities, "probabilities"

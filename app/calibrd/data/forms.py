@@ -7,13 +7,14 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
-from calibrd.data.sample import ScoreType, WeightType
-from calibrd.data.signature import Label
+from calibrd.data.sample import Strategy, WeightType
+from calibrd.data.signature import Label, SentScoreType
 from calibrd.limits import MAX_INTEGER, NAME_PATTERN
-from calibrd.numerics.bins import Strategy
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Version = Annotated[int, Meta(ge=1, le=MAX_INTEGER)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Promote = Literal["always", "never", "if_better", "model"]
 
 
 class Form(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -26,7 +27,7 @@ class Form(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     table_defaults: ClassVar[dict[str, Any]] = {}
     labels_may_be_missing: ClassVar[bool] = False
 
-    score_type: ScoreType | None = None
+    score_type: SentScoreType | None = None
     positive_label: Label | None = None
     classes: tuple[Label, ...] | None = None
     model: str | None = None
@@ -39,41 +40,44 @@ class Form(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
 class FitForm(Form, frozen=True, kw_only=True):
     required_columns = ("scores", "labels")
-    optional_columns = ("weights", "groups")
-    unused_columns = ("ids", "timestamps")
+    optional_columns = ("weights", "groups", "clusters", "timestamps")
+    unused_columns = ("ids",)
 
     method: Annotated[str, Meta(pattern=r"^[ -~]{1,64}$")] = "auto"
     options: dict[str, Any] | None = None
-    promote: Literal["always", "never"] = "always"
+    promote: Promote | None = None
+    decision: dict[str, Any] | None = None
+    prevalence: Share | list[Share] | dict[str, Share] | None = None
+    reason: Annotated[str, Meta(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")] | None = None
 
 
 class CalibrateForm(Form, frozen=True, kw_only=True):
     required_columns = ("scores",)
-    optional_columns = ("weights", "groups", "ids", "timestamps")
+    optional_columns = ("weights", "groups", "ids", "timestamps", "clusters", "excluded")
     table_defaults: ClassVar[dict[str, Any]] = {"log": False}
 
     name: Name
     version: Version | None = None
-    log: bool = True
+    log: bool | Literal["if_possible"] = True
     weight_type: Literal["sampling"] = "sampling"
 
 
 class EvaluateForm(Form, frozen=True, kw_only=True):
-    """Judges `scores` if it names a calibrator, and `probabilities` if not."""
+    """Judges `scores` if it names a calibrator, and either `probabilities` or `scores` as they stand if not."""
 
-    required_columns = ("labels",)
-    optional_columns = ("scores", "probabilities", "weights", "groups")
+    optional_columns = ("scores", "probabilities", "labels", "weights", "groups", "clusters")
     unused_columns = ("ids", "timestamps")
 
     name: Name | None = None
     version: Version | None = None
     bins: Annotated[int, Meta(ge=1)] = 10
     strategy: Strategy = "quantile"
+    threshold: Share | None = None
 
 
 class ObservationsForm(Form, frozen=True, kw_only=True):
     required_columns = ("scores", "labels")
-    optional_columns = ("weights", "groups", "ids", "timestamps")
+    optional_columns = ("probabilities", "weights", "groups", "ids", "timestamps", "clusters", "excluded")
     labels_may_be_missing = True
 
     version: Version | None = None
@@ -82,7 +86,7 @@ class ObservationsForm(Form, frozen=True, kw_only=True):
 
 class LabelsForm(Form, frozen=True, kw_only=True):
     required_columns = ("ids", "labels")
-    optional_columns = ("weights", "timestamps")  # when each label was decided
+    optional_columns = ("weights", "timestamps", "excluded")  # the times are those at which the labels were decided
     labels_may_be_missing = True
 
     weight_type: Literal["sampling"] = "sampling"
@@ -97,5 +101,7 @@ TABLE_NAMES = {
     "groups": "group",
     "ids": "id",
     "timestamps": "timestamp",
+    "clusters": "cluster",
+    "excluded": "excluded",
 }
-REPEATABLE_COLUMNS = ("scores", "probabilities", "groups")
+REPEATABLE_COLUMNS = ("scores", "probabilities", "labels", "groups")

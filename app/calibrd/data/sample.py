@@ -15,10 +15,12 @@ Selection = Ints | Bools | slice
 Kind = Literal["binary", "multiclass"]
 ScoreType = Literal["probability", "logit", "margin"]
 WeightType = Literal["sampling", "count"]
+Strategy = Literal["quantile", "uniform", "scott", "freedman_diaconis", "sturges", "sqrt"]  # for the edges of bins
 
 UNKNOWN_CLASS = -1  # a class that the model does not know
 UNLABELLED = -2  # stored rows only: no label yet
 EXCLUDED = -3  # stored rows only: no label will ever mean anything
+NO_DECISION = -1  # a multiclass row that is too uncertain to act on
 
 
 class Attribute(NamedTuple):
@@ -65,6 +67,11 @@ class Sample:
     def kind(self) -> Kind:
         return "binary" if self.scores.ndim == 1 else "multiclass"
 
+    @property
+    def class_count(self) -> int:
+        """K, which is 2 if binary."""
+        return 2 if self.scores.ndim == 1 else int(self.scores.shape[1])
+
     def take(self, rows: Selection) -> Self:
         return replace(
             self,
@@ -85,3 +92,8 @@ class Calibrated(NamedTuple):
     confidence: Floats | None = None  # multiclass: the probability that `predicted` is right
     lower: Floats | None = None  # Venn-Abers
     upper: Floats | None = None
+    decisions: Ints | None = None  # binary: 0 or 1; multiclass: the class's column, or `NO_DECISION`
+    sets: Bools | None = None  # multiclass, of shape (n, K): whether each class is in the row's set
+
+    def take(self, rows: Selection) -> "Calibrated":
+        return Calibrated._make(None if column is None else column[rows] for column in self)

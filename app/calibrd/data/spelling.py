@@ -11,6 +11,14 @@ from calibrd.data.signature import Label
 # With a point and no leading zero, so that codes such as 007 and 1e5 stay as they are.
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][+-]?[0-9]+)?")
 _TRUTHS = {"true": "1", "false": "0"}
+# The negative and the positive label of each pair that needs no `positive_label`, as keys in lower case.
+BINARY_PAIRS = (("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"), ("f", "t"))
+# How R, pandas, databases and spreadsheets write a missing value. A class may still have one of these names.
+MISSING_WORDS = frozenset(("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"))
+MULTI_LABEL_ADVICE = (
+    "If an item can have several labels, send a row for each item and label, with the label as a group "
+    "(`group_column`) and the item as a cluster (`cluster_column`), and fit `multicalibrate`."
+)
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
 
@@ -37,4 +45,4 @@ def show(value: object) -> str:
 
 def show_some(values: Iterable[object], most: int = 12) -> str:
     shown = [show(value) for value in islice(values, most + 1)]
-    return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
+    return ", ".join(shown if len(shown) <= most else [*shown[:most], "…"])

@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 import orjson
 
-from calibrd.data.batch import Batch, Categories, Labels, LineFinder
+from calibrd.clock import DAY, iso
+from calibrd.data.batch import Batch, Categories, Labels, LineFinder, Numbers, locate
+from calibrd.data.clusters import cluster_keys
 from calibrd.data.forms import EvaluateForm, FitForm, Form
 from calibrd.data.sample import Attribute, Bools, Floats, Groups, Ints, code_type
-from calibrd.data.spelling import label_key, show
+from calibrd.data.spelling import BINARY_PAIRS, MISSING_WORDS, MULTI_LABEL_ADVICE, label_key, show
 from calibrd.errors import BadData, TooLarge
 from calibrd.limits import Limits
 
-# A column of the batch by its name: an array of numbers or times, `Categories`, a list of ids, or a dict of groups.
+# The columns of a batch by name. Scores and probabilities are a float array or `Numbers`; weights a float array; ids
+# a list of text; timestamps an int64 array; clusters and excluded `Categories`; groups a dict of `Categories`; and
+# labels `Categories` or, if one-hot, like scores.
 Columns = dict[str, Any]
 
 LARGEST_NUMBER = 1e100  # sums of squares stay finite
@@ -21,28 +25,31 @@ _YEAR_2200 = 7_258_118_400_000
 
 
 def build_batch(form: Form, columns: Columns, limits: Limits, find_line: LineFinder | None = None) -> Batch:
+    """Checks each column, and that the form has those it needs, in one length."""
     for name in form.required_columns:
-        if name not in columns:
+        if name not in columns and not (name == "labels" and "excluded" in columns):
             raise BadData("missing_field", f"`{name}` is missing.", name)
     if isinstance(form, EvaluateForm):
         _check_evaluation(form, columns, limits)
     batch = Batch(0, find_line=find_line)
     for name, column in columns.items():
-        if name == "scores":
-            batch.scores, batch.extent = column, _checked_extent(column, name, limits)
-        elif name == "probabilities":
-            batch.probabilities, batch.extent = column, _checked_extent(column, name, limits)
-        elif name == "labels":
-            batch.labels = Labels(column, form.labels_may_be_missing, find_line)
+        if name in ("scores", "probabilities"):
+            _add_numbers(batch, name, column, limits)
         elif name == "weights":
             batch.weights = _checked_weights(column)
         elif name == "ids":
             batch.ids = _checked_ids(column, limits)
         elif name == "timestamps":
             batch.timestamps = _checked_times(column)
-        else:
+        elif name == "groups":
             batch.groups = _checked_groups(column, limits)
+        elif name == "clusters":
+            batch.clusters = cluster_keys(column)
+        elif name == "excluded":
+            batch.excluded = _truths(column, name)
     batch.rows = _common_length(columns)
+    if "labels" in columns or "labels" in form.required_columns:
+        batch.labels = _labels(columns.get("labels"), form, batch)
     return batch
 
 
@@ -60,7 +67,7 @@ def check_form(form: Form, limits: Limits) -> None:
                 raise BadData("repeated_class", f"`classes` lists {show(name)} twice.", "classes")
             seen.add(key)
     if isinstance(form, FitForm):  # these are stored, and come back in answers
-        for field in ("positive_label", "classes", "options"):
+        for field in ("positive_label", "classes", "options", "decision"):
             try:
                 orjson.dumps(getattr(form, field))
             except TypeError as error:
@@ -75,6 +82,14 @@ def check_size(values: int, classes: int, field: str, limits: Limits) -> None:
     if values > limits.max_score_values:
         detail = f"`{field}` has more than {limits.max_score_values:,} values (CALIBRD_MAX_SCORE_VALUES). Send fewer."
         raise TooLarge("too_many_values", detail, field)
+
+
+def check_not_ahead(batch: Batch, now: int) -> None:
+    """Refuses times that would be stored over a day ahead of `now`, where they would hide every later row or label."""
+    if batch.timestamps is not None and batch.timestamps.max() > now + DAY:
+        row, value = first_outside(batch.timestamps, 0, now + DAY)
+        detail = f"`timestamps` holds {iso(value)}, which is more than a day ahead: it is now {iso(now)}."
+        raise locate(BadData("bad_time", detail, "timestamps", row), batch.find_line)
 
 
 def check_bins(bins: int, limits: Limits) -> None:
@@ -105,6 +120,8 @@ def too_many_values(field: str, limits: Limits) -> TooLarge | BadData:
 
 def most_categories(field: str, limits: Limits) -> int:
     """Lets readers give up early. It leaves room for several spellings of each value."""
+    if field == "clusters":
+        return limits.max_score_values
     return 4 * (limits.max_classes if field == "labels" else limits.max_groups) + 16
 
 
@@ -130,30 +147,82 @@ def first_row(holds: Bools) -> int:
 def _check_evaluation(form: EvaluateForm, columns: Columns, limits: Limits) -> None:
     check_bins(form.bins, limits)
     advice = "Send either `probabilities`, or the `name` of a calibrator and `scores`."
-    wanted, unwanted = ("scores", "probabilities") if form.name else ("probabilities", "scores")
-    if unwanted in columns:
-        detail = f"`{unwanted}` came {'with' if form.name else 'without'} `name`. {advice}"
-        raise BadData("conflicting_fields", detail, unwanted if form.name or wanted in columns else "name")
-    if wanted not in columns:
+    if "probabilities" in columns and (form.name or "scores" in columns):
+        other = "name" if form.name else "scores"
+        detail = f"`probabilities` came with `{other}`. {advice}"
+        raise BadData("conflicting_fields", detail, "probabilities" if form.name else "scores")
+    if "probabilities" not in columns and "scores" not in columns:
+        wanted = "scores" if form.name else "probabilities"
         raise BadData("missing_field", f"`{wanted}` is missing. {advice}", wanted)
     if form.version is not None and not form.name:
         raise BadData("conflicting_fields", f"`version` came without `name`. {advice}", "version")
 
 
-def _checked_extent(numbers: Floats, field: str, limits: Limits) -> tuple[float, float]:
+def _add_numbers(batch: Batch, field: str, column: Floats | Numbers, limits: Limits) -> None:
+    numbers, names, from_percent = column if isinstance(column, Numbers) else (column, None, False)
+    if numbers.ndim != 1:
+        numbers = _flattened(numbers)
     classes = numbers.shape[1] if numbers.ndim == 2 else 0
     check_size(numbers.size, classes, field, limits)
-    if numbers.ndim == 2 and classes < 2:
-        detail = f"Rows of `{field}` need two or more numbers, not {classes}. For a binary model send plain numbers."
-        raise BadData("bad_shape", detail, field, 0)
+    if numbers.ndim != 1 and not classes:
+        raise BadData("bad_shape", f"Each row of `{field}` needs a number, or one for each class.", field, 0)
     low, high = extremes(numbers) if numbers.size else (0, 0)
     if not (low >= -LARGEST_NUMBER and high <= LARGEST_NUMBER):
-        row, value = first_outside(numbers, -LARGEST_NUMBER, LARGEST_NUMBER)
-        raise BadData("bad_number", f"`{field}` holds {value}; send finite numbers within ±1e100.", field, row)
-    return low, high
+        # Minus infinity is the logarithm of 0, so whether it is allowed depends on the score type.
+        others = np.where(np.isneginf(numbers), 0, numbers)
+        row, value = first_outside(others, -LARGEST_NUMBER, LARGEST_NUMBER)
+        if not abs(value) <= LARGEST_NUMBER:
+            raise BadData("bad_number", f"`{field}` holds {value}; send finite numbers within ±1e100.", field, row)
+    setattr(batch, field, numbers)
+    if field == "scores" or batch.scores is None:
+        batch.extent, batch.score_names, batch.from_percent = (low, high), names, from_percent
+
+
+def _flattened(numbers: Floats) -> Floats:
+    """Rows of one number, as a network with one output gives them, are plain numbers."""
+    return numbers[:, 0].astype(np.float64, copy=False) if numbers.shape[1:] == (1,) else numbers
+
+
+def _labels(column: Categories | Numbers | Floats | None, form: Form, batch: Batch) -> Labels:
+    names = None
+    if column is None:  # the batch only excludes rows
+        column = Categories(("",), np.zeros(batch.rows, np.int8))
+    elif not isinstance(column, Categories):
+        matrix, names, _ = column if isinstance(column, Numbers) else Numbers(column)
+        names = names or tuple(map(str, range(matrix.shape[1])))
+        column = _one_hot_positions(matrix)
+    return Labels(column, form.labels_may_be_missing, batch.find_line, batch.excluded, names)
+
+
+def _one_hot_positions(matrix: Floats) -> Categories:
+    ones = np.count_nonzero(matrix == 1, axis=1)
+    if (odd := np.count_nonzero(matrix, axis=1) != ones).any():
+        row = first_row(odd)
+        raise BadData("bad_label", f"Row {row} of `labels` is not one-hot: it has more than 0s and 1s.", "labels", row)
+    if (ones != 1).any():
+        row = first_row(ones != 1)
+        detail = f"Row {row} of `labels` marks {ones[row]} classes, but one-hot labels mark one. {MULTI_LABEL_ADVICE}"
+        raise BadData("multi_label", detail, "labels", row)
+    positions, codes = np.unique(matrix.argmax(axis=1), return_inverse=True)
+    return Categories(tuple(map(str, positions)), codes)
+
+
+def _truths(column: Categories, field: str) -> Bools:
+    """A blank is false."""
+    meanings = {word: bool(truth) for pair in BINARY_PAIRS for truth, word in enumerate(pair) if word != "-1"}
+    truths = []
+    for code, value in enumerate(column.values):
+        truth = meanings.get(label_key(value).lower()) if value and value not in MISSING_WORDS else False
+        if truth is None:
+            detail = f"`{field}` holds {show(value)}; send true or false."
+            raise BadData("bad_value", detail, field, first_row(column.codes == code))
+        truths.append(truth)
+    rows: Bools = np.array(truths, np.bool_)[column.codes]
+    return rows
 
 
 def _checked_weights(weights: Floats) -> Floats:
+    weights = _flattened(weights)
     if weights.ndim != 1:
         raise BadData("bad_shape", "`weights` takes one number for each row.", "weights", 0)
     if weights.size:
@@ -215,7 +284,7 @@ def _common_length(columns: Columns) -> int:
         if name == "groups":
             lengths = [(f"groups.{attribute}", len(values.codes)) for attribute, values in column.items()]
         else:
-            lengths = ((name, len(column.codes if name == "labels" else column)),)
+            lengths = ((name, _length(column)),)
         for field, length in lengths:
             if rows < 0:
                 first, rows = field, length
@@ -225,6 +294,12 @@ def _common_length(columns: Columns) -> int:
     if rows <= 0:
         raise BadData("empty_batch", "The batch has no rows.", first)
     return rows
+
+
+def _length(column: Any) -> int:
+    if isinstance(column, Categories):
+        return len(column.codes)
+    return len(column.values if isinstance(column, Numbers) else column)
 
 
 def check_unpacked(size: int, limits: Limits) -> None:

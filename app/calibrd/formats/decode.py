@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import sys
 import zlib
 from email.message import Message
 from functools import lru_cache
@@ -51,6 +52,12 @@ def decode(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Batch
         return form, build_batch(form, columns, limits, find_line)
     except Problem as problem:
         raise locate(problem, find_line) from None
+
+
+def unpacked_size(upload: Upload) -> int:
+    """A cheap bound on the bytes that `decode` works through: the body's length, unless it may unpack to more."""
+    media_type = FORMATS.get(upload.content_type.partition(";")[0].strip().lower())
+    return sys.maxsize if upload.content_encoding or media_type == PARQUET else len(upload.body)
 
 
 @lru_cache(maxsize=64)

@@ -25,8 +25,13 @@ def encode_calibrated(
     accept: str = "",
     ids: list[str] | None = None,
     versions: Ints | None = None,
+    **notes: Any,
 ) -> tuple[bytes, bytes]:
-    """The body and its content type. `versions` gives each row's own, where they are not all `version`."""
+    """The body and its content type. `versions` gives each row's own, where they are not all `version`.
+
+    `notes` are what is said of the whole batch, such as `columns`, `logged` and `unseen_groups`. None is left out.
+    """
+    calibrated = signature.as_answered(calibrated)
     media_type = _preferred(accept)
     if media_type != JSON:
         plain = calibrated.predicted is None and calibrated.lower is None and ids is None
@@ -49,6 +54,7 @@ def encode_calibrated(
         answer["ids"] = ids
     if versions is not None:
         answer["versions"] = np.ascontiguousarray(versions)
+    answer |= {key: note for key, note in notes.items() if note is not None}
     if calibrated.probabilities.size <= _PIECE_VALUES:
         return orjson.dumps(answer, None, _NUMPY), _JSON
     return _dump_in_pieces(answer, max(1, _PIECE_VALUES // calibrated.probabilities[0].size)), _JSON
@@ -70,7 +76,7 @@ def _dump_in_pieces(answer: dict[str, Any], rows: int) -> bytes:
     parts: list[bytes | memoryview] = []
     for key, value in answer.items():
         parts += (b"," if parts else b"{", orjson.dumps(key), b":")
-        if isinstance(value, str | int):
+        if isinstance(value, str | int | dict):
             parts.append(orjson.dumps(value))
             continue
         for start in range(0, len(value), rows):

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 from urllib.parse import parse_qs
 
 import msgspec
+from msgspec import inspect
 
 from calibrd.data.forms import REPEATABLE_COLUMNS, TABLE_NAMES, Form
 from calibrd.data.spelling import show
@@ -14,7 +15,6 @@ from calibrd.errors import BadData
 
 F = TypeVar("F", bound=Form)
 
-_JSON_FIELDS = ("options", "log", "bins", "version")  # in a query string, the others are plain text
 _NAMED_FIELD = re.compile(r"Object (contains unknown|missing required) field `(.*)`", re.DOTALL)
 
 
@@ -41,17 +41,34 @@ def parse_query(query: str, form_type: type[Form]) -> Query:
         column = column_options(form_type).get(key)
         if column is None and key not in form_type.__struct_fields__:
             raise unknown_field(key, (*form_type.__struct_fields__, *column_options(form_type)))
-        if len(texts) > 1 and key != "classes" and column not in REPEATABLE_COLUMNS:
+        syntax = _syntaxes(form_type).get(key)
+        if len(texts) > 1 and syntax != "list" and column not in REPEATABLE_COLUMNS:
             raise BadData("repeated_field", f"`{key}` is in the query string {len(texts)} times; send it once.", key)
         if column is not None:
             headers[column] = tuple(texts)
-        elif key in _JSON_FIELDS:
-            fields[key] = decode_field(texts[0].lower() if key == "log" else texts[0], key)
-        elif key == "classes":
-            fields[key] = _classes(texts)
+        elif syntax == "list":
+            fields[key] = _listed(texts, key)
+        elif syntax == "switch":
+            fields[key] = {"true": True, "false": False}.get(texts[0].lower(), texts[0])
         else:
-            fields[key] = texts[0]
+            fields[key] = texts[0] if syntax == "text" else decode_field(texts[0], key)
     return Query(fields, headers)
+
+
+@cache
+def _syntaxes(form_type: type[Form]) -> dict[str, Literal["text", "switch", "list", "json"]]:
+    """How a query string writes each field, by the types that it may have."""
+    syntaxes: dict[str, Literal["text", "switch", "list", "json"]] = {}
+    for field in cast(inspect.StructType, inspect.type_info(form_type)).fields:
+        union = field.type.types if isinstance(field.type, inspect.UnionType) else (field.type,)
+        kinds = {type(member.type if isinstance(member, inspect.Metadata) else member) for member in union}
+        if inspect.StrType in kinds:
+            syntaxes[field.name] = "text"
+        elif kinds & {inspect.BoolType, inspect.LiteralType}:
+            syntaxes[field.name] = "switch"
+        else:
+            syntaxes[field.name] = "list" if inspect.VarTupleType in kinds else "json"
+    return syntaxes
 
 
 def build_form(fields: Mapping[str, Any], form_type: type[F]) -> F:
@@ -79,7 +96,8 @@ def field_problem(error: msgspec.ValidationError, form_type: type[Form], fields:
         return BadData("bad_json", f"The body must be a JSON object of columns and fields. {error}.")
     if reason.startswith("Invalid enum value"):
         schema = msgspec.json.schema(form_type)["$defs"][form_type.__name__]["properties"][field]
-        reason = f"Send one of: {', '.join(schema.get('anyOf', [schema])[0]['enum'])}"
+        words = [word for choice in schema.get("anyOf", [schema]) for word in choice.get("enum", ()) if word]
+        reason = f"Send one of: {', '.join(words)}"
     return BadData("bad_field", f"`{field}` is {show(fields[field])}. {reason}.", field)
 
 
@@ -87,8 +105,9 @@ def unknown_field(name: str, known: tuple[str, ...]) -> BadData:
     return BadData("unknown_field", f"{show(name)} is not a field here. These are: {', '.join(known)}.", name[:128])
 
 
-def _classes(texts: list[str]) -> Any:
-    """There are at least two classes, so a single parameter is a list: in JSON, or split by commas."""
-    if len(texts) > 1:
-        return texts
-    return decode_field(texts[0], "classes") if texts[0].startswith("[") else texts[0].split(",")
+def _listed(texts: list[str], field: str) -> Any:
+    """A list is repeated parameters or, as it has at least two items, a single one in JSON or split by commas."""
+    if len(texts) == 1 and texts[0].startswith("["):
+        return decode_field(texts[0], field)
+    items = texts if len(texts) > 1 else texts[0].split(",")
+    return items if field == "classes" else [decode_field(item, field) for item in items]

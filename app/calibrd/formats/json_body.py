@@ -21,9 +21,9 @@ from calibrd.data.batch import Upload
 from calibrd.data.forms import TABLE_NAMES, Form
 from calibrd.data.spelling import show
 from calibrd.data.validate import Columns, check_size, too_many_values
+from calibrd.data.values import CELL_TYPES, READERS
 from calibrd.errors import BadData, TooLarge
 from calibrd.formats.fields import F, build_form, decode_field, field_problem, parse_query
-from calibrd.formats.values import CELL_TYPES, READERS
 from calibrd.limits import Limits
 
 PIECE_BYTES = 2**18

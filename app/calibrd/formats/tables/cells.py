@@ -33,7 +33,7 @@ def check_type(source: Source, name: str, kind: pa.DataType) -> None:
     fits = is_number(plain) or is_text(plain) or types.is_null(plain)
     if source.column in ("scores", "probabilities"):
         fits |= is_rows(plain) and is_number(plain.value_type) and not types.is_dictionary(kind)
-    if source.column in ("labels", "groups"):
+    if source.column in ("labels", "groups", "excluded"):
         fits |= types.is_boolean(plain)
     if source.column in ("timestamps", "groups"):
         fits |= types.is_date(plain) or (types.is_timestamp(plain) and source.column == "timestamps")

@@ -35,7 +35,7 @@ def read_columns(sources: Sequence[Source], table: Mapping[int, Chunks], limits:
             columns[field] = _ids(chunks)
         elif source.column == "timestamps":
             columns[field] = read_times(chunks)
-        elif source.column == "labels":
+        elif source.column != "groups":
             columns[field] = _categories(chunks, field, limits)
         else:
             columns.setdefault("groups", {})[source.attribute] = _categories(chunks, field, limits)

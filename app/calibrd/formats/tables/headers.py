@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from calibrd.data.forms import TABLE_NAMES, CalibrateForm, EvaluateForm, Form, LabelsForm
+from calibrd.data.forms import TABLE_NAMES, CalibrateForm, EvaluateForm, FitForm, Form, LabelsForm
 from calibrd.data.spelling import show, show_some
 from calibrd.errors import BadData
 
@@ -50,8 +50,13 @@ def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
             required.append(optional.pop(optional.index("ids")))
         else:
             optional = ["ids"]  # weights and times are only ever logged
+    if isinstance(form, FitForm):
+        optional.remove("timestamps")
     if isinstance(form, LabelsForm):
-        optional = ["weights"]  # a column that is merely called `timestamp` is the prediction's, not the label's
+        optional = [
+            "weights",
+            "excluded",
+        ]  # a column that is merely called `timestamp` is the prediction's, not the label's
     sought = [(column, usual[column], column in required) for column in required + optional if column not in named]
     return Wanted(tuple(named.items()), tuple(sought))
 

@@ -9,9 +9,9 @@ from pyarrow import types
 
 from calibrd.data.sample import Floats
 from calibrd.data.validate import check_size, first_row
+from calibrd.data.values import ragged
 from calibrd.errors import BadData
 from calibrd.formats.tables.cells import Chunks, cast_cells, filled, is_rows, read_each
-from calibrd.formats.values import ragged
 from calibrd.limits import Limits
 
 

@@ -48,6 +48,8 @@ def read_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Col
         if (rows := sum(map(len, table[places[0]]))) != file.metadata.num_rows:
             raise ValueError(f"it holds {rows} rows, but its footer says {file.metadata.num_rows}")
         return read_columns(sources, table, limits)
+    except BadData:
+        raise
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise BadData("bad_table", f"The body is not a valid Parquet file: {str(error)[:200]!r}.") from None
 

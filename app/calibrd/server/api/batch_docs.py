@@ -14,9 +14,9 @@ from calibrd.data.forms import (
     LabelsForm,
     ObservationsForm,
 )
+from calibrd.data.values import CELL_TYPES
 from calibrd.formats.fields import column_options
 from calibrd.formats.media import ARROW, CSV, JSON, JSON_LINES, PARQUET, TSV
-from calibrd.formats.values import CELL_TYPES
 
 Schema = dict[str, Any]
 
@@ -28,6 +28,12 @@ _DESCRIPTIONS = {
     "groups": "A column for each attribute. Each attribute=value is a group, and null is in none.",
     "ids": "An id for each row. Integers are taken as their digits.",
     "timestamps": "ISO 8601 (UTC if no zone is given) or epoch milliseconds.",
+    "clusters": "Rows with one value are not independent: one user's, one patient's, one game's.",
+    "excluded": "True where the row's outcome will never be known.",
+    "decision": "A rule that turns probabilities into decisions or sets, as a JSON object.",
+    "prevalence": "The event rate, or each class's share, in production, if these rows were sampled by label.",
+    "reason": "Why the change is made. It is kept in the calibrator's events.",
+    "threshold": "Binary only: the probability from which a row is selected. By default the version's.",
     "score_type": "Inferred by the first fit if omitted, and then fixed.",
     "positive_label": "Which of two binary labels is the event, unless they are 0/1, false/true or -1/1.",
     "classes": "The names of the classes, in the order of the columns of `scores`.",
@@ -44,7 +50,8 @@ _DESCRIPTIONS = {
 }
 _SCORES = [0.1, 0.2, 0.35, 0.6, 0.7, 0.9]
 _LABELS = [0, 0, 1, 0, 1, 1]
-_EXAMPLES: dict[type[Form], dict[str, Any]] = {
+_EXAMPLES: dict[type, dict[str, Any]] = {
+    Form: {"scores": _SCORES},
     FitForm: {"scores": _SCORES, "labels": _LABELS, "method": "auto"},
     CalibrateForm: {"name": "fraud", "scores": [0.05, 0.8]},
     EvaluateForm: {"probabilities": _SCORES, "labels": _LABELS, "bins": 3},
@@ -61,13 +68,13 @@ def request_docs(form_type: type[Form]) -> Schema:
         "title": form_type.__name__.removesuffix("Form") + "Request",
         "type": "object",
         "properties": {
-            name: schema | {"description": _DESCRIPTIONS[name]}
+            name: {"description": _DESCRIPTIONS.get(name, "")} | schema
             for name, schema in (columns | form["properties"]).items()
         },
         "required": [*form["required"], *form_type.required_columns],
         "additionalProperties": False,
     }
-    example = _EXAMPLES[form_type]
+    example = next(_EXAMPLES[base] for base in form_type.__mro__ if base in _EXAMPLES)
     table = {TABLE_NAMES[name]: cells for name, cells in example.items() if name in TABLE_NAMES}
     rows = list(zip(*table.values(), strict=True))
     texts = {
@@ -97,9 +104,10 @@ def _column_schema(name: str) -> Schema:
 
 def _field_parameter(name: str, schema: Schema) -> Schema:
     text = {"type": "string"}
-    as_text = {"options": text, "positive_label": text, "classes": {"type": "array", "items": text}}
+    as_text = {"options": text, "decision": text, "positive_label": text, "classes": {"type": "array", "items": text}}
     not_null = {key: value for key, value in schema.get("anyOf", [schema])[0].items() if key != "default"}
-    return {"name": name, "in": "query", "description": _DESCRIPTIONS[name], "schema": as_text.get(name, not_null)}
+    description = schema.get("description") or not_null.get("description") or _DESCRIPTIONS.get(name, "")
+    return {"name": name, "in": "query", "description": description, "schema": as_text.get(name, not_null)}
 
 
 def _column_parameter(option: str, column: str) -> Schema:

@@ -28,6 +28,8 @@ CELL_TYPES: dict[str, Any] = {
     "groups": Label | None,
     "ids": str | int,
     "timestamps": str | int | float,
+    "clusters": Label | None,
+    "excluded": Label | None,
 }
 
 
@@ -105,4 +107,6 @@ READERS: dict[str, Callable[[Pieces, str, Limits], Any]] = {
     "groups": _categories,
     "ids": _ids,
     "timestamps": _times,
+    "clusters": _categories,
+    "excluded": _categories,
 }

@@ -1,0 +1,53 @@
+"""What differs between binary and multiclass calibrators, outside the methods themselves."""
+
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Floats, Kind, Sample, ScoreType
+
+_BELOW_ONE = 1 - 2.0**-53
+
+
+class Traits(NamedTuple):
+    """The words and defaults that go with a kind."""
+
+    judged: Literal["binary", "top_label"]  # which probability the reports are about
+    rate: str  # what the mean outcome is called
+    unbounded_score_type: ScoreType  # what scores are taken for if they are not probabilities
+
+
+TRAITS: dict[Kind, Traits] = {
+    "binary": Traits("binary", "event rate", "margin"),
+    "multiclass": Traits("top_label", "accuracy", "logit"),
+}
+
+
+def kind_of(values: Floats) -> Kind:
+    """The kind of conformed scores or probabilities, of shape (n,) or (n, K)."""
+    return "binary" if values.ndim == 1 else "multiclass"
+
+
+def positive_scores(scores: Floats, score_type: ScoreType, positive_column: int = 1) -> Floats:
+    """The binary scores, of shape (n,), that two columns of shape (n, 2) stand for."""
+    positive = scores[:, positive_column].astype(np.float64)
+    return positive if score_type == "probability" else positive - scores[:, 1 - positive_column]
+
+
+def as_binary(sample: Sample) -> Sample:
+    """A multiclass sample of two classes as a binary one, less its rows of an unknown class. Column 1 is positive."""
+    binary = replace(sample, scores=positive_scores(sample.scores, sample.score_type))
+    known = sample.labels != UNKNOWN_CLASS
+    return binary if known.all() else binary.take(known)
+
+
+def as_two_columns(calibrated: Calibrated, positive_column: int = 1) -> Calibrated:
+    """A binary answer in the shape of a multiclass one. Bounds and decisions stay those of the positive class."""
+    positive = calibrated.probabilities
+    probabilities = np.empty((len(positive), 2))
+    probabilities[:, positive_column] = positive
+    probabilities[:, 1 - positive_column] = np.minimum(1 - positive, _BELOW_ONE)
+    first, second = probabilities.T
+    predicted = (second > first).astype(np.intp)
+    return calibrated._replace(probabilities=probabilities, predicted=predicted, confidence=np.maximum(first, second))
