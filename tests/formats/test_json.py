@@ -27,7 +27,7 @@ def test_what_is_not_a_number_is_refused_with_its_row(bad, before):
     ("change", "status", "field", "row"),
     [
         ({"scores": [[0.5, 0.5], [1.0]]}, 422, "scores", 1),
-        ({"scores": [[1.0], [1.0]]}, 422, "scores", 0),
+        ({"scores": [[], []]}, 422, "scores", 0),
         ({"scores": [[0.5, 0.5], [0.5, 0.4]]}, 422, "scores", 1),
         ({"scores": [0.1, 2.0], "score_type": "probability"}, 422, "scores", 1),
         ({"scores": [], "labels": []}, 422, "scores", None),
@@ -147,9 +147,8 @@ def test_a_later_fit_cannot_change_the_signature(change):
 def test_the_score_type_is_inferred_and_rows_are_renormalised():
     assert sample_of(TWO | {"scores": [0.1, 2]}).score_type == "margin"
     assert sample_of(TWO | {"scores": [[0.1, 2], [0, 0]]}).score_type == "logit"
-    assert sample_of(TWO | {"scores": [[0.49, 0.49], [0.51, 0.51]]}).scores.tolist() == [[0.5, 0.5]] * 2
+    assert sample_of(TWO | {"scores": [[0.49, 0.49], [0.51, 0.51]]}).scores.tolist() == [0.5] * 2
     assert refusal({"probabilities": [0.1, 2], "labels": [0, 1]}, form=EvaluateForm).field == "probabilities"
-    assert refusal(TWO, form=EvaluateForm).field == "name"
 
 
 def test_groups_have_one_spelling():

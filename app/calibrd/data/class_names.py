@@ -1,5 +1,6 @@
 """Matching headers to classes, so that columns in another order are never read as other classes."""
 
+# ruff: noqa: RUF071 (headers are text, not paths)
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache

@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import json
-import sys
 import zlib
 from email.message import Message
 from functools import lru_cache
@@ -54,10 +53,16 @@ def decode(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Batch
         raise locate(problem, find_line) from None
 
 
-def unpacked_size(upload: Upload) -> int:
-    """A cheap bound on the bytes that `decode` works through: the body's length, unless it may unpack to more."""
+def unpacked_size(upload: Upload) -> int | None:
+    """A cheap bound on the bytes that `decode` works through, or None if only unpacking can tell."""
     media_type = FORMATS.get(upload.content_type.partition(";")[0].strip().lower())
-    return sys.maxsize if upload.content_encoding or media_type == PARQUET else len(upload.body)
+    return None if upload.content_encoding or media_type == PARQUET else len(upload.body)
+
+
+def memory_needed(upload: Upload, limits: Limits) -> int | None:
+    """For Parquet, whose footer may lie, a generous bound on the bytes that an honest file needs to be decoded."""
+    media_type = FORMATS.get(upload.content_type.partition(";")[0].strip().lower())
+    return 2**28 + 8 * limits.max_body_bytes if media_type == PARQUET else None
 
 
 @lru_cache(maxsize=64)

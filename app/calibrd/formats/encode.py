@@ -25,11 +25,11 @@ def encode_calibrated(
     accept: str = "",
     ids: list[str] | None = None,
     versions: Ints | None = None,
-    **notes: Any,
+    extra: dict[str, Any] | None = None,
 ) -> tuple[bytes, bytes]:
     """The body and its content type. `versions` gives each row's own, where they are not all `version`.
 
-    `notes` are what is said of the whole batch, such as `columns`, `logged` and `unseen_groups`. None is left out.
+    `extra` is what is said of the whole batch, such as `columns`, `logged` and `unseen_groups`.
     """
     calibrated = signature.as_answered(calibrated)
     media_type = _preferred(accept)
@@ -54,7 +54,8 @@ def encode_calibrated(
         answer["ids"] = ids
     if versions is not None:
         answer["versions"] = np.ascontiguousarray(versions)
-    answer |= {key: note for key, note in notes.items() if note is not None}
+    if extra:
+        answer |= extra
     if calibrated.probabilities.size <= _PIECE_VALUES:
         return orjson.dumps(answer, None, _NUMPY), _JSON
     return _dump_in_pieces(answer, max(1, _PIECE_VALUES // calibrated.probabilities[0].size)), _JSON

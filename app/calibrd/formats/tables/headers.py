@@ -56,7 +56,7 @@ def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
         optional = [
             "weights",
             "excluded",
-        ]  # a column that is merely called `timestamp` is the prediction's, not the label's
+        ]  # a column merely called `timestamp` is the prediction's
     sought = [(column, usual[column], column in required) for column in required + optional if column not in named]
     return Wanted(tuple(named.items()), tuple(sought))
 
