@@ -18,6 +18,16 @@ def effective_count(weights: Floats) -> float:
     return float(relative.sum() ** 2 / (relative @ relative))
 
 
+def row_weights(sample: Sample) -> Floats:
+    """Each row's weight (n,), which is 1 if the sample has none."""
+    return np.ones(len(sample)) if sample.weights is None else sample.weights
+
+
+def row_counts(sample: Sample) -> Floats:
+    """How many rows each one is (n,). A row of count 3 is three; a row with a sampling weight is one."""
+    return row_weights(sample) if sample.weight_type == "count" else np.ones(len(sample))
+
+
 def class_totals(labels: Ints, weights: Floats | None, classes: int) -> Floats:
     """The weight of each class 0..classes−1. Rows of an unknown class are left out."""
     if classes == 2 and weights is None:

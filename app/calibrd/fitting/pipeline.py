@@ -12,7 +12,7 @@ from calibrd.data.weights import as_counts
 from calibrd.errors import BadData
 from calibrd.fitting.checks import check_labels, check_monotone, check_ranking, check_scores
 from calibrd.fitting.curve import plot_curve
-from calibrd.fitting.validation import Validation, validate
+from calibrd.fitting.validation import HeldOut, Validation, hold_out, validate
 from calibrd.maps import FORMAT, load_map
 from calibrd.methods.method import Fitted, Method, Notice, Options, Params
 from calibrd.methods.table import find_method
@@ -26,12 +26,21 @@ class FitResult:
     warnings: tuple[Notice, ...]
     details: dict[str, Any]
     curve: list[dict[str, float]]
+    held_out: HeldOut | None  # the rows behind `validation`
 
 
 def fit_calibrator(
-    sample: Sample, method_name: str, options: Mapping[str, Any], source: Params | None = None
+    sample: Sample,
+    method_name: str,
+    options: Mapping[str, Any],
+    source: Params | None = None,
+    *,
+    cross_fit: bool = False,
 ) -> FitResult:
-    """Refuses data that no map should be fitted to. `source` is the earlier version that a method transfers from."""
+    """Refuses data that no map should be fitted to.
+
+    `source` is the earlier version that a method transfers from. With `cross_fit`, `held_out` has every row.
+    """
     method = find_method(method_name, sample.kind)
     parsed = parse_options(method, options)
     sample = _counted(sample)
@@ -42,14 +51,17 @@ def fit_calibrator(
     warnings += fitted.warnings
     if sample.kind == "binary" and not method.uses_groups:
         warnings += check_monotone(curve)
-    validation = validate(sample, lambda seen: load_map(fit_params(seen, method, parsed, source).params))
+    held_out = hold_out(
+        sample, lambda seen: load_map(fit_params(seen, method, parsed, source).params), cross_fit=cross_fit
+    )
     return FitResult(
         fitted.params,
         parsed.model_dump(mode="json", exclude_unset=True),
-        validation,
+        None if held_out is None else validate(held_out),
         tuple(warnings),
         dict(fitted.details),
         curve,
+        held_out,
     )
 
 

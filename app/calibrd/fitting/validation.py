@@ -1,17 +1,18 @@
 """How a method does on rows that it was not fitted on, beside the raw scores on the same rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import Calibrated, Floats, Ints, Sample
-from calibrd.data.weights import class_counts
+from calibrd.data.sample import Calibrated, Sample
+from calibrd.data.weights import class_counts, row_weights
 from calibrd.errors import BadData
 from calibrd.methods.method import Map
 from calibrd.metrics.summary import summarise, uncalibrated
-from calibrd.numerics.folds import count_folds, stratified_folds
+from calibrd.numerics.folds import splits
 
 Validation = dict[str, dict[str, float | None] | None]
 
@@ -25,46 +26,52 @@ MOST_ROWS = 200_000
 ENOUGH_OF_A_CLASS = 5_000
 
 
-def validate(sample: Sample, fit: Callable[[Sample], Map]) -> Validation | None:
-    """`before` and `after` figures, or None if the rows are too few. The sample must have no weight of 0."""
+class HeldOut(NamedTuple):
+    """Rows of a fit, each with the answer of a map that was fitted without it, its copies or its cluster."""
+
+    sample: Sample  # in the order of the folds; a count that was divided among them has a row in each
+    calibrated: Calibrated
+
+
+def hold_out(sample: Sample, fit: Callable[[Sample], Map], *, cross_fit: bool = False) -> HeldOut | None:
+    """Every row if the sample is small or `cross_fit` is set, otherwise a fifth; or None if the rows are too few.
+
+    The sample must have no weight of 0.
+    """
     totals = np.sort(class_counts(sample))
     if totals.sum() < FEWEST_ROWS or totals[-2] < (FOLDS if sample.kind == "binary" else 2):
         return None
-    random = np.random.default_rng(0)
-    stride = min(len(sample) // MOST_ROWS, int(totals[-2]) // ENOUGH_OF_A_CLASS)
-    if stride > 1 and (sample.weights is None or sample.weight_type == "sampling"):
-        block_starts = np.arange(0, len(sample) - stride + 1, stride)
-        sample = sample.take(block_starts + random.integers(stride, size=len(block_starts)))
+    if not cross_fit and (stride := min(len(sample) // MOST_ROWS, int(totals[-2]) // ENOUGH_OF_A_CLASS)) > 1:
+        sample = _thin(sample, stride)
     is_small = len(sample) <= CROSS_FIT_ROWS or sample.scores.size <= CROSS_FIT_VALUES
-    answers, held_rows, held_weights = [], [], []
-    for seen, rows, weights in islice(splits(sample, random), FOLDS if is_small else 1):
-        held = sample.take(rows)
+    has_few_clusters = sample.clusters is not None and len(np.unique(sample.clusters)) <= CROSS_FIT_ROWS
+    answers, rows, weights = [], [], []
+    for split in islice(splits(sample, FOLDS), FOLDS if cross_fit or is_small or has_few_clusters else 1):
+        if np.count_nonzero(class_counts(split.seen)) < 2:  # one cluster has all the other classes
+            return None
         try:
-            answers.append(fit(seen)(held.scores, held.groups))
+            answers.append(fit(split.seen)(split.held.scores, split.held.groups))
         except BadData:  # the method needs more rows than a fold leaves it
             return None
-        held_rows.append(rows)
-        held_weights += [] if weights is None else [weights]
-    held = replace(
-        sample.take(np.concatenate(held_rows)), weights=np.concatenate(held_weights) if held_weights else None
+        rows.append(split.rows)
+        weights.append(row_weights(split.held))
+    held = sample.take(np.concatenate(rows))
+    columns = (None if parts[0] is None else np.concatenate(parts) for parts in zip(*answers, strict=True))
+    return HeldOut(
+        held if held.weights is None else replace(held, weights=np.concatenate(weights)), Calibrated._make(columns)
     )
-    after = Calibrated._make(
-        None if parts[0] is None else np.concatenate(parts) for parts in zip(*answers, strict=True)
-    )
-    before = uncalibrated(held.scores, held.score_type)
-    return {"before": None if before is None else summarise(held, before), "after": summarise(held, after)}
 
 
-def splits(sample: Sample, random: np.random.Generator) -> Iterator[tuple[Sample, Ints, Floats | None]]:
-    """For each fold: the sample to fit on, the rows held out, and their weights."""
-    weights = sample.weights
-    if weights is not None and sample.weight_type == "count":
-        for held in count_folds(weights, FOLDS, random):
-            rows = np.flatnonzero(held)
-            if len(rows) and (held < weights).any():
-                yield replace(sample, weights=weights - held), rows, held[rows]
-        return
-    folds = stratified_folds(sample.labels, FOLDS, random)
-    for fold in range(FOLDS):
-        rows = np.flatnonzero(folds == fold)
-        yield sample.take(np.flatnonzero(folds != fold)), rows, None if weights is None else weights[rows]
+def _thin(sample: Sample, stride: int) -> Sample:
+    """One row from each run of `stride` rows. Counts are left whole, since one row may hold most of them."""
+    if sample.weights is not None and sample.weight_type == "count":
+        return sample
+    starts = np.arange(0, len(sample) - stride + 1, stride)
+    return sample.take(starts + np.random.default_rng(0).integers(stride, size=len(starts)))
+
+
+def validate(held_out: HeldOut) -> Validation:
+    """The held-out rows' figures `before` and `after` calibration. Margins have none before."""
+    sample, after = held_out
+    before = uncalibrated(sample.scores, sample.score_type)
+    return {"before": None if before is None else summarise(sample, before), "after": summarise(sample, after)}

@@ -9,11 +9,12 @@ import numpy as np
 from pydantic import Field, create_model
 
 from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Kind, Sample, ScoreType
+from calibrd.data.weights import row_weights
 from calibrd.methods import binary, multiclass
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params, nest, unnest
-from calibrd.methods.multiclass.rows import counts_of, keeping
+from calibrd.methods.multiclass.rows import preserve_argmax
 from calibrd.methods.multiclass.splits import held_out_counts
-from calibrd.numerics.links import inside
+from calibrd.numerics.links import clip_to_open_interval
 from calibrd.numerics.mixture import shares_by_log_loss
 
 Members = dict[str, Method]
@@ -35,7 +36,7 @@ def _shares(methods: Sequence[Method], sample: Sample) -> Floats | None:
     """Fitted on held-out rows, or the member that overfits most would take all. None if the rows are too few."""
     likelihoods, counts = [], []
     for held in held_out_counts(sample):
-        left = counts_of(sample) - held
+        left = row_weights(sample) - held
         seen, unseen = replace(sample, weights=left).take(left > 0), sample.take(held > 0)
         if (seen.labels == seen.labels[0]).all():
             return None
@@ -77,10 +78,10 @@ def _load_ensemble(members: Members, params: Params, score_type: ScoreType) -> M
             answer = member(scores, groups)
             mixed += answer.probabilities * share
             unanimous &= answer.predicted == first.predicted
-        mixed = inside(mixed)  # `identity` may answer 0 or 1, and a sum may round to 1
+        mixed = clip_to_open_interval(mixed)  # `identity` may answer 0 or 1, and a sum may round to 1
         if first.predicted is None:
             return Calibrated(mixed)
-        return keeping(np.where(unanimous, first.predicted, mixed.argmax(axis=1)), mixed)
+        return preserve_argmax(np.where(unanimous, first.predicted, mixed.argmax(axis=1)), mixed)
 
     return apply
 
@@ -106,8 +107,10 @@ def _load_chain(members: Members, params: Params, score_type: ScoreType) -> Map:
         answer = first(scores, groups)
         for step in later:
             answer = step(answer.probabilities, groups)
-        probabilities = inside(answer.probabilities)
-        return Calibrated(probabilities) if answer.predicted is None else keeping(answer.predicted, probabilities)
+        probabilities = clip_to_open_interval(answer.probabilities)
+        return (
+            Calibrated(probabilities) if answer.predicted is None else preserve_argmax(answer.predicted, probabilities)
+        )
 
     return apply
 

@@ -8,7 +8,7 @@ ABOVE_ZERO = 5e-324
 BELOW_ONE = 1 - 2.0**-53
 
 
-def inside(probabilities: Floats) -> Floats:
+def clip_to_open_interval(probabilities: Floats) -> Floats:
     """Moves exact 0 and 1, and nothing else, to the nearest floats between them. Returns float64."""
     moved: Floats = np.maximum(probabilities, ABOVE_ZERO, dtype=np.float64)
     return np.minimum(moved, BELOW_ONE, out=moved)
@@ -16,7 +16,7 @@ def inside(probabilities: Floats) -> Floats:
 
 def logit(probabilities: Floats) -> Floats:
     """Always finite: from −744.4 at 0 to 36.7 at 1."""
-    odds = inside(probabilities)
+    odds = clip_to_open_interval(probabilities)
     odds /= 1 - odds
     return np.log(odds, out=odds)
 
@@ -27,3 +27,6 @@ def sigmoid(log_odds: Floats) -> Floats:
     np.exp(np.maximum(odds, -744.0, out=odds), out=odds)
     odds /= 1 + odds
     return odds
+
+
+inside = clip_to_open_interval

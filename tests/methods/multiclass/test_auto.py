@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from calibrd.data.sample import Sample
-from calibrd.methods.multiclass.splits import thinned
+from calibrd.methods.multiclass.splits import subsample
 from tests.multiclass_data import (
     answer,
     calibrated,
@@ -134,7 +134,7 @@ def test_members_that_add_nothing_are_not_served():
 
 def test_thinning_keeps_rare_classes_and_the_classes_shares():
     labels = np.repeat([0, 1, 2, -1], [90_000, 9_000, 5, 995])
-    kept = thinned(Sample(np.zeros((100_000, 3)), labels, "logit"), 6_000)
+    kept = subsample(Sample(np.zeros((100_000, 3)), labels, "logit"), 6_000)
     assert len(kept) <= 2_000
     assert np.count_nonzero(kept.labels == 2) == 5
     assert_allclose(np.bincount(kept.labels + 1, kept.weights) / len(kept), np.bincount(labels + 1) / 1e5, rtol=0.02)

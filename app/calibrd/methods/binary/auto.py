@@ -10,8 +10,8 @@ from calibrd.data.weights import variance_inflation
 from calibrd.methods.binary.averaging import average_curves
 from calibrd.methods.binary.axis import Axis
 from calibrd.methods.binary.curves import curve_priors
-from calibrd.methods.binary.lines import lines_params, load_lines, without_overflow
-from calibrd.methods.binary.rows import floored, pool_sample, quantile_cells, rate_floor
+from calibrd.methods.binary.lines import limit_slopes, lines_params, load_lines
+from calibrd.methods.binary.rows import clip_rates, pool_sample, quantile_cells, rate_floor
 from calibrd.methods.method import Fitted, Method, Options
 from calibrd.numerics.links import logit, sigmoid
 from calibrd.numerics.pooling import Pooled, isotonic_blocks, merge, run_means
@@ -36,10 +36,10 @@ def fit_auto(sample: Sample, options: AutoOptions) -> Fitted:
     smooth = average_curves(priors, cells, cell_knots)
     if sample.weights is not None and sample.weight_type == "sampling":
         # What a weight is worth depends on the rate at its score, which this first fit has now shown.
-        inflation = without_overflow(knots, variance_inflation(sample.labels, sample.weights, smooth))
+        inflation = limit_slopes(knots, variance_inflation(sample.labels, sample.weights, smooth))
         cells, fine = (_deflated(rows, np.interp(rows.scores, knots, inflation)) for rows in (cells, fine))
         smooth = average_curves(priors, cells, cell_knots)
-    knots, probabilities = _with_steps(knots, floored(smooth, max(rate_floor(cells) / 10, LEAST_PROBABILITY)), fine)
+    knots, probabilities = _with_steps(knots, clip_rates(smooth, max(rate_floor(cells) / 10, LEAST_PROBABILITY)), fine)
     if options.monotone:
         shares = np.full(len(knots), 1e-6 * cells.weights.min() / cells.weights.sum())
         shares[np.searchsorted(knots, cells.scores)] = cells.weights / cells.weights.sum()
@@ -55,10 +55,10 @@ def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, F
     """Mixes in the isotonic fit if it is clearly better, since no smooth curve can follow a true jump in risk."""
     starts, _ = isotonic_blocks(cells)
     lengths, blocks = np.diff(starts, append=len(cells.scores)), merge(cells, starts)
-    on_curve = np.interp(cells.scores, knots, without_overflow(knots, smooth))
+    on_curve = np.interp(cells.scores, knots, limit_slopes(knots, smooth))
     # Two rows' worth of the smooth curve keep a small block away from 0 and 1.
     rates = (blocks.positives + 2 * run_means(on_curve, cells.weights, starts)) / (blocks.weights + 2)
-    on_steps = floored(rates, LEAST_PROBABILITY).repeat(lengths)
+    on_steps = clip_rates(rates, LEAST_PROBABILITY).repeat(lengths)
     negatives = cells.weights - cells.positives
     gain = cells.positives @ np.log(on_steps / on_curve) + negatives @ np.log((1 - on_steps) / (1 - on_curve))
     # Measured on the rows that chose the blocks, the gain is a little over a nat per block by chance alone.
@@ -68,7 +68,7 @@ def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, F
     corners = np.union1d(starts, starts + lengths - 1)
     joined = np.union1d(knots, cells.scores[corners])
     smooth, steps = (
-        np.interp(joined, own_knots, without_overflow(own_knots, values))
+        np.interp(joined, own_knots, limit_slopes(own_knots, values))
         for own_knots, values in ((knots, smooth), (cells.scores[corners], on_steps[corners]))
     )
     return joined, (1 - share) * smooth + share * steps

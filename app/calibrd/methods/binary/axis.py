@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from calibrd.data.sample import Floats, ScoreType
-from calibrd.methods.binary.lines import without_overflow
+from calibrd.methods.binary.lines import limit_slopes
 from calibrd.methods.binary.logistic import bounded_log_odds, score_bounds
 from calibrd.numerics.links import sigmoid
 from calibrd.numerics.pooling import Pooled
@@ -50,7 +50,7 @@ class Axis:
 
     def scales(self, knots: Floats) -> Scales:
         places = bounded_log_odds(knots, self._bounds, self._score_type)
-        ranks = np.interp(places, self._places, without_overflow(self._places, self._ranks))
+        ranks = np.interp(places, self._places, limit_slopes(self._places, self._ranks))
         reach = 1e6 * self._spread
         distances = (places - self._median).clip(-reach, reach) / self._spread
         if self._score_type == "margin":

@@ -10,8 +10,8 @@ from pydantic import Field
 from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.binary.histogram import HistogramOptions, score_edges
 from calibrd.methods.binary.lines import in_chunks
-from calibrd.methods.binary.natural_spline import natural_spline, spaced
-from calibrd.methods.binary.rows import floored, pool_sample, rate_floor
+from calibrd.methods.binary.natural_spline import natural_spline, well_spaced
+from calibrd.methods.binary.rows import clip_rates, pool_sample, rate_floor
 from calibrd.methods.binary.unit import UnitScale
 from calibrd.methods.method import Fitted, Map, Method, Params
 from calibrd.numerics.bins import Strategy, filled_bins
@@ -32,7 +32,7 @@ def _diagram(sample: Sample, options: DiagramOptions) -> tuple[Pooled, Params]:
     scale = UnitScale.of(pooled.scores, sample.score_type)
     _, starts = filled_bins(pooled.scores, score_edges(pooled, scale, options))
     means = run_means(scale.forward(pooled.scores), pooled.weights, starts)
-    distinct = np.array(spaced(means, 1e-12))
+    distinct = np.array(well_spaced(means, 1e-12))
     points = merge(merge(pooled, starts)._replace(scores=means), distinct)
     return points, scale.params() | {"floor": rate_floor(pooled)}
 
@@ -71,7 +71,7 @@ def _load_curve(params: Params, score_type: ScoreType, curve: Callable[[Floats],
     scale, floor = UnitScale.load(params, score_type), params["floor"]
 
     def on_curve(scores: Floats) -> Floats:
-        return floored(curve(scale.forward(scale.clamp(scores))), floor)
+        return clip_rates(curve(scale.forward(scale.clamp(scores))), floor)
 
     return lambda scores, groups: Calibrated(in_chunks(on_curve, scores))
 

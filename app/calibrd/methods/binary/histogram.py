@@ -8,7 +8,7 @@ from scipy.special import betaln, softmax
 
 from calibrd.data.sample import Floats, Sample
 from calibrd.methods.binary.lines import load_steps, steps_params
-from calibrd.methods.binary.rows import floored, pool_sample, rate_floor
+from calibrd.methods.binary.rows import clip_rates, pool_sample, rate_floor
 from calibrd.methods.binary.unit import UnitScale
 from calibrd.methods.method import Fitted, Method, Options
 from calibrd.numerics.bins import MAX_RULE_BINS, Strategy, bin_edges, cuts_before, filled_bins, quantile_cuts
@@ -40,7 +40,7 @@ def fit_histogram(sample: Sample, options: HistogramOptions) -> Fitted:
     edges = score_edges(pooled, UnitScale.of(pooled.scores, sample.score_type), options)
     filled, starts = filled_bins(pooled.scores, edges)
     bins = merge(pooled, starts)
-    rates = floored(bins.positives / bins.weights, rate_floor(pooled))
+    rates = clip_rates(bins.positives / bins.weights, rate_floor(pooled))
     cuts = edges[(filled[:-1] + filled[1:]) // 2 + 1]
     return Fitted(steps_params(cuts, rates, pooled.scores), details={"bins": len(edges) - 1})
 
@@ -76,7 +76,7 @@ def fit_bbq(sample: Sample, options: Options) -> Fitted:
     average = np.zeros(len(steps))
     for model in counted:
         average += shares[model] * means[model][np.searchsorted(models[model], steps, side="right") - 1]
-    params = steps_params(cuts_before(pooled.scores, steps[1:]), floored(average, rate_floor(pooled)), pooled.scores)
+    params = steps_params(cuts_before(pooled.scores, steps[1:]), clip_rates(average, rate_floor(pooled)), pooled.scores)
     return Fitted(params, details={"models": len(models)})
 
 

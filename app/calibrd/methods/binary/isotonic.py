@@ -4,7 +4,7 @@ import numpy as np
 
 from calibrd.data.sample import Sample
 from calibrd.methods.binary.lines import lines_params, load_lines
-from calibrd.methods.binary.rows import floored, pool_sample, rate_floor
+from calibrd.methods.binary.rows import clip_rates, pool_sample, rate_floor
 from calibrd.methods.method import Fitted, Method, Options
 from calibrd.numerics.pooling import isotonic_blocks
 
@@ -14,7 +14,7 @@ def fit_isotonic(sample: Sample, options: Options) -> Fitted:
     starts, rates = isotonic_blocks(pooled)
     ends = np.append(starts[1:], len(pooled.scores)) - 1
     corners = np.union1d(starts, ends)
-    values = floored(rates, rate_floor(pooled))[np.searchsorted(ends, corners)]
+    values = clip_rates(rates, rate_floor(pooled))[np.searchsorted(ends, corners)]
     return Fitted(lines_params(pooled.scores[corners], values, pooled.scores), details={"steps": len(starts)})
 
 

@@ -21,10 +21,10 @@ def busy_range(scores: Floats) -> Floats:
 
 def lines_params(knots: Floats, values: Floats, fitted_scores: Floats) -> Params:
     """The map through (knots, values), level beyond its ends. `knots` and `fitted_scores` strictly increase."""
-    return {"knots": knots, "values": without_overflow(knots, values), "busy": busy_range(fitted_scores)}
+    return {"knots": knots, "values": limit_slopes(knots, values), "busy": busy_range(fitted_scores)}
 
 
-def without_overflow(knots: Floats, values: Floats) -> Floats:
+def limit_slopes(knots: Floats, values: Floats) -> Floats:
     """Eases any line so steep that its slope is infinite, which can happen only among subnormal scores."""
     values, gaps = values.copy(), np.diff(knots)
     for left in np.flatnonzero(gaps < 1 / STEEPEST):

@@ -46,7 +46,7 @@ def natural_spline(knots: Floats, values: Floats) -> Callable[[Floats], Floats]:
     return evaluate
 
 
-def spaced(points: Floats, least_gap: float) -> list[int]:
+def well_spaced(points: Floats, least_gap: float) -> list[int]:
     """Which of the increasing `points` to keep as knots. Nearly equal knots would make the spline swing wildly."""
     kept = [0]
     for place, point in enumerate(points):

@@ -48,5 +48,5 @@ def rate_floor(pooled: Pooled) -> float:
     return 1 / (float(pooled.weights.sum()) + 2)
 
 
-def floored(rates: Floats, floor: float) -> Floats:
+def clip_rates(rates: Floats, floor: float) -> Floats:
     return np.minimum(np.maximum(rates, floor), 1 - floor)

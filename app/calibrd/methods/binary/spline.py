@@ -9,7 +9,7 @@ from pydantic import Field
 from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.binary.lines import in_chunks
 from calibrd.methods.binary.logistic import bounded_log_odds, convergence_warnings
-from calibrd.methods.binary.natural_spline import natural_spline, second_derivatives, spaced
+from calibrd.methods.binary.natural_spline import natural_spline, second_derivatives, well_spaced
 from calibrd.methods.binary.rows import LARGEST_SCORE, pool_sample, quantile_cells, with_platt_targets
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
 from calibrd.numerics.folds import count_folds
@@ -53,7 +53,7 @@ def _knots(places: Floats, weights: Floats, most: int) -> Floats:
     cumulative = np.cumsum(weights)
     quantiles = places[np.searchsorted(cumulative, np.linspace(0, 1 - 1e-12, most)[:-1] * cumulative[-1])]
     quantiles = quantiles[quantiles <= 1 - LEAST_KNOT_GAP]
-    return np.append(quantiles[spaced(quantiles, LEAST_KNOT_GAP)], 1.0)
+    return np.append(quantiles[well_spaced(quantiles, LEAST_KNOT_GAP)], 1.0)
 
 
 def _cross_validated_penalty(basis: Floats, roughness: Floats, cells: Pooled) -> float:

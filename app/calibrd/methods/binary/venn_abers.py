@@ -9,7 +9,7 @@ from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreT
 from calibrd.methods.binary.lines import step_finder, steps_params
 from calibrd.methods.binary.rows import pool_sample
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
-from calibrd.numerics.links import inside
+from calibrd.numerics.links import clip_to_open_interval
 from calibrd.numerics.pooling import Pooled, isotonic_blocks
 
 
@@ -24,7 +24,7 @@ def fit_venn_abers(sample: Sample, options: Options) -> Fitted:
     edges = np.union1d(lower_edges, upper_edges)
     lower = lower[np.append(0, np.searchsorted(lower_edges, edges, side="right"))]
     upper = upper[np.append(0, np.searchsorted(upper_edges, edges, side="right"))]
-    probabilities = inside(upper / (1 - lower + upper))  # the merger with the least regret in log-loss
+    probabilities = clip_to_open_interval(upper / (1 - lower + upper))  # the merger with the least regret in log-loss
     return Fitted(steps_params(edges, probabilities, scores) | {"lower": lower, "upper": upper})
 
 

@@ -14,7 +14,7 @@ from calibrd.methods.grouped.pooled_rows import PooledRows, pool_rows, weigh_by_
 from calibrd.methods.grouped.shrinkage import EFFECT_ODDS
 from calibrd.methods.grouped.terms import Curves, Terms
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
-from calibrd.numerics.links import ABOVE_ZERO, BELOW_ONE, inside
+from calibrd.numerics.links import ABOVE_ZERO, BELOW_ONE, clip_to_open_interval
 
 LISTED_GROUPS = 10
 FEW_ROWS = 48  # up to here, a loop in Python beats numpy's cost per call
@@ -69,7 +69,9 @@ def load_multicalibrate(params: Params, score_type: ScoreType) -> Map:
             columns = list(catalogue.columns(groups, len(scores)))
             for first in range(0, len(scores), CHUNK_ROWS):
                 rows = slice(first, first + CHUNK_ROWS)
-                result[rows] = inside(expit(curves.correct(log_odds[rows], [column[rows] for column in columns])))
+                result[rows] = clip_to_open_interval(
+                    expit(curves.correct(log_odds[rows], [column[rows] for column in columns]))
+                )
         return Calibrated(result)
 
     return apply

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreType
-from calibrd.fitting.validation import splits
 from calibrd.methods.binary.logistic import PLATT
 from calibrd.methods.grouped.catalogue import Catalogue
 from calibrd.methods.grouped.patches import Patches, RowReplay
 from calibrd.methods.grouped.plain import fall_back, fit_plain, load_fallback, load_plain
 from calibrd.methods.grouped.worst_group import WorstGroup
 from calibrd.methods.method import Fitted, Map, Notice, Options, Params, nest, unnest
+from calibrd.numerics.folds import Split, splits
 from calibrd.numerics.links import sigmoid
 
 SEARCH_WORK = 8e6  # rows × (groups per row + ROW_WORK), beyond which the search runs on a sample of the rows
 ROW_WORK = 4
+FOLDS = 5
 ENOUGH_HELD_ROWS = 5000
 
 Setting = dict[str, Any]
@@ -105,16 +106,13 @@ def _thinned(sample: Sample) -> Sample:
     return sample.take(np.flatnonzero(np.random.default_rng(0).random(len(sample)) < SEARCH_WORK / work))
 
 
-def _folds(sample: Sample) -> list[tuple[Sample, Sample, Ints]]:
-    """The sample to fit on, the sample held out and its rows, for as many folds as it takes to hold out enough."""
-    folds, held = [], 0
-    for seen, rows, weights in splits(sample, np.random.default_rng(0)):
-        if seen.weights is not None:
-            seen = seen.take(seen.weights > 0)
-        if len(rows) and 0 < np.count_nonzero(seen.labels) < len(seen):
-            folds.append((seen, replace(sample.take(rows), weights=weights), rows))
-            held += len(rows)
-        if held >= ENOUGH_HELD_ROWS:
+def _folds(sample: Sample) -> list[Split]:
+    """As many folds as it takes to hold out enough rows."""
+    folds = []
+    for split in splits(sample, FOLDS):
+        if 0 < np.count_nonzero(split.seen.labels) < len(split.seen):
+            folds.append(split)
+        if sum(len(fold.rows) for fold in folds) >= ENOUGH_HELD_ROWS:
             break
     return folds
 

@@ -10,7 +10,7 @@ from calibrd.data.sample import Floats, Ints, Sample
 from calibrd.data.weights import as_counts, class_totals
 from calibrd.methods.grouped.catalogue import Catalogue
 from calibrd.methods.grouped.packing import Packing
-from calibrd.numerics.links import inside
+from calibrd.numerics.links import clip_to_open_interval
 from calibrd.numerics.pooling import pool, quantile_starts, run_means
 
 CELL_WIDTH = 0.25  # in log-odds
@@ -59,7 +59,7 @@ def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> Po
     return PooledRows(
         [column.take(examples) for column in columns],
         cells.take(examples),
-        logit(inside(np.bincount(pools, weights * probabilities) / totals)),
+        logit(clip_to_open_interval(np.bincount(pools, weights * probabilities) / totals)),
         totals,
         np.bincount(pools, weights * sample.labels).astype(np.float64),
         knots,

@@ -12,14 +12,14 @@ from calibrd.methods.multiclass.curve import Curve, fit_curve
 from calibrd.methods.multiclass.design import MOST_CLASSES_FOR_MATRICES, Design, Family, Member
 from calibrd.methods.multiclass.regression import Regression
 from calibrd.methods.multiclass.rows import (
-    at_places,
     in_blocks,
-    keeping,
+    preserve_argmax,
     score_floor,
     softmax_of_gaps,
+    take_per_row,
     unbounded_gaps_of,
 )
-from calibrd.methods.multiclass.splits import held_out_counts, thinned
+from calibrd.methods.multiclass.splits import held_out_counts, subsample
 from calibrd.numerics.mixture import shares_by_log_loss
 
 # Larger samples are thinned to these sizes, which bound the time and memory of a fit.
@@ -132,10 +132,10 @@ def _fit_blend(sample: Sample, curve: Curve, floor: float) -> Fitted:
 def fit(sample: Sample, options: AutoOptions) -> Fitted:
     classes, floor = sample.scores.shape[1], score_floor(sample)
     values = _MOST_VALUES_FOR_MATRICES if classes <= MOST_CLASSES_FOR_MATRICES else _MOST_VALUES
-    sample = thinned(sample, min(_MOST_ROWS * classes, values))
+    sample = subsample(sample, min(_MOST_ROWS * classes, values))
     known = sample.labels != UNKNOWN_CLASS
     curve = fit_curve(
-        thinned(sample if known.all() else sample.take(known), min(_CURVE_ROWS * classes, _CURVE_VALUES)), floor
+        subsample(sample if known.all() else sample.take(known), min(_CURVE_ROWS * classes, _CURVE_VALUES)), floor
     )
     if not options.preserve_accuracy:
         return _fit_blend(sample, curve, floor)
@@ -155,11 +155,11 @@ def load(params: Params, score_type: ScoreType) -> Map:
 
     def answer(scores: Floats) -> Calibrated:
         gaps, predicted = unbounded_gaps_of(scores, score_type, floor), scores.argmax(1)
-        kept = keeping(predicted, softmax_of_gaps(np.interp(gaps, knots, logits)))
+        kept = preserve_argmax(predicted, softmax_of_gaps(np.interp(gaps, knots, logits)))
         if blend is None:
             return kept
         # Unlike the curve, the blend allows for an unknown class.
-        return Calibrated(kept.probabilities, predicted, at_places(blend(gaps), predicted))
+        return Calibrated(kept.probabilities, predicted, take_per_row(blend(gaps), predicted))
 
     return in_blocks(answer)
 

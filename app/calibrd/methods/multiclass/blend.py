@@ -15,11 +15,11 @@ from scipy.sparse import coo_array
 from calibrd.data.sample import Calibrated, Floats, ScoreType
 from calibrd.methods.method import Map, Params
 from calibrd.methods.multiclass.rows import (
-    at_places,
     in_blocks,
-    most_probable,
     normalise,
+    predict_argmax,
     product_with,
+    take_per_row,
     unbounded_gaps_of,
 )
 
@@ -27,14 +27,14 @@ _LEAST_PROBABILITY = 1e-13  # well above the rounding of a blend's sum, so that 
 _WIDEST_SAFE_LOGIT = 650  # its exponential, and that of its negative, are well inside float64
 
 
-def describing(params: Params) -> Callable[[Floats], Floats]:
+def feature_map(params: Params) -> Callable[[Floats], Floats]:
     """The function from a block of gaps to φ. It needs the params `gaps` and `tables` (knots, 2)."""
     knots = params["gaps"].copy()  # np.interp would copy a read-only array at every call
     tables = params["tables"] @ np.array([1, 1j])  # as one complex table, both are read by one search
     return lambda gaps: np.interp(gaps, knots, tables).view(np.float64)
 
 
-def likenesses_to(landmarks: Floats, features: Floats) -> Floats:
+def rbf_kernel(landmarks: Floats, features: Floats) -> Floats:
     squares = np.vecdot(features, features)[:, None] + np.vecdot(landmarks, landmarks)
     likenesses: Floats = np.exp(2 * features @ landmarks.T - squares)
     return likenesses
@@ -86,13 +86,13 @@ def _member_logits(params: Params) -> tuple[Callable[[Floats], Floats], float]:
         return lambda features: times(features) + intercepts, bound
     landmarks, kernel = params["landmarks"], params["kernel"]
     # A sum of likenesses is nowhere larger than its norm in the kernel's own space.
-    bound += float(np.sqrt(np.abs(np.vecdot(kernel.T, kernel.T @ likenesses_to(landmarks, landmarks))).max()))
+    bound += float(np.sqrt(np.abs(np.vecdot(kernel.T, kernel.T @ rbf_kernel(landmarks, landmarks))).max()))
     return _with_kernel(linear, intercepts, landmarks, kernel), bound
 
 
 def blending(params: Params) -> Callable[[Floats], Floats]:
     """The function from a block of gaps to the probability of each output."""
-    describe, (member_logits, bound) = describing(params), _member_logits(params)
+    describe, (member_logits, bound) = feature_map(params), _member_logits(params)
     members, outputs = params["intercepts"].shape
     shares, least = params["shares"][None] * (1 - outputs * _LEAST_PROBABILITY), np.array(_LEAST_PROBABILITY)
     ones, may_overflow = np.ones(outputs), bound > _WIDEST_SAFE_LOGIT
@@ -120,10 +120,10 @@ def load_blend(params: Params, score_type: ScoreType) -> Map:
     def answer(scores: Floats) -> Calibrated:
         blended = blend(unbounded_gaps_of(scores, score_type, floor))
         if blended.shape[1] == classes:
-            return most_probable(blended)
+            return predict_argmax(blended)
         known = np.ascontiguousarray(blended[:, :classes])
         predicted = known.argmax(1)
-        confidence = at_places(known, predicted)
+        confidence = take_per_row(known, predicted)
         return Calibrated(normalise(known), predicted, confidence)
 
     return in_blocks(answer)

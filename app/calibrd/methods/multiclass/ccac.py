@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from calibrd.data.sample import UNKNOWN_CLASS, Floats, Sample
+from calibrd.data.weights import row_weights
 from calibrd.errors import BadData
 from calibrd.limits import NAME_PATTERN
 from calibrd.methods.method import Fitted, Method, Options, Params
@@ -20,7 +21,6 @@ from calibrd.methods.multiclass.ccac_map import load
 from calibrd.methods.multiclass.network import new_layers, train
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
-    counts_of,
     gaps_of,
     require_room_for_matrix,
     row_blocks,
@@ -28,8 +28,9 @@ from calibrd.methods.multiclass.rows import (
     score_floor,
     typical_gap,
 )
-from calibrd.methods.multiclass.splits import fold_counts, thinned
+from calibrd.methods.multiclass.splits import subsample
 from calibrd.methods.multiclass.temperature import TemperatureSearch
+from calibrd.numerics.folds import fold_weights
 from calibrd.numerics.newton import fit_logistic
 
 _NETWORKS = 5
@@ -64,7 +65,7 @@ def _inputs(params: Params, gaps: Floats) -> Floats:
 
 
 def _objective(sample: Sample, params: Params, options: CcacOptions) -> Objective:
-    predicted, counts = sample.scores.argmax(axis=1), counts_of(sample)
+    predicted, counts = sample.scores.argmax(axis=1), row_weights(sample)
     correct = predicted == sample.labels
     right, wrong = counts @ correct, counts @ ~correct
     if min(right, wrong) < _FEWEST_OF_EACH_OUTCOME:
@@ -80,9 +81,9 @@ def _objective(sample: Sample, params: Params, options: CcacOptions) -> Objectiv
 
 
 def _trained(sample: Sample, params: Params, networks: Networks, options: CcacOptions, *, transfer: bool) -> Fitted:
-    objective, counts = _objective(sample, params, options), counts_of(sample)
+    objective, counts = _objective(sample, params, options), row_weights(sample)
     random = np.random.default_rng([options.seed, 1])
-    folds = fold_counts(sample, _NETWORKS)
+    folds = list(fold_weights(sample, _NETWORKS))
     folds = [folds[network % len(folds)] for network in range(_NETWORKS)]
     held = [(np.flatnonzero(fold), fold[fold > 0]) for fold in folds]
     running = [np.cumsum(counts - fold) for fold in folds]
@@ -114,13 +115,13 @@ def _trained(sample: Sample, params: Params, networks: Networks, options: CcacOp
         features, weights, weights * objective.correct[rows], offset=params["link"] @ features, penalty=_LINK_RIDGE
     ).coefficients
     known = sample.labels != UNKNOWN_CLASS
-    sharpness = TemperatureSearch(thinned(sample.take(known), 1_000_000)).least_log_loss()
+    sharpness = TemperatureSearch(subsample(sample.take(known), 1_000_000)).least_log_loss()
     return Fitted(params | networks.params() | {"link": params["link"] + change, "sharpness": sharpness})
 
 
 def _bounded(sample: Sample) -> Sample:
     require_room_for_matrix(sample)
-    return thinned(sample, min(_MOST_ROWS * sample.scores.shape[1], _MOST_VALUES))
+    return subsample(sample, min(_MOST_ROWS * sample.scores.shape[1], _MOST_VALUES))
 
 
 def _fit(sample: Sample, options: CcacOptions, *, simplified: bool) -> Fitted:

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 from calibrd.data.sample import Floats, Sample
-from calibrd.methods.multiclass.rows import counts_of, gaps_of, row_blocks
+from calibrd.data.weights import row_weights
+from calibrd.methods.multiclass.rows import gaps_of, row_blocks
 from calibrd.methods.multiclass.temperature import TemperatureSearch
 from calibrd.numerics.lbfgs import Preconditioner, minimise
 
@@ -120,7 +121,7 @@ def _posterior(choices: _Choices, mean: Floats, spreads: Floats, start: Floats) 
 
 def fit_curve(sample: Sample, floor: float) -> Curve:
     """Averages the identity and curves of growing freedom around temperature scaling, by their evidence."""
-    counts = counts_of(sample)
+    counts = row_weights(sample)
     distances, sizes = _label_and_rivals(sample, floor)
     total, errors = counts.sum() + 2, counts @ (distances[0] > 0)
     sharpness = TemperatureSearch(sample).least_log_loss() if errors else 1.0

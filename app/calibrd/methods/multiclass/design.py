@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from calibrd.data.sample import UNKNOWN_CLASS, Floats, Ints, Sample
+from calibrd.data.weights import row_weights
 from calibrd.methods.method import Params
-from calibrd.methods.multiclass.blend import describing, likenesses_to
+from calibrd.methods.multiclass.blend import feature_map, rbf_kernel
 from calibrd.methods.multiclass.curve import Curve
 from calibrd.methods.multiclass.regression import Regression, principal_components
-from calibrd.methods.multiclass.rows import by_class, counts_of, gaps_of
+from calibrd.methods.multiclass.rows import class_major, gaps_of
 
 # What a class's logit may depend on besides its own score: nothing, all the scores, or the likeness to landmark rows.
 Family = Literal["diagonal", "linear", "kernel"]
@@ -51,18 +52,18 @@ class Design:
 
     def __init__(self, sample: Sample, curve: Curve, floor: float) -> None:
         self.classes = classes = sample.scores.shape[1]
-        counts, unknown = counts_of(sample), sample.labels == UNKNOWN_CLASS
+        counts, unknown = row_weights(sample), sample.labels == UNKNOWN_CLASS
         some_gaps = gaps_of(sample.scores[:: 1 + sample.scores.size // _VALUES_FOR_MOMENTS], sample.score_type, floor)
         tables = np.column_stack([curve.logits, curve.nearness])
         variances = [np.interp(some_gaps, curve.gaps, table).var(axis=0).sum() for table in tables.T]
         self._scales = np.sqrt(_VARIANCES / np.maximum(variances, _LEAST_VARIANCE))
         self._params: Params = {"classes": classes, "floor": floor, "gaps": curve.gaps, "tables": tables * self._scales}
-        of_gaps = describing(self._params)
+        of_gaps = feature_map(self._params)
 
         def describe(scores: Floats) -> Floats:
             return of_gaps(gaps_of(scores, sample.score_type, floor))
 
-        features = by_class(sample.scores, describe)
+        features = class_major(sample.scores, describe)
 
         # Each output's own pair of features is (φ − centre)·gain, of about unit variance.
         own, offset = [features[0::2], features[1::2]], features[0::2] / float(self._scales[0])
@@ -84,9 +85,9 @@ class Design:
         self._bases: dict[Family, _Basis] = {}
         if classes <= MOST_CLASSES_FOR_MATRICES:
             landmarks = self._params["landmarks"] = describe(sample.scores[_landmark_rows(diagonal)])
-            likenesses = by_class(sample.scores, lambda scores: likenesses_to(landmarks, describe(scores)))
+            likenesses = class_major(sample.scores, lambda scores: rbf_kernel(landmarks, describe(scores)))
             # Nyström's metric makes a ridge on the likenesses act as a Gaussian process prior.
-            values, vectors = np.linalg.eigh(likenesses_to(landmarks, landmarks))
+            values, vectors = np.linalg.eigh(rbf_kernel(landmarks, landmarks))
             metric = (vectors / np.sqrt(np.maximum(values, 1e-4 * values.max()))).T
             self._bases = {"linear": _basis(features, np.eye(len(features))), "kernel": _basis(likenesses, metric)}
             self.problems |= {family: replace(diagonal, shared=basis.values) for family, basis in self._bases.items()}

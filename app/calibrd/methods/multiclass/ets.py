@@ -5,7 +5,14 @@ from pydantic import Field
 
 from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.method import Fitted, Map, Method, Params
-from calibrd.methods.multiclass.rows import KEEPS_CLASS, LEAST_PROBABILITY, gaps_of, in_blocks, keeping, softmax_of_gaps
+from calibrd.methods.multiclass.rows import (
+    KEEPS_CLASS,
+    LEAST_PROBABILITY,
+    gaps_of,
+    in_blocks,
+    preserve_argmax,
+    softmax_of_gaps,
+)
 from calibrd.methods.multiclass.temperature import Loss, TemperatureOptions, TemperatureSearch
 from calibrd.numerics.mixture import shares_by_log_loss, shares_by_squared_error
 
@@ -56,7 +63,7 @@ def load(params: Params, score_type: ScoreType) -> Map:
 
     def answer(scores: Floats) -> Calibrated:
         members = softmax_of_gaps(gaps_of(scores, score_type, floor)[:, None] * sharpnesses)
-        return keeping(scores.argmax(axis=1), np.vecmat(shares, members) + uniform_share / scores.shape[1])
+        return preserve_argmax(scores.argmax(axis=1), np.vecmat(shares, members) + uniform_share / scores.shape[1])
 
     return in_blocks(answer)
 

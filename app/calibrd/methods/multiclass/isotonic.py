@@ -9,15 +9,15 @@ from typing import Literal
 import numpy as np
 
 from calibrd.data.sample import Floats, Sample, ScoreType
+from calibrd.data.weights import row_weights
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
 from calibrd.methods.multiclass import temperature
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
-    counts_of,
     in_blocks,
-    keeping,
-    most_probable,
     normalise,
+    predict_argmax,
+    preserve_argmax,
     probabilities_of,
     row_blocks,
 )
@@ -54,7 +54,7 @@ def _corners(cuts: Floats, totals: Floats, positives: Floats, largest: Floats, s
     ends = np.maximum.reduceat(largest, starts)
     knots, first = np.unique(np.concatenate([cuts[starts], ends, [0, 2]]), return_index=True)
     # A step with no label on it is not impossible: all of a row's classes together keep about one row in n.
-    least = 1 / ((counts_of(sample).sum() + 2) * sample.scores.shape[1])
+    least = 1 / ((row_weights(sample).sum() + 2) * sample.scores.shape[1])
     return knots, np.maximum(np.concatenate([rates, rates, rates[[0, -1]]])[first], least)
 
 
@@ -82,7 +82,7 @@ def _as_sent(score_type: ScoreType) -> Read:
 def _fit_irm(sample: Sample, options: Options) -> Fitted:
     probabilities = _probabilities(sample, _as_sent(sample.score_type), "C")
     classes = probabilities.shape[1]
-    cuts, positives = _label_cuts(probabilities[np.arange(len(sample)), sample.labels], counts_of(sample))
+    cuts, positives = _label_cuts(probabilities[np.arange(len(sample)), sample.labels], row_weights(sample))
     totals, largest = np.zeros(len(cuts)), np.zeros(len(cuts))
     for rows in row_blocks(probabilities, least_rows=max(_VALUES_PER_SORT, len(sample)) // classes):
         counts = None if sample.weights is None else np.repeat(sample.weights[rows], classes)
@@ -92,7 +92,7 @@ def _fit_irm(sample: Sample, options: Options) -> Fitted:
 
 
 def _one_versus_all(sample: Sample, read: Read) -> Params:
-    curves, counts = [], counts_of(sample)
+    curves, counts = [], row_weights(sample)
     for label, column in enumerate(_probabilities(sample, read, "F").T):
         rows = np.flatnonzero(sample.labels == label)
         cuts, positives = _label_cuts(column[rows], counts[rows])
@@ -132,13 +132,13 @@ def _remapping(params: Params, read: Read) -> Read:
 
 def _load_irm(params: Params, score_type: ScoreType) -> Map:
     remap = _remapping(params, _as_sent(score_type))
-    return in_blocks(lambda scores: keeping(scores.argmax(axis=1), remap(scores)))
+    return in_blocks(lambda scores: preserve_argmax(scores.argmax(axis=1), remap(scores)))
 
 
 def _load_irova(params: Params, score_type: ScoreType) -> Map:
     read = temperature.tempering(params, score_type) if "sharpness" in params else _as_sent(score_type)
     remap = _remapping(params, read)
-    return in_blocks(lambda scores: most_probable(remap(scores)))
+    return in_blocks(lambda scores: predict_argmax(remap(scores)))
 
 
 IRM = Method(

@@ -63,18 +63,18 @@ def score_floor(sample: Sample) -> float:
     return max(least / scores.shape[1], _TINY)
 
 
-def at_places(values: Floats, places: Ints) -> Floats:
+def take_per_row(values: Floats, places: Ints) -> Floats:
     """One value of each row."""
     return values.ravel()[places if len(places) == 1 else places + np.arange(0, values.size, values.shape[1])]
 
 
-def row_tops(values: Floats) -> Floats:
+def row_maxima(values: Floats) -> Floats:
     """Each row's largest value, of shape (n, 1), or a scalar for one row. Either takes a third of `max`'s time."""
-    return values[0, values.argmax()] if len(values) == 1 else at_places(values, values.argmax(1))[:, None]
+    return values[0, values.argmax()] if len(values) == 1 else take_per_row(values, values.argmax(1))[:, None]
 
 
 def row_totals(values: Floats) -> Floats:
-    """Sums along the last axis, shaped as `row_tops`."""
+    """Sums along the last axis, shaped as `row_maxima`."""
     length = values.shape[-1]
     return values.ravel().dot(_ones(length)) if values.size == length else row_sums(values)[..., None]
 
@@ -104,7 +104,7 @@ def logits_of(scores: Floats, score_type: ScoreType, floor: Floats | float = _LO
 def unbounded_gaps_of(scores: Floats, score_type: ScoreType, floor: Floats | float) -> Floats:
     """`gaps_of`, one call sooner, for a map that bounds the gaps itself."""
     gaps = logits_of(scores, score_type, floor)
-    gaps -= row_tops(gaps)
+    gaps -= row_maxima(gaps)
     return gaps
 
 
@@ -141,7 +141,7 @@ def softmax_of_gaps(gaps: Floats, total: Floats | None = None) -> Floats:
 
 def softmax(logits: Floats, total: Floats | None = None) -> Floats:
     """Probabilities strictly inside (0, 1), in place."""
-    logits -= row_tops(logits)
+    logits -= row_maxima(logits)
     return softmax_of_gaps(logits, total)
 
 
@@ -157,24 +157,20 @@ def product_with(matrix: Floats) -> Callable[[Floats], Floats]:
     return lambda rows: rows.dot(matrix) if len(rows) == 1 else np.vecmat(rows, matrix)
 
 
-def most_probable(probabilities: Floats) -> Calibrated:
+def predict_argmax(probabilities: Floats) -> Calibrated:
     predicted = probabilities.argmax(1)
-    return Calibrated(probabilities, predicted, at_places(probabilities, predicted))
+    return Calibrated(probabilities, predicted, take_per_row(probabilities, predicted))
 
 
-def keeping(predicted: Ints, probabilities: Floats) -> Calibrated:
+def preserve_argmax(predicted: Ints, probabilities: Floats) -> Calibrated:
     """The answer of a map that keeps the classes' order, in which rounding may have tied `predicted` with another."""
     places = probabilities.argmax(1)
-    confidence = at_places(probabilities, places)
+    confidence = take_per_row(probabilities, places)
     if places.tobytes() != predicted.tobytes():
         overtaken = np.flatnonzero(places != predicted)
         confidence[overtaken] = np.nextafter(confidence[overtaken], 1)
         probabilities[overtaken, predicted[overtaken]] = confidence[overtaken]
     return Calibrated(probabilities, predicted, confidence)
-
-
-def counts_of(sample: Sample) -> Floats:
-    return np.ones(len(sample)) if sample.weights is None else sample.weights
 
 
 def require_room_for_matrix(sample: Sample) -> None:
@@ -186,7 +182,7 @@ def require_room_for_matrix(sample: Sample) -> None:
         raise TooLarge("too_many_classes", detail, "method")
 
 
-def by_class(scores: Floats, transform: Callable[[Floats], Floats]) -> Floats:
+def class_major(scores: Floats, transform: Callable[[Floats], Floats]) -> Floats:
     """`transform` of the rows, transposed to (columns, rows) for a fit to pass over many times.
 
     Sums over classes then run along memory, which is several times faster when classes are few. Large samples are

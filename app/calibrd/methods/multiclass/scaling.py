@@ -9,22 +9,22 @@ import numpy as np
 from pydantic import Field
 
 from calibrd.data.sample import Floats, Sample, ScoreType
+from calibrd.data.weights import row_weights
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
 from calibrd.methods.multiclass.regression import Regression, principal_components
 from calibrd.methods.multiclass.ridges import FREE, cross_validated, free_ridge, odir_ridge, ridge_by_part
 from calibrd.methods.multiclass.rows import (
     WIDEST_GAP,
     at_least,
-    by_class,
-    counts_of,
+    class_major,
     gaps_of,
     in_blocks,
     logits_of,
-    most_probable,
     normalise,
+    predict_argmax,
     product_with,
     require_room_for_matrix,
-    row_tops,
+    row_maxima,
     row_totals,
     softmax,
 )
@@ -56,7 +56,7 @@ def _near_logits(params: Params, score_type: ScoreType) -> Inputs:
 
     def inputs(scores: Floats) -> Floats:
         logits = logits_for(scores)
-        np.maximum(logits, row_tops(logits) - params["widest_gap"], out=logits)
+        np.maximum(logits, row_maxima(logits) - params["widest_gap"], out=logits)
         return logits
 
     return inputs
@@ -113,7 +113,7 @@ def _with_matrix(sample: Sample, features: Floats) -> tuple[Regression, Floats]:
     """The matrix is fitted on principal axes, where its diagonal cannot be singled out, so a second one is added."""
     axes = principal_components(features)[1]
     return Regression(
-        features, [features], axes.astype(features.dtype) @ features, sample.labels, counts_of(sample)
+        features, [features], axes.astype(features.dtype) @ features, sample.labels, row_weights(sample)
     ), axes
 
 
@@ -125,9 +125,9 @@ def _matrix_params(coefficients: Floats, axes: Floats, sharpness: float = 1) -> 
 def _fit_vector(sample: Sample, options: Options) -> Fitted:
     sample, tempered = _tempered(sample)
     sharpness = tempered.params["sharpness"]
-    features = by_class(sample.scores, _logits(tempered.params, sample.score_type))
+    features = class_major(sample.scores, _logits(tempered.params, sample.score_type))
     features *= sharpness
-    problem = Regression(features, [features], features[:0], sample.labels, counts_of(sample))
+    problem = Regression(features, [features], features[:0], sample.labels, row_weights(sample))
     coefficients, converged = problem.fit(free_ridge(problem)[:, None], tolerance=_TOLERANCE, most_steps=100)
     slopes = sharpness * (1 + coefficients[:, 0])
     return _fitted(tempered, {"slopes": slopes, "intercepts": coefficients[:, 1].copy()}, converged)
@@ -137,7 +137,7 @@ def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, optio
     require_room_for_matrix(sample)
     sample, tempered = _tempered(sample)
     sharpness = tempered.params["sharpness"]
-    features = by_class(sample.scores, read(tempered.params, sample.score_type))
+    features = class_major(sample.scores, read(tempered.params, sample.score_type))
     features *= sharpness
     problem, axes = _with_matrix(sample, features)
     # ODIR's λ multiplies the mean square of the entries, on untempered inputs, beside the mean log-loss.
@@ -158,8 +158,8 @@ def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, optio
 def _fit_sms(sample: Sample, options: Options) -> Fitted:
     require_room_for_matrix(sample)
     sample, tempered = _tempered(sample)
-    params = {"smoothing": 1 / (float(counts_of(sample).sum()) + 1)}
-    features = by_class(sample.scores, _smoothed_log_probabilities(tempered.params | params, sample.score_type))
+    params = {"smoothing": 1 / (float(row_weights(sample).sum()) + 1)}
+    features = class_major(sample.scores, _smoothed_log_probabilities(tempered.params | params, sample.score_type))
     problem, axes = _with_matrix(sample, features)
     classes = len(features)
     off_diagonal = classes * (classes - 1)
@@ -171,12 +171,12 @@ def _fit_sms(sample: Sample, options: Options) -> Fitted:
 
 def _load_vector(params: Params, score_type: ScoreType) -> Map:
     inputs, slopes, intercepts = _logits(params, score_type), params["slopes"][None], params["intercepts"][None]
-    return in_blocks(lambda scores: most_probable(softmax(inputs(scores) * slopes + intercepts)))
+    return in_blocks(lambda scores: predict_argmax(softmax(inputs(scores) * slopes + intercepts)))
 
 
 def _load_matrix(read: Callable[[Params, ScoreType], Inputs], params: Params, score_type: ScoreType) -> Map:
     inputs, times, intercepts = read(params, score_type), product_with(params["matrix"]), params["intercepts"][None]
-    return in_blocks(lambda scores: most_probable(softmax(times(inputs(scores)) + intercepts)))
+    return in_blocks(lambda scores: predict_argmax(softmax(times(inputs(scores)) + intercepts)))
 
 
 VECTOR = Method("vector", "multiclass", "A slope and an intercept for each class's logit.", _fit_vector, _load_vector)

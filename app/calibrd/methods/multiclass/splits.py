@@ -5,33 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from calibrd.data.sample import Floats, Sample
-from calibrd.methods.multiclass.rows import counts_of
-from calibrd.numerics.folds import count_folds, stratified_folds
+from calibrd.data.weights import row_weights
+from calibrd.numerics.folds import fold_weights
 
 FOLDS = 3
 _ENOUGH_HELD_OUT_ROWS = 4_000
 _ENOUGH_VALUES = 1_000_000
 
 
-def fold_counts(sample: Sample, count: int) -> list[Floats]:
-    """For each of up to `count` folds, the part of each row's count that it holds out: some, and never all."""
-    counts, random = counts_of(sample), np.random.default_rng(0)
-    if sample.weight_type == "count" and counts.max() >= 2:
-        folds = [held for held in count_folds(counts, count, random) if held.any() and (held < counts).any()]
-        if folds:
-            return folds
-    dealt = stratified_folds(sample.labels, count, random)
-    return [counts * (dealt == fold) for fold in range(min(count, len(sample)))]
-
-
 def held_out_counts(sample: Sample) -> list[Floats]:
     """The folds of a cross-validation, of which a large sample needs only one."""
-    folds, rows = fold_counts(sample, FOLDS), len(sample) // FOLDS
+    folds, rows = list(fold_weights(sample, FOLDS)), len(sample) // FOLDS
     one_is_enough = rows >= _ENOUGH_HELD_OUT_ROWS or (rows >= 1_000 and sample.scores.size >= _ENOUGH_VALUES)
     return folds[:1] if one_is_enough else folds
 
 
-def thinned(sample: Sample, values: int) -> Sample:
+def subsample(sample: Sample, values: int) -> Sample:
     """About `values` scores' worth of rows, and at least a thousand rows, drawn in proportion to their counts.
 
     A rare class is drawn more often than its share. The rows kept are weighted to stand for the others, on a scale
@@ -40,7 +29,7 @@ def thinned(sample: Sample, values: int) -> Sample:
     rows = max(values // sample.scores.shape[1], 1_000)
     if len(sample) <= rows:
         return sample
-    counts, classes = counts_of(sample), sample.labels.astype(np.intp) + 1
+    counts, classes = row_weights(sample), sample.labels.astype(np.intp) + 1
     totals = np.bincount(classes, counts)
     chances = counts * np.maximum(1 / totals.sum(), 0.2 / (np.count_nonzero(totals) * totals[classes]))
     chances = np.minimum(chances * (rows / chances.sum()), 1)

@@ -9,15 +9,15 @@ from pydantic import Field
 from scipy.optimize import minimize_scalar
 
 from calibrd.data.sample import Floats, Sample, ScoreType
+from calibrd.data.weights import row_weights
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
     OUTLYING_GAP,
-    by_class,
-    counts_of,
+    class_major,
     gaps_of,
     in_blocks,
-    keeping,
+    preserve_argmax,
     row_blocks,
     score_floor,
     softmax_of_gaps,
@@ -43,8 +43,8 @@ class TemperatureSearch:
 
     def __init__(self, sample: Sample, floor: float | None = None) -> None:
         self.floor = score_floor(sample) if floor is None else floor
-        self.gaps = by_class(sample.scores, lambda scores: gaps_of(scores, sample.score_type, self.floor))
-        counts = counts_of(sample)
+        self.gaps = class_major(sample.scores, lambda scores: gaps_of(scores, sample.score_type, self.floor))
+        counts = row_weights(sample)
         self.shares = counts / counts.sum()
         self.label_gaps = self.gaps[sample.labels, np.arange(len(sample))].astype(np.float64)
         # The range widens for scores on an unusual scale: boosting's gaps can be 1e-3, and naive Bayes's 1e3.
@@ -160,7 +160,7 @@ def tempering(params: Params, score_type: ScoreType) -> Callable[[Floats], Float
 
 def load(params: Params, score_type: ScoreType) -> Map:
     temper = tempering(params, score_type)
-    return in_blocks(lambda scores: keeping(scores.argmax(axis=1), temper(scores)))
+    return in_blocks(lambda scores: preserve_argmax(scores.argmax(axis=1), temper(scores)))
 
 
 TEMPERATURE = Method(
