@@ -95,7 +95,7 @@ class Calibrator:
         """The answer for scores that `conform_scores` has passed."""
         return self._map(scores, groups)
 
-    def calibrate(self, form: Form, batch: Batch) -> tuple[Floats, Calibrated]:
+    def apply_batch(self, form: Form, batch: Batch) -> tuple[Floats, Calibrated]:
         """The batch's scores as the map took them, and its answer."""
         infer_signature(form, batch, self.signature)
         assert batch.scores is not None
