@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from calibrd.data.sample import Floats, Ints
-from calibrd.numerics.links import inside
+from calibrd.numerics.links import clip_to_open_interval
 
 EVIDENCE = 4.0  # in nats; labels that are lost at random reach it with a chance under 2%
 CLEAR_EXCESS = 2.0  # in standard errors
@@ -31,7 +31,7 @@ def lost_class(labelled: Floats, labels: Ints, unlabelled: Floats) -> int | None
     of_negatives = min((len(unlabelled) - lost_positives) / max(rows - positives, 1), 1)
 
     def chances(probabilities: Floats) -> Floats:
-        return inside(of_positives * probabilities + of_negatives * (1 - probabilities))
+        return clip_to_open_interval(of_positives * probabilities + of_negatives * (1 - probabilities))
 
     by_class = np.log(chances(unlabelled)).sum() + np.log1p(-chances(labelled)).sum()
     at_random = len(unlabelled) * math.log(share) + len(labelled) * math.log1p(-share)
