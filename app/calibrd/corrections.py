@@ -115,7 +115,8 @@ class Correction:
         return total
 
     def _correct_classes(self, answer: Calibrated, offsets: Floats | None) -> Calibrated:
-        assert answer.predicted is not None and answer.confidence is not None
+        assert answer.predicted is not None
+        assert answer.confidence is not None
         before, rows = answer.probabilities, np.arange(len(answer.predicted))
         logits = np.log(np.maximum(before, LEAST_PROBABILITY))
         logits *= self.power

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from calibrd.corrections import Correction
 from calibrd.data.sample import Calibrated, Floats, Groups, Ints
 from calibrd.errors import Problem
-from calibrd.methods.binary.lines import load_lines, limit_slopes
+from calibrd.methods.binary.lines import limit_slopes, load_lines
 from calibrd.methods.method import Map, Params
 from calibrd.methods.table import find_method
 
