@@ -1,0 +1,72 @@
+"""A learnt decision: applying it, and measuring it against labels."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from calibrd.data.sample import NO_DECISION, Bools, Calibrated, Floats, Ints
+from calibrd.decisions.rates import Weights, rate_among
+from calibrd.methods.method import Params
+
+SELECTS_NOTHING = 2.0  # the threshold of a target that cannot be met; a blob holds only finite numbers
+
+Figures = dict[str, float | None]
+
+
+class Decision(NamedTuple):
+    """Selects what has a probability of at least `threshold`: a binary row, a predicted class, or a set's classes."""
+
+    threshold: float | Floats  # sets may have one for each class
+    gives_sets: bool = False
+
+    @classmethod
+    def load(cls, params: Params) -> Self | None:
+        if "decision.threshold" not in params:
+            return None
+        return cls(params["decision.threshold"], params["decision.gives_sets"])
+
+    @classmethod
+    def of(cls, description: Mapping[str, Any] | None) -> Self | None:
+        """From a version's `decision` as its answer shows it."""
+        if description is None:
+            return None
+        threshold = SELECTS_NOTHING if description["threshold"] is None else description["threshold"]
+        return cls(np.array(threshold) if isinstance(threshold, list) else threshold, "coverage" in description)
+
+    def params(self) -> Params:
+        return {"decision.threshold": self.threshold, "decision.gives_sets": self.gives_sets}
+
+    def selects(self, answer: Calibrated) -> Bools:
+        """(n,), or (n, K) for sets."""
+        values = answer.probabilities if self.gives_sets or answer.confidence is None else answer.confidence
+        return values >= self.threshold
+
+    def apply(self, answer: Calibrated) -> Calibrated:
+        """The answer with `decisions` (0 or 1; or a class's column or `NO_DECISION`), or with `sets` (n, K)."""
+        selected = self.selects(answer)
+        if self.gives_sets:
+            return answer._replace(sets=selected)
+        if answer.predicted is None:
+            return answer._replace(decisions=selected.view(np.int8))
+        return answer._replace(decisions=np.where(selected, answer.predicted, NO_DECISION))
+
+    def figures(self, answer: Calibrated, labels: Ints, weights: Weights) -> Figures:
+        """How it fares on labelled rows. Each share has a 95% interval, as `<name>_low` and `<name>_high`.
+
+        Binary: `precision`, `recall`, `false_positive_rate` and `selected`. Classes: `error_rate` and `selected`.
+        Sets: `coverage`, and the mean `set_size`.
+        """
+        selected, everything = self.selects(answer), np.ones(len(labels), np.bool_)
+        if self.gives_sets:
+            is_covered = selected[np.arange(len(labels)), labels] & (labels >= 0)
+            size = float(np.average(selected.sum(axis=1), weights=weights.sizes))
+            return rate_among(everything, is_covered, weights).figures("coverage") | {"set_size": size}
+        if answer.predicted is None:
+            is_event = labels == 1
+            figures = rate_among(selected, is_event, weights).figures("precision")
+            figures |= rate_among(is_event, selected, weights).figures("recall")
+            figures |= rate_among(~is_event, selected, weights).figures("false_positive_rate")
+        else:
+            figures = rate_among(selected, answer.predicted != labels, weights).figures("error_rate")
+        return figures | rate_among(everything, selected, weights).figures("selected")

@@ -1,0 +1,152 @@
+"""The classes' shares in production: as stated, or estimated from unlabelled rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrd.data.sample import Calibrated, Floats
+from calibrd.data.signature import Label, Signature
+from calibrd.data.spelling import show_some, spell
+from calibrd.decisions.rates import TINY, Z_95, Weights, quotient
+from calibrd.decisions.reference import Reference, by_class
+from calibrd.errors import BadData
+from calibrd.methods.method import Notice
+
+Stated = float | Sequence[float] | Mapping[str, float]
+
+SUM_TOLERANCE = 0.005  # for each class: shares may have been rounded to whole percentages
+IMAGINED_ROWS = 0.5  # of each class (Jeffreys's prior), so that no estimate is 0 and no class is ruled out for good
+EM_STEPS, MOST_NEWTON_STEPS = 20, 50
+CHECKED_BANDS = 10
+# New scores are unexplained if chance would rarely put them this far from the reweighted fit, and the gap matters.
+RARELY, LEAST_GAP = 0.001, 0.02
+
+
+class Estimate(NamedTuple):
+    """Each has an entry for each class. The ends are those of a 95% interval."""
+
+    shares: Floats
+    low: Floats
+    high: Floats
+    warnings: tuple[Notice, ...]
+
+
+def stated_shares(stated: Stated | None, signature: Signature, field: str = "prevalence") -> Floats | None:
+    """(K,) from an event rate, a list in the classes' order, or a share for each class by name."""
+    if stated is None:
+        return None
+    count = signature.class_count or 2
+    if isinstance(stated, Mapping):
+        names = [spell(name) for name in _class_names(signature, count)]
+        stated = {spell(name): share for name, share in stated.items()}
+        if set(stated) != set(names):
+            detail = f"{field} must give a share for each class and nothing else: {show_some(names)}."
+            raise BadData("bad_prevalence", detail, field)
+        stated = [stated[name] for name in names]
+    elif isinstance(stated, Sequence) and signature.two_columns and signature.positive_column == 0:
+        stated = stated[::-1]
+    shares = np.array(stated, dtype=np.float64)
+    if shares.ndim == 0:
+        shares = np.array([1 - shares, shares])
+    if shares.shape != (count,):
+        wanted = "the event rate" if count == 2 else f"a share for each of the {count} classes"
+        raise BadData("bad_prevalence", f"{field} must be {wanted}.", field)
+    if not (shares > 0).all() or not abs(shares.sum() - 1) <= min(SUM_TOLERANCE * count, 0.1):
+        raise BadData("bad_prevalence", f"{field} takes shares above 0 and below 1, which sum to 1.", field)
+    normalised: Floats = shares / shares.sum()
+    return normalised
+
+
+def _class_names(signature: Signature, count: int) -> Sequence[Label]:
+    if signature.positive_label is not None and signature.negative_label is not None:
+        return signature.negative_label, signature.positive_label
+    return signature.classes or range(count)
+
+
+def estimate_shares(answer: Calibrated, weights: Weights, reference: Reference) -> Estimate:
+    """The shares that make a version's answers to n new rows most likely (Saerens, Latinne and Decaestecker 2002).
+
+    It assumes that each class's scores look as they did in the fit, and warns if the rows say otherwise.
+    """
+    fitted = reference.as_fitted(answer)
+    likelihoods = np.maximum(by_class(fitted), TINY) / reference.prior
+    rows = float(weights.sizes.sum() ** 2 / weights.squares.sum())
+    parts = weights.sizes / weights.sizes.sum()
+    shares = _most_likely(likelihoods, parts, IMAGINED_ROWS / rows)
+    errors = _standard_errors(likelihoods, parts, shares, rows, np.maximum(reference.class_rows, 1))
+    cells = np.bincount(reference.cells_of(fitted), parts, len(reference.sizes))
+    # Wilson's interval for the number of rows that would give these errors; it stays inside 0 to 1.
+    worth = shares * (1 - shares) / np.maximum(errors**2, TINY**0.25)
+    centres = (shares * worth + Z_95**2 / 2) / (worth + Z_95**2)
+    reach = Z_95 * np.sqrt(worth * shares * (1 - shares) + Z_95**2 / 4) / (worth + Z_95**2)
+    low, high = np.clip(centres - reach, 0, shares), np.clip(centres + reach, shares, 1)
+    return Estimate(shares, low, high, _check_explained(cells, rows, shares, reference))
+
+
+def _most_likely(likelihoods: Floats, parts: Floats, imagined: float) -> Floats:
+    """Maximises Σ parts·ln(likelihoods·q) + imagined·Σ ln q over the shares q.
+
+    EM alone takes thousands of steps where the classes overlap, so Newton's method finishes. With the total
+    subtracted from the objective, its free maximum already sums to 1.
+    """
+    classes = likelihoods.shape[1]
+    total, shares = 1 + classes * imagined, np.full(classes, 1 / classes)
+    for _ in range(EM_STEPS):
+        shares = (shares * ((parts / (likelihoods @ shares)) @ likelihoods) + imagined) / total
+
+    def objective(at: Floats) -> float:
+        return float(parts @ np.log(likelihoods @ at) + imagined * np.log(at).sum() - total * at.sum())
+
+    for _ in range(MOST_NEWTON_STEPS):
+        posteriors = likelihoods * shares / (likelihoods @ shares)[:, None]
+        slope = parts @ posteriors + imagined - total * shares
+        step = np.linalg.solve((posteriors.T * parts) @ posteriors + imagined * np.eye(classes), slope)
+        if slope @ step < 1e-14:
+            break
+        length, before = min(1.0, 0.9 / max(-step.min(), TINY)), objective(shares)
+        while objective(shares * (1 + length * step)) < before and length > 1e-6:
+            length /= 2
+        shares = shares * (1 + length * step)
+    return shares / shares.sum()
+
+
+def _standard_errors(likelihoods: Floats, parts: Floats, shares: Floats, rows: float, class_rows: Floats) -> Floats:
+    """A sandwich estimate. The luck of the new rows is one part; the map's own error is the other.
+
+    The map's error is that of the estimating equation's mean within each class, as measured on the fit's
+    `class_rows` (Vaz, Izbicki and Stern 2019).
+    """
+    slopes = likelihoods / (likelihoods @ shares)[:, None]
+    information = (slopes.T * parts) @ slopes + np.diag(IMAGINED_ROWS / rows / shares**2)
+    influences = slopes @ np.linalg.inv(information)
+    from_fit = shares**2 / class_rows
+    spread = parts * (1 / rows + slopes @ from_fit)
+    variances = spread @ influences**2 - from_fit - shares**2 / rows
+    errors: Floats = np.sqrt(np.maximum(variances, shares * (1 - shares) / rows))
+    # Scores that say nothing of the classes have no influence, and leave only the prior's own spread.
+    return np.maximum(errors, np.sqrt(np.maximum(np.diag(np.linalg.inv(information)) - shares**2, 0) / rows))
+
+
+def _check_explained(cells: Floats, rows: float, shares: Floats, reference: Reference) -> tuple[Notice, ...]:
+    """A chi-squared test of the new rows' shares of the cells against the fit's classes, mixed in the new shares."""
+    from scipy.special import chdtrc  # slow to import
+
+    within_class = quotient(reference.sizes, reference.sizes.sum(axis=0))
+    mixed = within_class @ shares
+    bands = np.minimum(CHECKED_BANDS * (np.cumsum(mixed + cells) - (mixed + cells) / 2) / 2, CHECKED_BANDS - 1)
+    starts = np.unique(bands.astype(np.intp), return_index=True)[1]
+    observed, within_class = np.add.reduceat(cells, starts), np.add.reduceat(within_class, starts)
+    expected = within_class @ shares
+    class_rows = np.maximum(reference.class_rows, 1)
+    variances = (expected + observed) / 2 * reference.design_effect / rows
+    variances += (within_class + 1 / class_rows) @ (shares**2 / class_rows)
+    gap = float(np.abs(observed - expected).sum() / 2)
+    if gap < LEAST_GAP or chdtrc(max(len(starts) - 1, 1), ((observed - expected) ** 2 / variances).sum()) > RARELY:
+        return ()
+    detail = (
+        f"A new prevalence does not explain these scores: {gap:.0%} of them lie elsewhere than the reweighted fit "
+        "says. The mix of cases or the model has probably changed, and then the estimate is wrong. State the "
+        "prevalence, or refit on new labels."
+    )
+    return (Notice("shift_unexplained", detail),)

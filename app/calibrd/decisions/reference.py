@@ -1,0 +1,141 @@
+"""What a version remembers of the rows behind it, so that it can later be judged and adjusted without them."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from calibrd.data.sample import Calibrated, Floats, Ints
+from calibrd.decisions.rates import TINY, Weights, quotient, running
+from calibrd.methods.method import Params, nest, unnest
+from calibrd.numerics.links import clip_to_open_interval
+
+FEWEST_CELL_ROWS = 10
+# Cells grow by this factor from each end to the middle. Only binary cells must be fine enough to renew a threshold.
+BINARY_GROWTH, MULTICLASS_GROWTH = 1.08, 2.0
+# The implied prior is moved towards the labels until the mean probabilities match them this closely, as a ratio.
+MATCHED, MOST_MATCHING_STEPS = 1e-4, 30
+
+
+class Reference(NamedTuple):
+    """The fit's rows pooled into C cells, by their probability or confidence before any change of prevalence."""
+
+    edges: Floats  # (C − 1,)
+    sizes: Floats  # (C, K): the weight of each class
+    squares: Floats  # (C, K): its variance, had the rows been independent
+    design_effect: float  # of the clusters, on the errors of the probabilities
+    prior: Floats  # (K,): the classes' shares for which the fitted map is right
+    log_ratios: Floats  # (K,): what has since been added to each class's log-probability
+
+    @classmethod
+    def of(cls, answer: Calibrated, labels: Ints, weights: Weights) -> Self:
+        values, probabilities = watched(answer), by_class(answer)
+        classes = probabilities.shape[1]
+        edges = _edges(values, weights, BINARY_GROWTH if answer.predicted is None else MULTICLASS_GROWTH)
+        known = weights.times(labels >= 0)
+        places = np.searchsorted(edges, values, "right") * classes + np.maximum(labels, 0)
+        sizes, squares = (
+            np.bincount(places, column, (len(edges) + 1) * classes).reshape(-1, classes)
+            for column in (known.sizes, known.squares)
+        )
+        errors = (labels == (1 if answer.predicted is None else answer.predicted)) - values
+        prior = _implied_prior(probabilities, known, sizes.sum(axis=0))
+        return cls(edges, sizes, squares, _design_effect(errors, weights), prior, np.zeros(classes))
+
+    @classmethod
+    def load(cls, params: Params) -> Self | None:
+        """None for a version of release 0.1.0."""
+        stored = unnest("reference", params)
+        return cls(**stored) if stored else None
+
+    def params(self) -> Params:
+        return nest("reference", self._asdict())
+
+    @property
+    def prevalence(self) -> Floats:
+        """The classes' shares that the version assumes now."""
+        shares: Floats = self.prior * np.exp(self.log_ratios - self.log_ratios.max())
+        return shares / shares.sum()
+
+    @property
+    def class_rows(self) -> Floats:
+        """How many independent rows of each class the fit was worth."""
+        return quotient(self.sizes.sum(axis=0) ** 2, self.squares.sum(axis=0)) / self.design_effect
+
+    @property
+    def cell_rows(self) -> Floats:
+        """How many independent rows would pin down each cell's rate as well."""
+        sizes = self.sizes.sum(axis=1)
+        if len(self.prior) > 2:
+            return quotient(sizes**2, self.squares.sum(axis=1)) / self.design_effect
+        # The rarer class in a cell sets its precision, so each class's weight counts by the other's share.
+        typical = quotient(self.squares.sum(axis=0), self.sizes.sum(axis=0))
+        return quotient(sizes**2, self.sizes[:, ::-1] @ typical) / self.design_effect
+
+    def as_fitted(self, answer: Calibrated) -> Calibrated:
+        """The version's answer with its changes of prevalence undone."""
+        return reweighted(answer, -self.log_ratios)
+
+    def cells_of(self, fitted_answer: Calibrated) -> Ints:
+        return np.searchsorted(self.edges, watched(fitted_answer), "right")
+
+
+def watched(answer: Calibrated) -> Floats:
+    """The one probability for each row that a threshold acts on."""
+    return answer.probabilities if answer.confidence is None else answer.confidence
+
+
+def by_class(answer: Calibrated) -> Floats:
+    """(n, K), where a binary answer has two classes."""
+    probabilities = answer.probabilities
+    return np.column_stack([1 - probabilities, probabilities]) if answer.predicted is None else probabilities
+
+
+def reweighted(answer: Calibrated, log_ratios: Floats) -> Calibrated:
+    """Bayes's rule for classes whose shares have changed by the ratios exp(`log_ratios`)."""
+    if not log_ratios.any():
+        return answer
+    probabilities = by_class(answer) * np.exp(log_ratios - log_ratios.max())
+    probabilities /= np.maximum(probabilities.sum(axis=1, keepdims=True), TINY)
+    if answer.predicted is None:
+        return Calibrated(probabilities[:, 1].copy())
+    # Whatever the confidence held back, for a class that the model does not know, it still holds back.
+    kept = quotient(watched(answer), answer.probabilities[np.arange(len(probabilities)), answer.predicted])
+    return Calibrated(probabilities, probabilities.argmax(axis=1), np.minimum(probabilities.max(axis=1) * kept, 1))
+
+
+def _edges(values: Floats, weights: Weights, growth: float) -> Floats:
+    order = np.argsort(values)
+    values, rows = values[order], running(weights.counts[order])[1:]
+    steps = math.ceil(math.log(max(rows[-1] / (2 * FEWEST_CELL_ROWS), 1)) / math.log(growth))
+    from_end = FEWEST_CELL_ROWS * np.floor(growth ** np.arange(steps))
+    tops = values[np.searchsorted(rows, np.concatenate([from_end, rows[-1:] / 2, rows[-1] - from_end]))]
+    # A tie that spans a cut gets a cell of its own.
+    starts = np.union1d(np.searchsorted(values, tops, "right"), np.searchsorted(values, tops[tops == values[-1]]))
+    starts = starts[(starts > 0) & (starts < len(values))]
+    return np.maximum((values[starts - 1] + values[starts]) / 2, np.nextafter(values[starts - 1], np.inf))
+
+
+def _design_effect(errors: Floats, weights: Weights) -> float:
+    if weights.clusters is None:
+        return 1.0
+    totals = np.bincount(weights.clusters, weights.sizes * errors)
+    return max(float(quotient(totals @ totals, weights.squares @ errors**2)), 1.0)
+
+
+def _implied_prior(probabilities: Floats, weights: Weights, class_sizes: Floats) -> Floats:
+    """The labels' shares, less any shift that the map would need before its mean probabilities matched them.
+
+    A map may not have learnt the sample's shares: `identity` never does. Half an imagined row of each class, on both
+    sides, keeps the shift small for a class that has few rows.
+    """
+    probabilities, imagined = clip_to_open_interval(probabilities), weights.typical() / 2
+    ratios = np.ones(len(class_sizes))
+    for _ in range(MOST_MATCHING_STEPS):
+        expected = ratios * ((weights.sizes / np.maximum(probabilities @ ratios, TINY)) @ probabilities)
+        step = (class_sizes + imagined) / (expected + imagined * ratios)
+        ratios *= step
+        if np.abs(step - 1).max() < MATCHED:
+            break
+    prior: Floats = (class_sizes + imagined) / ratios
+    return prior / prior.sum()

@@ -1,0 +1,147 @@
+"""Thresholds that meet a target on new rows. A row is selected if its value is at least the threshold.
+
+Each function takes n values (probabilities or confidences) with their `Weights`, and gives None if the rows cannot
+support the target.
+"""
+
+import math
+
+import numpy as np
+
+from calibrd.data.sample import Bools, Floats, Ints
+from calibrd.decisions.rates import Weights, leading_rates, running, trailing_rates
+
+STEP = 1.002  # each selection that is tested is this much larger than the last, or one row larger
+# Where a walk may start. These three affect only how much is selected, not the guarantee, and were chosen on real
+# scores: starts are this far apart, have this many rows, and would pass at this share of the error level if pure.
+START_STEP = 1.25
+FEWEST_START_ROWS = 10
+FIRST_START_LEVEL = 0.3
+# A threshold keeps this share of the gap to the next value, so that rounding cannot carry tied rows across it.
+CLEARANCE = 0.01
+
+
+def precision_threshold(
+    values: Floats, is_hit: Bools, weights: Weights, target: float, confidence: float, ranking: Floats | None = None
+) -> float | None:
+    """The lowest threshold above which the rate of hits is shown to be at least `target`.
+
+    This is Learn then Test (Angelopoulos et al. 2021) with exact binomial tests, walked down the ranks until one
+    fails. Short selections have too few rows to pass, so the walk starts from the last of a grid of starts that
+    passes at a stricter level, which allows for all of them together. It assumes that the true rate does not rise as
+    the threshold falls. The hypotheses are then nested, and each may spend all the error level that the starts beyond
+    it do not need (closed testing).
+
+    `ranking` is what the values are a non-decreasing function of. It breaks their ties, which a map such as
+    isotonic regression has placed by looking at these very labels.
+    """
+    ranking = values if ranking is None else ranking
+    order = np.argsort(-ranking)
+    weights, level = weights.take(order), 1 - confidence
+    rows = running(weights.counts)
+    ends = _selections(ranking[order], rows)[1:]
+    rate = leading_rates(is_hit[order], weights, ends)
+
+    first = max(FEWEST_START_ROWS, math.ceil(math.log(FIRST_START_LEVEL * level) / math.log(target)))
+    starts = _geometric(rows[ends], first, START_STEP)
+    could_pass = (rate.hits.total + rate.misses.total)[starts] * target <= rate.hits.total[-1]
+    starts = starts[: max(np.count_nonzero(could_pass), 1)]
+    start_level = _level_for_each(rows[ends[starts]], level)
+    later_starts = len(starts) - np.searchsorted(starts, np.arange(len(ends)), side="right")
+    levels = level - (level - start_level) * np.minimum(later_starts / max(len(starts) - 1, 1), 1)
+
+    passes = rate.p_values(target) <= levels
+    # The starts' level comes from a normal approximation, which mid p-values follow and exact ones fall short of.
+    starts = starts[passes[starts] & (rate.p_values(target, mid=True)[starts] <= start_level)]
+    if not len(starts):
+        return None
+    end = ends[starts[-1] + _leading_passes(passes[starts[-1] :]) - 1]
+    return 0.0 if end == len(values) else just_above(values[order[end]], values)
+
+
+def recall_threshold(values: Floats, is_hit: Bools, weights: Weights, target: float, confidence: float) -> float | None:
+    """The highest threshold that is shown to keep `target` of the hits: a tolerance limit (Wilks 1941)."""
+    first_kept = _after_tail(values[is_hit], weights.take(is_hit), target, confidence)
+    return None if first_kept is None else just_below(first_kept, values)
+
+
+def false_positive_threshold(
+    values: Floats, is_hit: Bools, weights: Weights, target: float, confidence: float
+) -> float | None:
+    """The lowest threshold that is shown to pass at most `target` of the misses (Tong, Feng and Li 2018)."""
+    first_kept = _after_tail(-values[~is_hit], weights.take(~is_hit), 1 - target, confidence)
+    return None if first_kept is None else just_above(-first_kept, values)
+
+
+def budget_threshold(values: Floats, weights: Weights, share: float) -> float | None:
+    """The lowest threshold that selects no more than `share` of the weight. Ties are never split."""
+    order = np.argsort(-values)
+    spent = np.cumsum(weights.sizes[order])
+    first_left = values[order[min(np.searchsorted(spent, share * spent[-1] * (1 + 1e-12), "right"), len(order) - 1)]]
+    selected = values[values > first_left]
+    return just_below(selected.min(), values) if len(selected) else None
+
+
+def coverage_threshold(values: Floats, weights: Weights, coverage: float) -> float | None:
+    """The conformal quantile of the probabilities given to the true classes (Sadinle, Lei and Wasserman 2019).
+
+    A class that no set can hold has a negative value. The new row weighs as a typical one (Tibshirani et al. 2019).
+    """
+    order, unseen = np.argsort(values), weights.typical()
+    missed = running(weights.sizes[order])[:-1] + unseen
+    allowed = np.searchsorted(missed, (1 - coverage) * (weights.sizes.sum() + unseen) * (1 + 1e-12), "right")
+    if allowed == 0 or values[order[allowed - 1]] < 0:
+        return None
+    return just_below(values[order[allowed - 1]], values)
+
+
+def just_above(value: float, values: Floats) -> float:
+    """A threshold that leaves out `value`, and none of the higher `values`."""
+    higher = values.min(where=values > value, initial=1.0)
+    return float(max(value + CLEARANCE * (higher - value), np.nextafter(value, np.inf)))
+
+
+def just_below(value: float, values: Floats) -> float:
+    """A threshold that takes in `value`, and none of the lower `values`."""
+    return float(value - CLEARANCE * (value - values.max(where=values < value, initial=0.0)))
+
+
+def _after_tail(values: Floats, weights: Weights, kept: float, confidence: float) -> float | None:
+    """The highest of the values that is shown to have the share `kept` of new rows at or above it."""
+    if not len(values):
+        return None
+    order = np.argsort(values)
+    weights = weights.take(order)
+    ends = _selections(values[order], running(weights.counts))[:-1]
+    passed = _leading_passes(trailing_rates(weights, ends).p_values(kept) <= 1 - confidence)
+    return float(values[order[ends[passed - 1]]]) if passed else None
+
+
+def _selections(ordered: Floats, rows: Floats) -> Ints:
+    """The lengths of the selections to test, from none to all, which split no tie. `rows` is the running count."""
+    ends = np.append(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, len(ordered))
+    return np.append(0, ends[_geometric(rows[ends], max(rows[ends[0]], 1e-9), STEP)])
+
+
+def _geometric(sizes: Floats, first: float, step: float) -> Ints:
+    """Where the increasing `sizes` first reach each term of a geometric series, and their last place."""
+    terms = math.ceil(math.log(max(sizes[-1] / first, 1)) / math.log(step)) + 1
+    return np.unique(np.minimum(np.searchsorted(sizes, first * step ** np.arange(terms) * (1 - 1e-12)), len(sizes) - 1))
+
+
+def _level_for_each(sizes: Floats, level: float) -> float:
+    """The level at which to test nested samples of these sizes, so that any passes by chance at most at `level`.
+
+    Hunter's (1976) bound: the first test passes, or one passes after its neighbour failed. Their statistics have
+    correlation √(smaller / larger).
+    """
+    from scipy.special import ndtr, ndtri, owens_t  # slow to import
+
+    correlations = np.sqrt(sizes[:-1] / sizes[1:])
+    quantiles = np.linspace(3, 0, 40) - ndtri(level)
+    crossings = 2 * owens_t(quantiles[:, None], np.sqrt((1 - correlations) / (1 + correlations))).sum(axis=1)
+    return float(ndtr(-np.interp(np.log(level), np.log(ndtr(-quantiles) + crossings), quantiles)))
+
+
+def _leading_passes(passes: Bools) -> int:
+    return int(np.argmin(np.append(passes, False)))

@@ -1,0 +1,141 @@
+"""What a version holds beside its map: a reference, a decision, and any change of prevalence."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibrd.data.sample import Calibrated, Floats, Ints, Sample
+from calibrd.decisions.decision import SELECTS_NOTHING, Decision
+from calibrd.decisions.learning import Evidence, Learnt, describe, learn_decision, unreachable
+from calibrd.decisions.rates import Weights, quotient
+from calibrd.decisions.reference import Reference, reweighted
+from calibrd.decisions.rules import Rule
+from calibrd.maps import load_map, shifted
+from calibrd.methods.method import Notice, Params
+
+# A larger sample is thinned for the reference, so that it adds little to a fit's time.
+REFERENCE_ROWS, REFERENCE_VALUES = 50_000, 2_000_000
+
+HeldOutRows = Callable[[], tuple[Sample, Calibrated] | None]
+
+
+class Completed(NamedTuple):
+    params: Params
+    decision: dict[str, Any] | None  # as a version's answer shows it
+    warnings: tuple[Notice, ...]
+    details: dict[str, Any]
+
+
+def complete_fit(
+    params: Params,
+    sample: Sample,
+    rule: Rule | None = None,
+    *,
+    prevalence: Floats | None = None,
+    held_out: HeldOutRows | None = None,
+) -> Completed:
+    """Adds to a map's `params` all that its labelled rows say of decisions, in place of any that they hold.
+
+    `prevalence` (K,) is for rows that were sampled by label. `held_out` gives the rows with answers from maps that
+    were not fitted on them. It is called only where a rule needs that: a binary map that keeps the scores' order
+    does not, since the order owes nothing to the labels. Without it, the map must owe little to these rows' labels.
+    """
+    params = {key: value for key, value in params.items() if not key.startswith(("decision.", "reference."))}
+    calibrate = load_map(params)
+    rows, weights = _thinned(sample) if rule is None else (sample, Weights.of(sample))
+    evidence = Evidence(calibrate(rows.scores, rows.groups, rows.times), rows.labels, weights)
+    has_rows = True
+    if rule is not None and _keeps_order(rows.scores, evidence.answer):
+        evidence = evidence._replace(ranking=rows.scores)
+    elif rule is not None and rule.needs_held_out and held_out is not None:
+        unseen = held_out()
+        has_rows = unseen is not None
+        evidence = evidence if unseen is None else Evidence(unseen[1], unseen[0].labels, Weights.of(unseen[0]))
+    reference = Reference.of(evidence.answer, evidence.labels, evidence.weights)
+    details = {}
+    if prevalence is not None:
+        reference = reference._replace(log_ratios=np.log(prevalence / reference.prior))
+        params, details = _shifted(params, reference.log_ratios), {"prevalence": as_answered(prevalence)}
+        evidence = _at_prevalence(evidence, reference)
+    if rule is None:
+        return Completed(params | reference.params(), None, (), details)
+    decision, warnings = learn_decision(rule, evidence) if has_rows else unreachable(rule)
+    params |= reference.params() | decision.params()
+    return Completed(params, describe(rule, decision, evidence), warnings, details)
+
+
+def change_prevalence(params: Params, rule: Rule | None, log_ratios: Floats) -> Completed:
+    """Multiplies each class's probability by exp(`log_ratios`), and renews the decision as far as that can be done."""
+    reference, decision = Reference.load(params), Decision.load(params)
+    params = _shifted(params, log_ratios)
+    if reference is None:
+        return Completed(params, None, (), {})
+    reference = reference._replace(log_ratios=reference.log_ratios + log_ratios)
+    params |= reference.params()
+    if rule is None or decision is None:
+        return Completed(params, None, (), {})
+    if len(log_ratios) > 2 or rule.name in ("error_rate", "coverage"):
+        detail = f"The threshold is as it was, and its {rule.name} is not assured until a refit on new labels."
+        return Completed(params, describe(rule, decision, None), (Notice("decision_not_renewed", detail),), {})
+    evidence = _at_prevalence(_as_rows(reference), reference)
+    decision, warnings = _renewed(rule, decision, evidence, log_ratios)
+    return Completed(params | decision.params(), describe(rule, decision, evidence), warnings, {})
+
+
+def as_answered(shares: Floats) -> float | list[float]:
+    """The event rate, or each class's share."""
+    return float(shares[1]) if len(shares) == 2 else [float(share) for share in shares]
+
+
+def _renewed(rule: Rule, decision: Decision, evidence: Evidence, log_ratios: Floats) -> Learnt:
+    if rule.costs is not None:
+        return Learnt(decision)
+    if rule.name in ("recall", "false_positive_rate"):  # each is a share of one class, so the same scores still meet it
+        if decision.threshold == SELECTS_NOTHING:
+            return unreachable(rule)
+        moved = reweighted(Calibrated(np.array([decision.threshold])), log_ratios)
+        return Learnt(Decision(float(moved.probabilities[0])))
+    decision, warnings = learn_decision(rule, evidence)
+    edges = evidence.answer.probabilities  # a cell is selected whole or not at all
+    return Learnt(Decision(float(edges.min(where=edges >= decision.threshold, initial=SELECTS_NOTHING))), warnings)
+
+
+def _as_rows(reference: Reference) -> Evidence:
+    """A row for each class in each cell, at the cell's lower edge."""
+    cells, labels = np.nonzero(reference.sizes)
+    weights = Weights(reference.sizes[cells, labels], reference.squares[cells, labels] * reference.design_effect)
+    return Evidence(Calibrated(np.append(0, reference.edges)[cells]), labels, weights)
+
+
+def _at_prevalence(evidence: Evidence, reference: Reference) -> Evidence:
+    """The fit's rows as they would be at the reference's present prevalence. An unknown class keeps its share."""
+    class_sizes = reference.sizes.sum(axis=0)
+    factors = np.append(quotient(reference.prevalence * class_sizes.sum(), class_sizes), 1)
+    return evidence._replace(
+        answer=reweighted(evidence.answer, reference.log_ratios),
+        weights=evidence.weights.times(factors[evidence.labels]),
+    )
+
+
+def _shifted(params: Params, log_ratios: Floats) -> Params:
+    return shifted(params, float(log_ratios[1] - log_ratios[0]) if params["kind"] == "binary" else log_ratios)
+
+
+def _keeps_order(scores: Floats, answer: Calibrated) -> bool:
+    """Allows for rounding, by which a rising curve can dip between two nearly equal scores."""
+    return answer.predicted is None and bool((np.diff(answer.probabilities[np.argsort(scores)]) > -1e-14).all())
+
+
+def _thinned(sample: Sample) -> tuple[Sample, Weights]:
+    """Keeps every so many rows of each class, at more weight, so that a rare class stays whole."""
+    most = min(REFERENCE_ROWS, REFERENCE_VALUES // sample.class_count)
+    if len(sample) <= most:
+        return sample, Weights.of(sample)
+    places: Ints = sample.labels + np.intp(1)
+    counts = np.bincount(places)
+    chances = np.minimum(quotient(most / np.count_nonzero(counts), counts), 1)
+    is_kept = np.random.default_rng(0).random(len(sample), np.float32) < chances.astype(np.float32)[places]
+    rows = np.flatnonzero(is_kept)
+    kept, factors = sample.take(rows), quotient(counts, np.bincount(places[rows], minlength=len(counts)))
+    return kept, Weights.of(kept).times(factors[places[rows]])
