@@ -8,17 +8,14 @@ from typing import Any, Self
 
 from calibrd.answers import Answer
 from calibrd.blob import checksum, read_blob, write_blob
-from calibrd.data.batch import Batch, locate
-from calibrd.data.conform import conform_scores, infer_signature, to_sample
-from calibrd.data.forms import FitForm, Form
-from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Sample
+from calibrd.data.batch import Batch
+from calibrd.data.conform import conform_scores, infer_signature
+from calibrd.data.forms import Form
+from calibrd.data.sample import Calibrated, Floats, Groups, Ints
 from calibrd.data.signature import Signature
-from calibrd.errors import BadData, Conflict
-from calibrd.fitting.pipeline import fit_calibrator
+from calibrd.decisions.decision import Decision
 from calibrd.maps import load_map
 from calibrd.methods.method import Params
-from calibrd.methods.table import find_method
-from calibrd.metrics.score_shift import reference_of
 
 _NO_FINDINGS: dict[str, Any] = {
     "options": {},
@@ -51,11 +48,9 @@ class Calibrator:
     def __init__(self, params: Params, signature: Signature | None = None) -> None:
         self.params = params
         self.method: str = params["method"]
+        self.signature = signature or Signature(**json.loads(params["signature"]))
         self._map = load_map(params)
-        if signature is None:
-            stored = json.loads(params["signature"])
-            signature = Signature(**{**stored, "classes": stored["classes"] and tuple(stored["classes"])})
-        self.signature = signature
+        self._decision = Decision.load(params)
 
     @classmethod
     def from_params(cls, params: Params, signature: Signature | None = None) -> Self:
@@ -93,57 +88,11 @@ class Calibrator:
 
     def apply(self, scores: Floats, groups: Groups, times: Ints | None = None) -> Calibrated:
         """The answer for scores that `conform_scores` has passed."""
-        return self._map(scores, groups)
+        answer = self._map(scores, groups, times)
+        return answer if self._decision is None else self._decision.apply(answer)
 
     def apply_batch(self, form: Form, batch: Batch) -> tuple[Floats, Calibrated]:
         """The batch's scores as the map took them, and its answer."""
         infer_signature(form, batch, self.signature)
-        assert batch.scores is not None
-        try:
-            scores = conform_scores(batch.scores, self.signature, "scores", batch.extent)
-        except BadData as problem:
-            raise locate(problem, batch.find_line) from None
+        scores = conform_scores(batch, self.signature)
         return scores, self.apply(scores, batch.groups, batch.timestamps)
-
-
-def fit_batch(
-    form: FitForm, batch: Batch, existing: Signature | None = None, source: Calibrator | None = None
-) -> Calibrator:
-    """`existing` is the signature that earlier fits fixed, and `source` the calibrator that a method starts from."""
-    assert batch.scores is not None
-    # A method that cannot take these scores is the request's own fault, whatever the calibrator has fixed.
-    find_method(form.method, "binary" if batch.scores.ndim == 1 else "multiclass")
-    signature = infer_signature(form, batch, existing)
-    sample = to_sample(form, batch, signature)
-    return fit_sample(sample, signature, form.method, form.options, source=source, model=form.model)
-
-
-def fit_sample(
-    sample: Sample,
-    signature: Signature,
-    method: str = "auto",
-    options: Mapping[str, Any] | None = None,
-    *,
-    source: Calibrator | None = None,
-    model: str | None = None,
-) -> Calibrator:
-    """Checks the sample, fits the method, and measures it on held-out rows."""
-    if source and (source.signature.class_count, source.signature.classes) != (
-        signature.class_count,
-        signature.classes,
-    ):
-        detail = "The version to start from was fitted on other classes than these."
-        raise Conflict("signature_mismatch", detail, "options.from_name")
-    result = fit_calibrator(sample, method, options or {}, source.params if source else None)
-    findings = {
-        "options": result.options,
-        "model": model,
-        "rows": len(sample),
-        "fitted_through": None if sample.times is None else int(sample.times.max()),
-        "validation": result.validation,
-        "warnings": [notice._asdict() for notice in result.warnings],
-        "details": result.details,
-        "curve": result.curve,
-        "score_reference": reference_of(sample),
-    }
-    return Calibrator.assemble(result.params, signature, findings)
