@@ -1,18 +1,25 @@
 """Cron expressions."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from croniter import croniter
 
 from calibrd.clock import now_ms, to_datetime, to_ms
 
+MINUTE = 60_000
 _RANDOM_FIELD = re.compile(r"\b[rh]\b", re.IGNORECASE)  # each worker would draw its own time
 _timezones = cache(available_timezones)
 
 
 def next_tick(cron: str, timezone: str, after: int) -> int:
+    """The first tick later than `after`. Both are epoch milliseconds."""
+    return _next_tick(cron, timezone, after - after % MINUTE)
+
+
+@lru_cache(maxsize=16_384)  # ticks fall on whole minutes, and a fleet's schedules share few expressions
+def _next_tick(cron: str, timezone: str, after: int) -> int:
     ticks = croniter(cron, to_datetime(after).astimezone(ZoneInfo(timezone)))
     tick = to_datetime(round(ticks.get_next(float) * 1000))
     # When the clocks go back, an hour comes twice; a schedule for that hour still means once.

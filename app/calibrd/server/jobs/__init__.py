@@ -1,1 +1,1 @@
-"""Refits and their schedules. The only importer of the job engine."""
+"""The job worker, which queues the ticks of schedules, runs refits and keeps house."""

@@ -7,11 +7,10 @@ import sys
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from calibrd.errors import Unavailable
 from calibrd.server.db.engine import Database
-from calibrd.server.jobs.recovery import forget_worker
+from calibrd.server.jobs.runner import release_jobs
 from calibrd.server.jobs.worker import run_worker
 from calibrd.server.processes.spawn import reap, spawn, when_parent_ends
 from calibrd.server.settings import Settings
@@ -34,8 +33,7 @@ def supervised_worker(database: Database) -> Iterator[None]:
             exit_code = reap(process, patience=5)
             if not stop.is_set():
                 logger.warning("The job worker ended with code %d; starting another", exit_code)
-                with suppress(Unavailable):
-                    forget_worker(database, worker)
+                release_jobs(database, worker, lost=True)
 
     supervisor = threading.Thread(target=supervise, name="supervisor", daemon=True)
     supervisor.start()

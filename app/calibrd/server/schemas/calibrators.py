@@ -1,18 +1,19 @@
 """What the calibrator routes take and answer."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from calibrd.clock import Duration, iso
-from calibrd.data.sample import Kind, ScoreType
-from calibrd.data.signature import Label
-from calibrd.server.schemas.common import RequestBody, Time, VersionNumber
-from calibrd.server.store.calibrators import StoredCalibrator
+from calibrd.clock import Duration
+from calibrd.cron import check_timezone
+from calibrd.data.batch import Headers
+from calibrd.data.sample import Kind
+from calibrd.data.signature import Label, SentScoreType
+from calibrd.server.schemas.common import Time, VersionNumber
+from calibrd.server.schemas.events import Change, Model
 
 
-class CalibratorSettings(RequestBody):
+class CalibratorSettings(Change):
     """Fields that are left out keep their values."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"label_delay": "P3D", "retention": "P365D"}]})
@@ -28,13 +29,18 @@ class CalibratorSettings(RequestBody):
     alarm_tolerance: float = Field(
         default=0.1, ge=0, le=10, description="The error, in log-odds, that the alarm lets pass."
     )
+    seasonal: Annotated[str, AfterValidator(check_timezone)] | None = Field(
+        default=None, description="An IANA time zone, in which refits learn offsets by hour of day and weekday."
+    )
 
 
-class Promotion(RequestBody):
+class Promotion(Change):
     version: VersionNumber
+    promote: Literal["always", "model"] = Field(default="always", description="`model`: for its own model alone.")
 
 
-class Rollback(RequestBody):
+class Rollback(Change):
+    model: Model | None = Field(default=None, description="Go back to this model's earlier version.")
     from_version: VersionNumber | None = Field(
         default=None, description="Refuse if this version is no longer the live one."
     )
@@ -43,27 +49,31 @@ class Rollback(RequestBody):
 class CalibratorSummary(BaseModel):
     name: str = Field(examples=["fraud"])
     kind: Kind
-    score_type: ScoreType
+    score_type: SentScoreType
     class_count: int | None
     positive_label: Label | None
     created_at: Time
     live_version: int | None = Field(examples=[3])
+    live_model: str | None = Field(description="The live version's upstream model.")
     held: bool = Field(description="After a rollback: no refit promotes until a promote or a fit does.")
     label_delay: str = Field(examples=["P3D"])
     missing_label: Literal["ignore", "negative"]
     min_coverage: float
     retention: str | None
     alarm_tolerance: float
+    seasonal: str | None
 
-    @classmethod
-    def of(cls, calibrator: StoredCalibrator) -> Self:
-        owners = (calibrator, calibrator.signature)
-        fields = {key: getattr(owner, key) for key in cls.model_fields for owner in owners if hasattr(owner, key)}
-        return cls.model_validate(fields | {"created_at": iso(calibrator.created_at)})
+
+class ModelInService(BaseModel):
+    model: str = Field(examples=["fraud-2027-01"])
+    live_version: VersionNumber
+    held: bool
+    default: bool = Field(description="Whether this version also serves the requests that name no model.")
 
 
 class CalibratorDetail(CalibratorSummary):
     classes: list[Label] | None
+    models: list[ModelInService]
 
 
 class Figures(BaseModel):
@@ -92,30 +102,34 @@ class CurvePoint(BaseModel):
     probability: float
 
 
+class LivePeriod(BaseModel):
+    start: Time
+    end: Time | None = Field(description="Null while the version is live.")
+
+
 class _VersionFacts(BaseModel):
     name: str = Field(examples=["fraud"])
     version: VersionNumber
-    live: bool
+    live: bool = Field(description="Whether it serves now, if only for its own model.")
     method: str = Field(examples=["auto"])
     kind: Kind
-    score_type: ScoreType
+    score_type: SentScoreType
     model: str | None
     rows: int = Field(examples=[20000])
+    rows_digest: str | None = Field(description="The SHA-256 of the rows' values, whatever their format was.")
+    fitted_from: Time | None = Field(description="The time of its oldest row, if the rows had times.")
+    fitted_through: Time | None = Field(description="The time of its newest row, if the rows had times.")
     created_at: Time
-    fitted_through: Time | None = Field(description="For a refit, the time of its newest row.")
+    actor: str | None = Field(examples=["alice"])
+    reason: str | None = Field(description="As the actor gave it.")
+    live_from: Time | None = Field(description="When it last became live.")
+    live_until: Time | None = Field(description="When that ended.")
 
+    @classmethod
+    def of(cls, calibrator: Any, row: Any) -> Self:
+        from calibrd.server.store.versions import version_facts
 
-def _facts(calibrator: StoredCalibrator, row: sa.Row[Any]) -> dict[str, Any]:
-    return {
-        **row._mapping,
-        "name": calibrator.name,
-        "version": row.number,
-        "live": row.number == calibrator.live_version,
-        "kind": calibrator.signature.kind,
-        "score_type": calibrator.signature.score_type,
-        "created_at": iso(row.created_at),
-        "fitted_through": None if row.fitted_through is None else iso(row.fitted_through),
-    }
+        return cls(**version_facts(calibrator, row, []))
 
 
 class VersionSummary(_VersionFacts):
@@ -128,23 +142,16 @@ class VersionSummary(_VersionFacts):
     ece_before: float | None = None
     ece_after: float | None = None
 
-    @classmethod
-    def of(cls, calibrator: StoredCalibrator, row: sa.Row[Any]) -> Self:
-        validation = row.findings["validation"] or {}
-        figures = {f"{key}_{when}": value for when, side in validation.items() for key, value in (side or {}).items()}
-        return cls(**_facts(calibrator, row), **figures)
-
 
 class FitAnswer(_VersionFacts):
     options: dict[str, Any]
+    columns: Headers | None = Field(default=None, description="For a table, which header was read as what.")
     validation: Validation | None = Field(description="Null where the rows are too few.")
     warnings: list[FitWarning]
     details: dict[str, Any] = Field(description="What the method found, such as a temperature.")
+    decision: dict[str, Any] | None = Field(description="Its rule, its `threshold` and what to expect of it.")
+    live_periods: list[LivePeriod]
     checksum: str = Field(description="The SHA-256 of the blob.")
-
-    @classmethod
-    def of(cls, calibrator: StoredCalibrator, row: sa.Row[Any]) -> Self:
-        return cls(**_facts(calibrator, row), **row.findings)
 
 
 class Version(FitAnswer):

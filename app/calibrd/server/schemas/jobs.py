@@ -7,8 +7,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from calibrd.clock import Duration, duration_ms
 from calibrd.cron import check_cron, check_timezone
 from calibrd.server.schemas.common import RequestBody, Time
+from calibrd.server.schemas.events import Change, Model, Outcome
 
-Outcome = Literal["promoted", "stored", "kept", "skipped"]
+__all__ = ["Accepted", "Job", "Outcome", "Refit", "RefitRequest", "Schedule", "ScheduleRequest", "Trigger"]
+
 Trigger = Literal["request", "schedule"]
 
 
@@ -27,16 +29,23 @@ class Refit(RequestBody):
     method: str | None = Field(default=None, description="By default the live version's.")
     options: dict[str, Any] | None = Field(default=None, description="By default the live version's, if the method is.")
     promote: Literal["if_better", "always", "never"] = "if_better"
+    model: Model | None = Field(default=None, description="The upstream model whose live version is refitted.")
 
 
-class ScheduleRequest(Refit):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"cron": "30 4 * * *", "timezone": "Europe/Berlin"}]})
+class RefitRequest(Change, Refit):
+    pass
 
+
+class _TimedRefit(Refit):
     cron: Annotated[str, AfterValidator(check_cron)] = Field(max_length=256, description="Five fields.")
     timezone: Annotated[str, AfterValidator(check_timezone)] = Field(default="UTC", description="An IANA name.")
 
 
-class Schedule(ScheduleRequest):
+class ScheduleRequest(Change, _TimedRefit):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"cron": "30 4 * * *", "timezone": "Europe/Berlin"}]})
+
+
+class Schedule(_TimedRefit):
     model_config = ConfigDict(json_schema_extra=None)
 
     next_run: Time
@@ -49,7 +58,9 @@ class Accepted(BaseModel):
 class Job(BaseModel):
     id: str = Field(examples=["5b1c0a3e9d0f4c6f8e2a7b64c1d09f35"])
     name: str = Field(examples=["fraud"])
+    model: str | None
     trigger: Trigger
+    actor: str | None = Field(description="Who asked for it, or `schedule`.", examples=["alice"])
     state: Literal["queued", "running", "done", "failed"]
     outcome: Outcome | None
     reason: str | None

@@ -1,81 +1,188 @@
 """A fit, from the upload to the durable version."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+import hashlib
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import sqlalchemy as sa
+
+from calibrd.calibrator import Calibrator, fit_batch
+from calibrd.clock import now_ms
 from calibrd.data.batch import Upload
-from calibrd.data.conform import infer_signature, to_sample
-from calibrd.data.forms import FitForm
+from calibrd.data.conform import to_sample
+from calibrd.data.forms import FitForm, Promote
 from calibrd.data.signature import Signature
-from calibrd.errors import Conflict
+from calibrd.data.validate import check_not_ahead
+from calibrd.drift.challenger import Challenge, challenge
+from calibrd.errors import BadData, Conflict
 from calibrd.fitting.pipeline import parse_options
-from calibrd.formats.decode import decode
-from calibrd.methods.method import Params
-from calibrd.methods.table import find_method
-from calibrd.server.db.dialects import insert
+from calibrd.methods.table import METHODS
 from calibrd.server.db.engine import Database
-from calibrd.server.db.tables.calibrators import calibrators
-from calibrd.server.schemas.calibrators import CalibratorSettings, FitAnswer
+from calibrd.server.db.tables.calibrators import versions
+from calibrd.server.schemas.calibrators import FitAnswer
+from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.services.context import Context
-from calibrd.server.store.calibrators import find_calibrator
+from calibrd.server.store import promotion
+from calibrd.server.store.calibrators import StoredCalibrator, find_calibrator, lock_or_create_calibrator
 from calibrd.server.store.events import add_event
-from calibrd.server.store.promotion import promote
-from calibrd.server.store.versions import NewVersion, get_version, insert_version
+from calibrd.server.store.versions import NewVersion, describe_version, get_version, insert_version
+
+
+class Comparison(NamedTuple):
+    """What `promote: if_better` found."""
+
+    version: int | None  # that the fit was compared with; None if no live version takes its model's scores
+    challenge: Challenge | None
 
 
 @dataclass(frozen=True)
 class Fit:
     signature: Signature
     version: NewVersion
-    promote: bool
+    promote: Promote | None
+    reason: str | None = None
+    comparison: Comparison | None = None
 
 
-def known_signature(database: Database, name: str) -> Signature | None:
-    with database.read() as connection:
-        calibrator = find_calibrator(connection, name)
-    return calibrator.signature if calibrator else None
+def request_identity(upload: Upload, idempotency_key: str | None) -> dict[str, str]:
+    """The columns by which a version is found again when its request is retried."""
+    if idempotency_key is None:
+        return {}
+    digest = hashlib.sha256(f"{upload.query}\n".encode())
+    digest.update(upload.body)
+    return {"idempotency_key": idempotency_key, "request_digest": digest.hexdigest()}
 
 
-def fit_upload(context: Context, upload: Upload, name: str, existing: Signature | None) -> Fit:
-    """Runs in a child process, and stores nothing."""
-    form, batch = decode(upload, FitForm, context.settings)
-    assert batch.scores is not None
-    # A method that cannot take these scores is the request's own fault, whatever the calibrator has fixed.
-    find_method(form.method, "binary" if batch.scores.ndim == 1 else "multiclass")
-    signature = infer_signature(form, batch, existing)
-    options = form.options or {}
-    source = transfer_source(context, name, signature, form.method, options)
-    version = NewVersion.fit(to_sample(form, batch, signature), form.method, options, source, form.model)
-    return Fit(signature, version, form.promote == "always")
-
-
-def transfer_source(
-    context: Context, name: str, signature: Signature, method_name: str, options: dict[str, Any]
-) -> Params | None:
-    """The earlier version that a method starts from, if it is such a method."""
-    method = find_method(method_name, signature.kind)
-    parsed = parse_options(method, options).model_dump()
-    if method.transfer is None:
+def _earlier_answer(connection: sa.Connection, calibrator: StoredCalibrator, identity: dict[str, Any]) -> FitAnswer | None:
+    if "idempotency_key" not in identity:
         return None
-    source = context.versions.find(parsed["from_name"] or name, parsed["from_version"])
-    if (source.signature.class_count, source.signature.classes) != (signature.class_count, signature.classes):
-        detail = f"Version {source.number} of {source.stored.name!r} was fitted on other classes than these."
-        raise Conflict("signature_mismatch", detail, "options.from_name")
-    return source.stored.params()
+    same_key = (versions.c.calibrator_id == calibrator.id) & (versions.c.idempotency_key == identity["idempotency_key"])
+    earlier = connection.execute(sa.select(versions.c.number, versions.c.request_digest).where(same_key)).first()
+    if earlier is None:
+        return None
+    if earlier.request_digest != identity["request_digest"]:
+        detail = f"This Idempotency-Key was used for version {earlier.number}, with another body. Use a new key."
+        raise Conflict("idempotency_conflict", detail, "Idempotency-Key")
+    return describe_version(connection, calibrator, earlier.number)
 
 
-def store_fit(database: Database, name: str, fit: Fit, now: int) -> FitAnswer | None:
-    """None if another fit has meanwhile created the calibrator, with another signature."""
+def look_up(database: Database, name: str, identity: dict[str, str]) -> tuple[StoredCalibrator | None, FitAnswer | None]:
+    """The calibrator, if it exists, and the answer that this very request has had before, if any."""
+    with database.read() as connection:
+        existing = find_calibrator(connection, name)
+        return existing, existing and _earlier_answer(connection, existing, identity)
+
+
+def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCalibrator | None) -> Fit:
+    """Runs in a child process, and stores nothing."""
+    form, batch = context.decode(upload, FitForm)
+    check_not_ahead(batch, now_ms())
+    _check_model(existing, form.model or None, form.promote)
+    source = transfer_source(context, name, None, form.method, form.options or {})
+    fitted = fit_batch(form, batch, existing and existing.signature, source)
+    sample, held_out = to_sample(form, batch, fitted.signature), None
+    comparison = None
+    if form.promote == "if_better":
+        comparison = Comparison(None, None)
+        if existing and (rival := _rival(existing, form.model or None)):
+            comparison = Comparison(rival, challenge(context.versions.find(name, rival).calibrator, held_out))
+    return Fit(fitted.signature, NewVersion.of(fitted, sample, batch.columns), form.promote, form.reason, comparison)
+
+
+def transfer_source(context: Context, name: str, signature: Any, method_name: str, options: dict[str, Any]) -> Any:
+    """The earlier version that a method starts from, if it is such a method."""
+    for method in METHODS:
+        if method.name == method_name and method.transfer:
+            parsed = parse_options(method, options).model_dump()
+            source: Calibrator = context.versions.find(parsed["from_name"] or name, parsed["from_version"]).calibrator
+            return source.params if signature else source
+    return None
+
+
+def store_fit(
+    database: Database, name: str, fit: Fit, now: int, by: Author = NOBODY, identity: dict[str, str] | None = None
+) -> FitAnswer:
+    new = fit.version.with_values(**identity or {})
+    origin = f"fitted by {new.values['method']} on {new.values['rows']:,} rows"
+    return store_version(database, name, new, fit.promote, now, by.because(fit.reason), origin, fit.comparison)
+
+
+def store_version(
+    database: Database,
+    name: str,
+    new: NewVersion,
+    promote: Promote | None,
+    now: int,
+    by: Author,
+    origin: str,
+    comparison: Comparison | None = None,
+) -> FitAnswer:
+    """Stores a version and promotes it as asked, creating the calibrator if need be.
+
+    `origin` ends the sentence "Version 3 was …". `promote: if_better` needs a `comparison`.
+    """
     with database.write() as connection:
-        while (calibrator := find_calibrator(connection, name, lock=True)) is None:
-            new = {"name": name, "signature": asdict(fit.signature), "created_at": now, "data_revision": 0}
-            new |= {"earlier_live_versions": [], "held": False, **CalibratorSettings().model_dump()}
-            connection.execute(insert(connection, calibrators).values(new).on_conflict_do_nothing())
-        if calibrator.signature != fit.signature:
-            return None
-        number = insert_version(connection, calibrator, fit.version, now)
-        text = f"Version {number} was fitted by {fit.version.method} on {fit.version.rows:,} rows."
-        add_event(connection, calibrator, "fit", number, text, now)
-        if fit.promote:
-            calibrator = promote(connection, calibrator, number, now)
-        return FitAnswer.of(calibrator, get_version(connection, calibrator, number))
+        calibrator = lock_or_create_calibrator(connection, name, new.signature, now)
+        if earlier := _earlier_answer(connection, calibrator, new.values):
+            return earlier
+        if calibrator.signature != new.signature:
+            detail = f"The version takes other scores or labels than {name!r} does. Store it under another name."
+            raise Conflict("signature_mismatch", detail)
+        _check_model(calibrator, new.model, promote)
+        obstacle = None
+        if promote is None:
+            obstacle = _obstacle_by_default(connection, calibrator, new)
+        elif promote == "if_better":
+            obstacle = _obstacle_if_better(calibrator, new.model, comparison)
+        if obstacle:
+            new = new.with_warning("not_promoted", f"It is not live, as {obstacle}. Promote it if you want it to be.")
+        number = insert_version(connection, calibrator, new, now, by)
+        text = f"Version {number} was {origin}." + (f" It is not live, as {obstacle}." if obstacle else "")
+        add_event(connection, calibrator, "fit", number, text, now, by, model=new.model)
+        if promote != "never" and not obstacle:
+            # Beating its own model's version gives a canary no claim to the requests of other models.
+            model_alone = promote == "model" or (promote == "if_better" and new.model in calibrator.models)
+            calibrator = promotion.promote(connection, calibrator, number, new.model, now, by, model_alone=model_alone)
+        return describe_version(connection, calibrator, number)
+
+
+def _check_model(calibrator: StoredCalibrator | None, model: str | None, promote: Promote | None) -> None:
+    if model is None and calibrator and calibrator.live_model:
+        detail = (
+            f"The live version of {calibrator.name!r} is for model {calibrator.live_model!r}, so a new version must "
+            "name its `model` too. Without one it would take every model's scores."
+        )
+        raise Conflict("model_required", detail, "model")
+    if promote == "model":
+        promotion.check_has_model(model)
+
+
+def _rival(calibrator: StoredCalibrator, model: str | None) -> int | None:
+    """The live version that takes this model's scores, if any does."""
+    return calibrator.version_for(model) or (None if calibrator.live_model else calibrator.live_version)
+
+
+def _obstacle_by_default(connection: sa.Connection, calibrator: StoredCalibrator, new: NewVersion) -> str | None:
+    if calibrator.held or calibrator.is_held(new.model):
+        return "a rollback holds the calibrator"
+    live = calibrator.version_for(new.model) or calibrator.live_version
+    if live and _ranks_nothing(new.values["findings"]) and not _ranks_nothing(get_version(connection, calibrator, live).findings):
+        return f"its scores show no ranking, although those of version {live} did"
+    return None
+
+
+def _ranks_nothing(findings: dict[str, Any]) -> bool:
+    return any(warning["code"] == "no_signal" for warning in findings["warnings"])
+
+
+def _obstacle_if_better(calibrator: StoredCalibrator, model: str | None, comparison: Comparison | None) -> str | None:
+    if comparison is None:
+        detail = "`promote` if_better needs labelled rows to compare on, so only a fit takes it."
+        raise BadData("bad_field", detail, "promote")
+    if comparison.challenge and not comparison.challenge.won:
+        return comparison.challenge.finding
+    if calibrator.is_held(model if model in calibrator.models else None):
+        return "a rollback holds the calibrator"
+    if _rival(calibrator, model) != comparison.version:
+        return "the live version changed meanwhile"
+    return None

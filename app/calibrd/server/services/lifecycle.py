@@ -1,4 +1,7 @@
-"""Changing a calibrator's settings, and deleting it."""
+"""An admin's changes to a calibrator: its settings, its models and its deletion."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import sqlalchemy as sa
 
@@ -6,14 +9,25 @@ from calibrd.errors import BadData
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import calibrators, deleted_calibrators
 from calibrd.server.schemas.calibrators import CalibratorSettings
-from calibrd.server.store.calibrators import StoredCalibrator, get_calibrator, update_calibrator
+from calibrd.server.schemas.events import NOBODY, Author
+from calibrd.server.store import promotion
+from calibrd.server.store.calibrators import StoredCalibrator, database_time, get_calibrator, update_calibrator
 from calibrd.server.store.events import add_event
-from calibrd.server.store.schedules import check_retention, find_schedule
+from calibrd.server.store.schedules import check_retention, remove_schedule, scheduled_windows
 
 
-def change_settings(connection: sa.Connection, name: str, change: CalibratorSettings, now: int) -> StoredCalibrator:
+@contextmanager
+def changing(database: Database, name: str) -> Iterator[tuple[sa.Connection, StoredCalibrator, int]]:
+    """A transaction, the calibrator under its lock, and the time at which the lock was had."""
+    with database.write() as connection:
+        yield connection, get_calibrator(connection, name, lock=True), database_time(connection)
+
+
+def change_settings(
+    connection: sa.Connection, name: str, change: CalibratorSettings, now: int, by: Author = NOBODY
+) -> StoredCalibrator:
     calibrator = get_calibrator(connection, name, lock=True)
-    sent = change.model_dump(exclude_unset=True)
+    sent = change.model_dump(exclude_unset=True, exclude={"reason"})
     changed = {key: value for key, value in sent.items() if value != getattr(calibrator, key)}
     if not changed:
         return calibrator
@@ -24,17 +38,22 @@ def change_settings(connection: sa.Connection, name: str, change: CalibratorSett
         if calibrator.label_delay_ms == 0:
             detail = "`missing_label` negative needs a `label_delay`: how long to wait before silence means 0."
             raise BadData("bad_setting", detail, "missing_label")
-    schedule = find_schedule(connection, calibrator.id)
-    check_retention(calibrator, schedule.request["window"] if schedule else None, "retention")
+    check_retention(calibrator, scheduled_windows(connection, calibrator), "retention")
     text = ", ".join(f"{key} is now {'none' if value is None else value}" for key, value in changed.items())
-    add_event(connection, calibrator, "settings", None, f"{text}.", now)
+    add_event(connection, calibrator, "settings", None, f"{text}.", now, by)
     return calibrator
 
 
-def delete_calibrator(database: Database, name: str) -> int:
+def drop_model(database: Database, name: str, model: str, by: Author) -> None:
+    with changing(database, name) as (connection, calibrator, now):
+        remove_schedule(connection, calibrator, model)
+        promotion.drop_model(connection, calibrator, model, now, by)
+
+
+def delete_calibrator(database: Database, name: str, by: Author = NOBODY) -> int:
     """Gives the id whose rows are left for `purge_rows`. If this process dies first, a worker removes them."""
-    with database.write() as connection:
-        calibrator = get_calibrator(connection, name, lock=True)
+    with changing(database, name) as (connection, calibrator, now):
         connection.execute(calibrators.delete().where(calibrators.c.id == calibrator.id))
         connection.execute(deleted_calibrators.insert().values(id=calibrator.id))
+        add_event(connection, calibrator, "delete", None, "The calibrator was deleted, with its versions and rows.", now, by)
     return calibrator.id

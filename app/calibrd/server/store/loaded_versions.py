@@ -1,18 +1,18 @@
 """A version as it is stored, and as it is held in memory to answer requests."""
 
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, Self
 
 import sqlalchemy as sa
 
 from calibrd.blob import read_blob
-from calibrd.data.batch import Batch, locate
-from calibrd.data.conform import conform_scores, infer_signature
+from calibrd.calibrator import Calibrator
+from calibrd.data.batch import Batch
 from calibrd.data.forms import Form
 from calibrd.data.sample import Calibrated, Floats
 from calibrd.data.signature import Signature
-from calibrd.errors import BadData, Conflict
-from calibrd.maps import load_map
-from calibrd.methods.method import Params
+from calibrd.errors import Conflict
+from calibrd.methods.method import Map, Params
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.versions import get_version
 
@@ -26,52 +26,55 @@ class StoredVersion(NamedTuple):
     blob: bytes
     checksum: str
 
+    @classmethod
+    def of(cls, calibrator: StoredCalibrator, row: sa.Row[Any]) -> Self:
+        return cls(calibrator.name, calibrator.id, calibrator.signature, row.number, row.model, row.blob, row.checksum)
+
     def params(self) -> Params:
         return read_blob(self.blob, self.checksum)
 
 
-def fetch_version(connection: sa.Connection, calibrator: StoredCalibrator, number: int | None) -> StoredVersion:
-    """The live version if `number` is None."""
-    number = number or calibrator.live_version
+def fetch_version(
+    connection: sa.Connection, calibrator: StoredCalibrator, number: int | None, model: str | None = None
+) -> StoredVersion:
+    """Without a `number`, the model's own live version if it has one, and otherwise `live_version`."""
+    number = number or calibrator.version_for(model) or calibrator.live_version
     if number is None:
         detail = f"{calibrator.name!r} has no live version. Promote one, or name a `version`."
         raise Conflict("no_live_version", detail, "version")
-    row = get_version(connection, calibrator, number, with_blob=True)
-    return StoredVersion(
-        calibrator.name, calibrator.id, calibrator.signature, number, row.model, row.blob, row.checksum
-    )
+    return StoredVersion.of(calibrator, get_version(connection, calibrator, number, with_blob=True))
 
 
 class LoadedVersion:
-    __slots__ = ("map", "number", "signature", "stored")
-
     def __init__(self, stored: StoredVersion) -> None:
         self.stored = stored
         self.number = stored.number
         self.signature = stored.signature
-        self.map = load_map(stored.params())
 
-    def check(self, form: Form, batch: Batch) -> None:
-        """Refuses a batch that was meant for another upstream model or another kind of score."""
+    @cached_property
+    def calibrator(self) -> Calibrator:
+        """Parsed on first use, so that a process with thousands of live versions starts quickly."""
+        return Calibrator.from_params(self.stored.params(), self.signature)
+
+    @property
+    def map(self) -> Map:
+        return self.calibrator.apply
+
+    def check(self, form: Form, batch: Batch | None = None) -> None:
+        """Refuses the scores of another upstream model."""
         if form.model is not None and self.stored.model not in (None, form.model):
             detail = (
                 f"The scores are from model {form.model!r}, but version {self.number} was fitted on "
-                f"{self.stored.model!r}. Fit a version for this model."
+                f"{self.stored.model!r}. Fit a version for this model; `promote: model` makes it live for it alone."
             )
             raise Conflict("model_mismatch", detail, "model")
-        infer_signature(form, batch, self.signature)
 
     def calibrate(self, form: Form, batch: Batch) -> tuple[Floats, Calibrated]:
         """The scores as the map took them, and its answer."""
-        self.check(form, batch)
-        assert batch.scores is not None
-        try:
-            scores = conform_scores(batch.scores, self.signature, "scores", batch.extent)
-        except BadData as problem:
-            raise locate(problem, batch.find_line) from None
-        return scores, self.map(scores, batch.groups)
+        self.check(form)
+        return self.calibrator.apply_batch(form, batch)
 
 
 class VersionFinder(Protocol):
-    def find(self, name: str, number: int | None) -> LoadedVersion:
-        """The live version if `number` is None. May block."""
+    def find(self, name: str, number: int | None, model: str | None = None) -> LoadedVersion:
+        """Without a `number`, the live version that serves `model`. May block."""

@@ -1,6 +1,6 @@
 """Calibrators, their versions and their history."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
 
 from calibrd.server.db.tables.base import Key, Serial, metadata, owner, required
 
@@ -19,14 +19,16 @@ calibrators = Table(
     Column("name", Key, nullable=False, unique=True),
     required("signature", JSON),
     required("created_at", BigInteger),
-    Column("live_version", Integer),
-    required("earlier_live_versions", JSON),  # a stack, for rollbacks
+    Column("live_version", Integer),  # serves requests that name no model
+    Column("live_model", Text),  # the model of that version
     required("held", Boolean),
+    required("models", JSON),  # each model in service, with its own live version and hold
     required("label_delay", Text),
     required("missing_label", Text),
     required("min_coverage", Double),
     Column("retention", Text),
     required("alarm_tolerance", Double),
+    Column("seasonal", Text),
     required("data_revision", BigInteger),  # counts writes of rows
     sqlite_autoincrement=True,
 )
@@ -48,21 +50,39 @@ versions = Table(
     required("options", JSON),
     Column("model", Text),
     required("rows", BigInteger),
-    Column("fitted_through", BigInteger),  # refits only: the newest prediction time among the rows
-    required("findings", JSON),  # validation, warnings and details
+    Column("fitted_through", BigInteger),  # the newest time among the rows, if they had times
+    Column("fitted_from", BigInteger),  # the oldest
+    Column("rows_digest", Text),
+    Column("actor", Text),
+    Column("reason", Text),
+    required("findings", JSON),  # validation, warnings, details and columns
+    Column("decision", JSON(none_as_null=True)),
     required("score_reference", JSON),
     required("curve", JSON),
     required("checksum", Text),
     required("blob", LargeBinary),
+    Column("idempotency_key", Text),
+    Column("request_digest", Text),
+    Index("ix_versions_idempotency_key", "calibrator_id", "idempotency_key", unique=True),
 )
 
-events = Table(
-    "events",
+# What each promotion displaced. A rollback undoes the newest, and deletes it.
+promotions = Table(
+    "promotions",
     metadata,
     Column("id", Serial, primary_key=True),
     owner(),
-    required("time", BigInteger),
-    required("type", Text),
-    Column("version", Integer),
-    required("text", Text),
+    Column("model", Text),
+    Column("model_version", Integer),  # that model's live version until then
+    Column("live_version", Integer),  # the calibrator's until then, unless that was the same model's
+)
+
+live_periods = Table(
+    "live_periods",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    owner(),
+    required("version", Integer),
+    required("start", BigInteger),
+    Column("end", BigInteger),
 )

@@ -1,6 +1,6 @@
-"""Schedules, jobs and workers."""
+"""Schedules, and the queue of refits."""
 
-from sqlalchemy import JSON, BigInteger, Column, Integer, Table, Text
+from sqlalchemy import JSON, BigInteger, Column, Index, Integer, Table, Text, text
 
 from calibrd.server.db.tables.base import Key, metadata, owner, required
 
@@ -8,12 +8,16 @@ schedules = Table(
     "schedules",
     metadata,
     owner(primary_key=True),
+    Column("model", Key, primary_key=True),  # empty for the calibrator's general schedule
     required("cron", Text),
     required("timezone", Text),
     required("request", JSON),
-    required("due_at", BigInteger),  # the first tick that has not been dealt with
-    Column("last_inputs", Text),  # what the last scheduled refit rested on
+    Column("due_at", BigInteger, nullable=False, index=True),  # the first tick that has not been queued
+    Column("last_inputs", Text),
 )
+
+_RUNNING = text("state = 'running'")
+_QUEUED = text("state = 'queued'")
 
 jobs = Table(
     "jobs",
@@ -28,11 +32,14 @@ jobs = Table(
     Column("outcome", Text),
     Column("reason", Text),
     Column("version", Integer),
-)
-
-heartbeats = Table(
-    "heartbeats",
-    metadata,
-    Column("worker", Text, primary_key=True),
-    required("beats", BigInteger),  # a count, not a time, so that machines' clocks need not agree
+    Column("model", Text),
+    Column("actor", Text),
+    Column("actor_reason", Text),
+    Column("inputs", Text),  # a digest of all that the refit rested on
+    required("attempts", Integer),
+    Column("worker", Text),
+    Column("heartbeat_at", BigInteger),
+    # Unique, so that the database itself keeps a calibrator's refits to one at a time.
+    Index("ix_jobs_running", "calibrator_id", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING),
+    Index("ix_jobs_queued", "trigger", "created_at", sqlite_where=_QUEUED, postgresql_where=_QUEUED),
 )
