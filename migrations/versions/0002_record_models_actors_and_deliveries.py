@@ -70,7 +70,9 @@ def extend_calibrators() -> None:
         steps += [{"calibrator_id": row.id, **step} for step in displaced_by_each(stack)]
         if model := stack[-1][1]:
             models = {model: {"version": row.live_version, "held": row.held}}
-            connection.execute(calibrators.update().where(calibrators.c.id == row.id).values(live_model=model, models=models))
+            connection.execute(
+                calibrators.update().where(calibrators.c.id == row.id).values(live_model=model, models=models)
+            )
     op.bulk_insert(promotions, steps)
     op.execute("ALTER TABLE calibrators DROP COLUMN earlier_live_versions")
 
@@ -80,7 +82,11 @@ def displaced_by_each(stack: list[tuple[int, str | None]]) -> Iterator[dict[str,
     for (before, model_before), (_, model) in pairwise(stack):
         newest_of[model_before] = before
         same_model = model is not None and model == model_before
-        yield {"model": model, "model_version": model and newest_of.get(model), "live_version": None if same_model else before}
+        yield {
+            "model": model,
+            "model_version": model and newest_of.get(model),
+            "live_version": None if same_model else before,
+        }
 
 
 def detach_events() -> None:
@@ -113,7 +119,9 @@ def detach_events() -> None:
     op.create_index("ix_events_by_calibrator", "events", ["calibrator_id", "id"])
     op.create_index("ix_events_by_name", "events", ["name", "id"])
     op.create_table(
-        "event_cursors", sa.Column("name", KEY, primary_key=True), sa.Column("event_id", sa.BigInteger(), nullable=False)
+        "event_cursors",
+        sa.Column("name", KEY, primary_key=True),
+        sa.Column("event_id", sa.BigInteger(), nullable=False),
     )
     op.execute("INSERT INTO event_cursors SELECT 'newest', coalesce(max(id), 0) FROM events")
     op.create_table(
@@ -174,7 +182,9 @@ def queue_jobs_in_their_table() -> None:
     op.execute("UPDATE jobs SET state = 'queued' WHERE state = 'running'")
     for state, columns in (("running", ["calibrator_id"]), ("queued", ["trigger", "created_at"])):
         only = sa.text(f"state = '{state}'")
-        op.create_index(f"ix_jobs_{state}", "jobs", columns, unique=state == "running", sqlite_where=only, postgresql_where=only)
+        op.create_index(
+            f"ix_jobs_{state}", "jobs", columns, unique=state == "running", sqlite_where=only, postgresql_where=only
+        )
     op.drop_table("heartbeats")
     if op.get_bind().dialect.name == "sqlite" and sa.inspect(op.get_bind()).has_table("dbos_migrations"):
         for table in DBOS_TABLES:

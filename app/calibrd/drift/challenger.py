@@ -40,4 +40,6 @@ def challenge(live: Calibrator, held_out: HeldOut | None) -> Challenge:
         units, squares = len(by_cluster), by_cluster @ by_cluster
     won = bool(units > 1 and gain > _STANDARD_ERRORS * np.sqrt(squares * units / (units - 1)))
     verdict = "clearly lower" if won else "not clearly lower"
-    return Challenge(won, f"its held-out log-loss of {shares @ new:.4f} is {verdict} than the live version's {shares @ old:.4f}")
+    return Challenge(
+        won, f"its held-out log-loss of {shares @ new:.4f} is {verdict} than the live version's {shares @ old:.4f}"
+    )

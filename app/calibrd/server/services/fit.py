@@ -53,7 +53,9 @@ def request_identity(upload: Upload, idempotency_key: str | None) -> dict[str, s
     return {"idempotency_key": idempotency_key, "request_digest": digest.hexdigest()}
 
 
-def _earlier_answer(connection: sa.Connection, calibrator: StoredCalibrator, identity: dict[str, Any]) -> FitAnswer | None:
+def _earlier_answer(
+    connection: sa.Connection, calibrator: StoredCalibrator, identity: dict[str, Any]
+) -> FitAnswer | None:
     if "idempotency_key" not in identity:
         return None
     same_key = (versions.c.calibrator_id == calibrator.id) & (versions.c.idempotency_key == identity["idempotency_key"])
@@ -66,7 +68,9 @@ def _earlier_answer(connection: sa.Connection, calibrator: StoredCalibrator, ide
     return describe_version(connection, calibrator, earlier.number)
 
 
-def look_up(database: Database, name: str, identity: dict[str, str]) -> tuple[StoredCalibrator | None, FitAnswer | None]:
+def look_up(
+    database: Database, name: str, identity: dict[str, str]
+) -> tuple[StoredCalibrator | None, FitAnswer | None]:
     """The calibrator, if it exists, and the answer that this very request has had before, if any."""
     with database.read() as connection:
         existing = find_calibrator(connection, name)
@@ -166,7 +170,11 @@ def _obstacle_by_default(connection: sa.Connection, calibrator: StoredCalibrator
     if calibrator.held or calibrator.is_held(new.model):
         return "a rollback holds the calibrator"
     live = calibrator.version_for(new.model) or calibrator.live_version
-    if live and _ranks_nothing(new.values["findings"]) and not _ranks_nothing(get_version(connection, calibrator, live).findings):
+    if (
+        live
+        and _ranks_nothing(new.values["findings"])
+        and not _ranks_nothing(get_version(connection, calibrator, live).findings)
+    ):
         return f"its scores show no ranking, although those of version {live} did"
     return None
 

@@ -55,5 +55,7 @@ def delete_calibrator(database: Database, name: str, by: Author = NOBODY) -> int
     with changing(database, name) as (connection, calibrator, now):
         connection.execute(calibrators.delete().where(calibrators.c.id == calibrator.id))
         connection.execute(deleted_calibrators.insert().values(id=calibrator.id))
-        add_event(connection, calibrator, "delete", None, "The calibrator was deleted, with its versions and rows.", now, by)
+        add_event(
+            connection, calibrator, "delete", None, "The calibrator was deleted, with its versions and rows.", now, by
+        )
     return calibrator.id

@@ -114,7 +114,12 @@ def update_calibrator(connection: sa.Connection, calibrator: StoredCalibrator, *
 def describe_calibrator(calibrator: StoredCalibrator) -> CalibratorDetail:
     signature = calibrator.signature
     models = [
-        {"model": model, "live_version": live["version"], "held": live["held"], "default": model == calibrator.live_model}
+        {
+            "model": model,
+            "live_version": live["version"],
+            "held": live["held"],
+            "default": model == calibrator.live_model,
+        }
         for model, live in calibrator.models.items()
     ]
     stored = {field: getattr(calibrator, field) for field in StoredCalibrator.__slots__}

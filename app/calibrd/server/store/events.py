@@ -14,7 +14,10 @@ __all__ = ["Author", "Event", "add_event", "as_event", "list_events", "newest_ev
 _NEWEST = event_cursors.c.name == "newest"
 _NEWEST_ID = sa.select(event_cursors.c.event_id).where(_NEWEST)
 _NEXT_ID = (
-    event_cursors.update().where(_NEWEST).values(event_id=event_cursors.c.event_id + 1).returning(event_cursors.c.event_id)
+    event_cursors.update()
+    .where(_NEWEST)
+    .values(event_id=event_cursors.c.event_id + 1)
+    .returning(event_cursors.c.event_id)
 )
 
 

@@ -121,7 +121,9 @@ def drop_model(connection: sa.Connection, calibrator: StoredCalibrator, model: s
         detail = f"Model {model!r} serves the requests that name no model. Promote another model's version first."
         raise Conflict("model_is_live", detail, "model")
     steps = promotions.update().where(promotions.c.calibrator_id == calibrator.id)
-    its_versions = sa.select(versions.c.number).where(versions.c.calibrator_id == calibrator.id, versions.c.model == model)
+    its_versions = sa.select(versions.c.number).where(
+        versions.c.calibrator_id == calibrator.id, versions.c.model == model
+    )
     connection.execute(steps.where(promotions.c.model == model).values(model_version=None))
     connection.execute(steps.where(promotions.c.live_version.in_(its_versions)).values(live_version=None))
     others = {other: live for other, live in calibrator.models.items() if other != model}

@@ -129,7 +129,9 @@ def queue_due_ticks(connection: sa.Connection, now: int) -> int:
     new_jobs = [
         new_job(row.calibrator_id, model, "schedule", row.request, now, Author("schedule"))
         for row in due
-        for model in ([row.model] if row.model else {row.live_model, *row.models} - with_own_schedule[row.calibrator_id])
+        for model in (
+            [row.model] if row.model else {row.live_model, *row.models} - with_own_schedule[row.calibrator_id]
+        )
         if (row.calibrator_id, model) not in queued
     ]
     if new_jobs:
@@ -168,7 +170,9 @@ def refit_overdue(connection: sa.Connection, calibrator: StoredCalibrator, now: 
     queued = dict(connection.execute(sa.select(jobs.c.model, jobs.c.created_at).where(ours, _QUEUED_TICK)).all())
     own_models = {schedule.model for schedule in found}
     for schedule in found:
-        its_ticks = [time for model, time in queued.items() if (model if model in own_models else _GENERAL) == schedule.model]
+        its_ticks = [
+            time for model, time in queued.items() if (model if model in own_models else _GENERAL) == schedule.model
+        ]
         since = min([schedule.due_at, *its_ticks])
         if now > since and now > min(since + HOUR, next_tick(schedule.cron, schedule.timezone, since)):
             return True

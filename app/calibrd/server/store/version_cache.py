@@ -18,9 +18,9 @@ POLL_SECONDS = 0.25
 _PINNED_VERSIONS = 64
 _NAMES_PER_QUERY = 200
 _CHANGES_WHAT_IS_LIVE = events.c.type.in_(("promotion", "rollback", "model_dropped", "delete"))
-_LIVE_BLOBS = sa.select(calibrators.c.name, versions.c.number, versions.c.model, versions.c.blob, versions.c.checksum).join(
-    versions, (versions.c.calibrator_id == calibrators.c.id) & (versions.c.number == calibrators.c.live_version)
-)
+_LIVE_BLOBS = sa.select(
+    calibrators.c.name, versions.c.number, versions.c.model, versions.c.blob, versions.c.checksum
+).join(versions, (versions.c.calibrator_id == calibrators.c.id) & (versions.c.number == calibrators.c.live_version))
 
 # A calibrator's live versions by model. None is the key of the one that serves requests which name no model.
 _ByModel = dict[str | None, LoadedVersion]
@@ -44,7 +44,9 @@ class VersionCache:
         if number is None:
             return live.get(model) or live.get(None)
         # A name never reuses a number, so the pair names one map for ever.
-        return next((version for version in live.values() if version.number == number), self._pinned.get((name, number)))
+        return next(
+            (version for version in live.values() if version.number == number), self._pinned.get((name, number))
+        )
 
     def find(self, name: str, number: int | None, model: str | None = None) -> LoadedVersion:
         """Without a `number`, the live version that serves `model`."""
@@ -80,7 +82,9 @@ class VersionCache:
 
     def _reload(self, connection: sa.Connection, names: list[str]) -> None:
         named = calibrators.c.name.in_(names)
-        found = {row.name: StoredCalibrator.from_row(row) for row in connection.execute(calibrators.select().where(named))}
+        found = {
+            row.name: StoredCalibrator.from_row(row) for row in connection.execute(calibrators.select().where(named))
+        }
         blobs = {row.name: row for row in connection.execute(_LIVE_BLOBS.where(named))}
         for name, calibrator in found.items():
             live: _ByModel = {}
@@ -89,7 +93,9 @@ class VersionCache:
                 live[None] = live[calibrator.live_model] = default
             for model, number in calibrator.in_service().items():
                 if model not in live:
-                    live[model] = self.peek(name, number) or LoadedVersion(fetch_version(connection, calibrator, number))
+                    live[model] = self.peek(name, number) or LoadedVersion(
+                        fetch_version(connection, calibrator, number)
+                    )
             self._live[name] = live
         for name in set(names) - found.keys():
             self._live.pop(name, None)

@@ -54,7 +54,9 @@ class NewVersion:
         from calibrd.calibrator import fit_sample
 
         signature = Signature(sample.score_type, sample.scores.shape[1] if sample.scores.ndim == 2 else None)
-        fitted = fit_sample(sample, signature, method, options, source=source and Calibrator(source, signature), model=model)
+        fitted = fit_sample(
+            sample, signature, method, options, source=source and Calibrator(source, signature), model=model
+        )
         return cls.of(fitted.derive(fitted.params, fitted_through=through), sample)
 
     @property
@@ -68,7 +70,9 @@ class NewVersion:
     def with_warning(self, code: str, detail: str) -> Self:
         """For what concerns this installation alone, and so stays out of the blob."""
         findings = self.values["findings"]
-        return self.with_values(findings=findings | {"warnings": [*findings["warnings"], {"code": code, "detail": detail}]})
+        return self.with_values(
+            findings=findings | {"warnings": [*findings["warnings"], {"code": code, "detail": detail}]}
+        )
 
 
 def rows_digest(sample: Sample) -> str:
@@ -147,7 +151,9 @@ def current_version(connection: sa.Connection, calibrator: StoredCalibrator, mod
 def versions_of_model(connection: sa.Connection, calibrator: StoredCalibrator, model: str) -> list[int]:
     """The versions whose rows count for `model` when they name none: its own, and those without a model."""
     of_model = (versions.c.model == model) | versions.c.model.is_(None)
-    return list(connection.scalars(sa.select(versions.c.number).where(versions.c.calibrator_id == calibrator.id, of_model)))
+    return list(
+        connection.scalars(sa.select(versions.c.number).where(versions.c.calibrator_id == calibrator.id, of_model))
+    )
 
 
 def describe_version(connection: sa.Connection, calibrator: StoredCalibrator, number: int) -> Version:
@@ -177,7 +183,11 @@ def version_facts(calibrator: StoredCalibrator, row: sa.Row[Any], periods: list[
         **row._mapping,
         **row.findings,
         **{name: None if time is None else iso(time) for name, time in times.items()},
-        **{f"{key}_{side}": value for side in ("before", "after") for key, value in (validation.get(side) or {}).items()},
+        **{
+            f"{key}_{side}": value
+            for side in ("before", "after")
+            for key, value in (validation.get(side) or {}).items()
+        },
         "name": calibrator.name,
         "version": row.number,
         "kind": calibrator.signature.kind,

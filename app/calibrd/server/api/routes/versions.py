@@ -32,7 +32,8 @@ router = APIRouter(tags=["versions"])
 
 Number = Annotated[int, Path(ge=1, le=MAX_INTEGER, description="The version's number.", examples=[1])]
 IdempotencyKey = Annotated[
-    str | None, Header(pattern=r"^[ -~]{1,255}$", description="A retry with the same key and body stores no second version.")
+    str | None,
+    Header(pattern=r"^[ -~]{1,255}$", description="A retry with the same key and body stores no second version."),
 ]
 
 
@@ -49,7 +50,9 @@ async def fit(
     if answer is None:
         fitted = await services.in_child(fit_upload, upload, name, existing)
         try:
-            answer = await run_in_threadpool(store_fit, services.database, name, fitted, now_ms(), Author(actor), identity)
+            answer = await run_in_threadpool(
+                store_fit, services.database, name, fitted, now_ms(), Author(actor), identity
+            )
         except Conflict as conflict:
             if existing or conflict.code != "signature_mismatch":
                 raise
