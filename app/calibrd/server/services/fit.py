@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from calibrd.calibrator import Calibrator, fit_batch
+from calibrd.calibrator import Calibrator
 from calibrd.clock import now_ms
 from calibrd.data.batch import Upload
-from calibrd.data.conform import to_sample
 from calibrd.data.forms import FitForm, Promote
 from calibrd.data.signature import Signature
 from calibrd.data.validate import check_not_ahead
 from calibrd.drift.challenger import Challenge, challenge
 from calibrd.errors import BadData, Conflict
+from calibrd.fits import fit_batch
 from calibrd.fitting.pipeline import parse_options
 from calibrd.methods.table import METHODS
 from calibrd.server.db.engine import Database
@@ -83,8 +83,7 @@ def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCali
     check_not_ahead(batch, now_ms())
     _check_model(existing, form.model or None, form.promote)
     source = transfer_source(context, name, None, form.method, form.options or {})
-    fitted = fit_batch(form, batch, existing and existing.signature, source)
-    sample, held_out = to_sample(form, batch, fitted.signature), None
+    fitted, sample, held_out = fit_batch(form, batch, existing and existing.signature, source)
     comparison = None
     if form.promote == "if_better":
         comparison = Comparison(None, None)

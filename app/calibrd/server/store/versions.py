@@ -51,13 +51,13 @@ class NewVersion:
 
     @classmethod
     def fit(cls, sample: Sample, method: str, options: Any, source: Any, model: Any, through: Any = None) -> Self:
-        from calibrd.calibrator import fit_sample
+        from calibrd.fits import fit_sample
 
         signature = Signature(sample.score_type, sample.scores.shape[1] if sample.scores.ndim == 2 else None)
         fitted = fit_sample(
             sample, signature, method, options, source=source and Calibrator(source, signature), model=model
         )
-        return cls.of(fitted.derive(fitted.params, fitted_through=through), sample)
+        return cls.of(fitted[0].derive(fitted[0].params, fitted_through=through), sample)
 
     @property
     def model(self) -> str | None:
