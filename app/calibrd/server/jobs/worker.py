@@ -12,6 +12,7 @@ from calibrd.server.jobs.runner import Runner, release_jobs
 from calibrd.server.jobs.scheduler import queue_ticks, recover_schedules
 from calibrd.server.processes.pool import ChildPool
 from calibrd.server.processes.repeat import repeat
+from calibrd.server.services.webhook import start_webhook
 from calibrd.server.settings import Settings
 from calibrd.server.store.rows.removal import apply_retention, purge_deleted
 from calibrd.server.store.version_cache import VersionCache
@@ -33,6 +34,7 @@ def run_worker(settings: Settings, database: Database, worker: str) -> NoReturn:
         purge_deleted(database)
         apply_retention(database, now_ms())
 
+    start_webhook(settings, database, stop)
     # A thread for each, so that none waits for another.
     repeat(runner.run_queued_jobs, _QUEUE_SECONDS, stop)
     repeat(partial(runner.keep_leases, timeout), timeout / 10, stop)

@@ -23,7 +23,7 @@ from calibrd.server.schemas.calibrators import FitAnswer
 from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.services.context import Context
 from calibrd.server.store import promotion
-from calibrd.server.store.calibrators import StoredCalibrator, find_calibrator, lock_or_create_calibrator
+from calibrd.server.store.calibrators import StoredCalibrator, database_time, find_calibrator, lock_or_create_calibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.versions import NewVersion, describe_version, get_version, insert_version
 
@@ -103,7 +103,12 @@ def transfer_source(context: Context, name: str, signature: Any, method_name: st
 
 
 def store_fit(
-    database: Database, name: str, fit: Fit, now: int, by: Author = NOBODY, identity: dict[str, str] | None = None
+    database: Database,
+    name: str,
+    fit: Fit,
+    now: int | None,
+    by: Author = NOBODY,
+    identity: dict[str, str] | None = None,
 ) -> FitAnswer:
     new = fit.version.with_values(**identity or {})
     origin = f"fitted by {new.values['method']} on {new.values['rows']:,} rows"
@@ -115,16 +120,18 @@ def store_version(
     name: str,
     new: NewVersion,
     promote: Promote | None,
-    now: int,
+    now: int | None,
     by: Author,
     origin: str,
     comparison: Comparison | None = None,
 ) -> FitAnswer:
     """Stores a version and promotes it as asked, creating the calibrator if need be.
 
-    `origin` ends the sentence "Version 3 was …". `promote: if_better` needs a `comparison`.
+    `origin` ends the sentence "Version 3 was …". `promote: if_better` needs a `comparison`. Without `now`, the
+    time is the database's.
     """
     with database.write() as connection:
+        now = now or database_time(connection)
         calibrator = lock_or_create_calibrator(connection, name, new.signature, now)
         if earlier := _earlier_answer(connection, calibrator, new.values):
             return earlier

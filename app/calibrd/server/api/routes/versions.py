@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Path, Response
 from fastapi.concurrency import run_in_threadpool
 
-from calibrd.clock import now_ms
 from calibrd.data.forms import FitForm
 from calibrd.errors import Conflict, TooLarge
 from calibrd.limits import MAX_INTEGER
@@ -50,9 +49,7 @@ async def fit(
     if answer is None:
         fitted = await services.in_child(fit_upload, upload, name, existing)
         try:
-            answer = await run_in_threadpool(
-                store_fit, services.database, name, fitted, now_ms(), Author(actor), identity
-            )
+            answer = await run_in_threadpool(store_fit, services.database, name, fitted, None, Author(actor), identity)
         except Conflict as conflict:
             if existing or conflict.code != "signature_mismatch":
                 raise
