@@ -8,7 +8,7 @@ from calibrd.blob import write_blob
 from calibrd.data.sample import Attribute
 from calibrd.errors import BadData, Problem
 from calibrd.fitting.pipeline import fit_calibrator
-from calibrd.maps import load_map
+from calibrd.maps import FORMAT, load_map
 from tests.binary_data import sample_of, simulated
 from tests.reference_data import overconfident_binary, overconfident_multiclass
 
@@ -38,15 +38,17 @@ def test_refusals_name_the_field_and_what_would_work(sample, name, options, fiel
     assert refusal.value.field == field
 
 
-def test_scores_that_say_nothing_are_not_taken_for_swapped_labels():
+def test_scores_that_say_nothing_show_no_signal_and_are_not_taken_for_swapped_labels():
     for seed in range(50):
-        assert codes(fit_calibrator(simulated(300, seed=seed, slope=0), "identity", {})) == []
+        assert codes(fit_calibrator(simulated(300, seed=seed, slope=0), "identity", {})) == ["no_signal"]
 
 
 def test_warnings():
     assert codes(fit_calibrator(simulated(1_000), "auto", {})) == []
     assert codes(fit_calibrator(simulated(1_000, centre=-5), "auto", {})) == ["few_positives"]
-    assert codes(fit_calibrator(sample_of([0, 1] * 50, [0, 1] * 50), "auto", {})) == ["few_distinct_scores"]
+    assert codes(fit_calibrator(sample_of([0, 1] * 50, [0, 1] * 45 + [1, 0] * 5), "auto", {})) == [
+        "few_distinct_scores"
+    ]
     assert codes(fit_calibrator(overconfident_binary(), "ncs", {})) == ["not_monotone"]
 
 
@@ -78,7 +80,7 @@ def test_the_curve_is_the_map():
 
 def test_params_from_a_later_release_are_refused():
     with pytest.raises(Problem, match="later release"):
-        load_map(fit_calibrator(overconfident_binary(), "platt", {}).params | {"format": 2})
+        load_map(fit_calibrator(overconfident_binary(), "platt", {}).params | {"format": FORMAT + 1})
 
 
 def test_validation_is_on_held_out_rows_so_it_shows_isotonic_harming_a_perfect_model():

@@ -67,6 +67,11 @@ def as_counts(sample: Sample) -> Sample:
     return replace(sample, weights=weights, weight_type="count")
 
 
+def with_count_scale(sample: Sample) -> Sample:
+    """As `as_counts`, but the weights keep their type, which still says whether a row of weight 3 is three rows."""
+    return sample if sample.weights is None else replace(as_counts(sample), weight_type=sample.weight_type)
+
+
 def variance_inflation(labels: Ints, weights: Floats, rates: Floats) -> Floats:
     """How much noisier sampling weights make a binary rate than counts would, at each of `rates`.
 

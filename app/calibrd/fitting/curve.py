@@ -4,7 +4,7 @@ import numpy as np
 
 from calibrd.data.sample import Attribute, Floats, Sample
 from calibrd.methods.method import Map
-from calibrd.metrics.summary import uncalibrated
+from calibrd.metrics.forecasts import uncalibrated
 from calibrd.numerics.pooling import quantile_starts, run_means
 
 POINTS = 100

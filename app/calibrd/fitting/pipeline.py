@@ -1,21 +1,31 @@
 """From a sample and a method's name to a checked, validated map, whatever the kind of method."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from calibrd.data.sample import UNKNOWN_CLASS, Sample
-from calibrd.data.weights import as_counts
+from calibrd.data.weights import with_count_scale
 from calibrd.errors import BadData
-from calibrd.fitting.checks import check_labels, check_monotone, check_ranking, check_scores
+from calibrd.fitting.checks import (
+    check_class_shares,
+    check_flawless,
+    check_gain,
+    check_labels,
+    check_monotone,
+    check_ranking,
+    check_scores,
+)
 from calibrd.fitting.curve import plot_curve
+from calibrd.fitting.dependence import allow_for_copies, discount_clusters
 from calibrd.fitting.validation import HeldOut, Validation, hold_out, validate
 from calibrd.maps import FORMAT, load_map
 from calibrd.methods.method import Fitted, Method, Notice, Options, Params
 from calibrd.methods.table import find_method
+from calibrd.numerics.threads import one_blas_thread
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +39,7 @@ class FitResult:
     held_out: HeldOut | None  # the rows behind `validation`
 
 
+@one_blas_thread()
 def fit_calibrator(
     sample: Sample,
     method_name: str,
@@ -36,16 +47,34 @@ def fit_calibrator(
     source: Params | None = None,
     *,
     cross_fit: bool = False,
+    has_prevalence: bool = False,
 ) -> FitResult:
-    """Refuses data that no map should be fitted to.
+    """Checks the sample, fits the method, and measures it on held-out rows.
 
-    `source` is the earlier version that a method transfers from. With `cross_fit`, `held_out` has every row.
+    Parameters
+    ----------
+    source : the params of the earlier version that a method transfers from
+    cross_fit : whether `held_out` must have every row, however large the sample
+    has_prevalence : whether the caller will move the map to the classes' true shares, from those of these labels
+
+    Raises
+    ------
+    BadData : if no map should be fitted to these rows, or the method or its options do not suit them
     """
     method = find_method(method_name, sample.kind)
     parsed = parse_options(method, options)
-    sample = _counted(sample)
-    warnings = [*check_labels(sample), *check_scores(sample)]
-    check_ranking(sample)
+    shown_options = parsed.model_dump(mode="json", exclude_unset=True)
+    if has_prevalence and "trust_class_shares" in method.options.model_fields:
+        parsed = parsed.model_copy(update={"trust_class_shares": True})
+    sample, repeated = allow_for_copies(with_count_scale(sample))
+    warnings = [*check_labels(sample), *check_scores(sample), *repeated]
+    warnings += [*check_ranking(discount_clusters(sample)), *check_flawless(sample)]
+    for code, detail in warnings:
+        if code == "worse_than_chance":
+            raise BadData(code, detail, "labels")
+    if not has_prevalence and not options.get("trust_class_shares"):
+        warnings += check_class_shares(sample)
+
     fitted = fit_params(sample, method, parsed, source)
     curve = plot_curve(sample, load_map(fitted.params))
     warnings += fitted.warnings
@@ -54,18 +83,15 @@ def fit_calibrator(
     held_out = hold_out(
         sample, lambda seen: load_map(fit_params(seen, method, parsed, source).params), cross_fit=cross_fit
     )
-    return FitResult(
-        fitted.params,
-        parsed.model_dump(mode="json", exclude_unset=True),
-        None if held_out is None else validate(held_out),
-        tuple(warnings),
-        dict(fitted.details),
-        curve,
-        held_out,
-    )
+    validation = None
+    if held_out is not None:
+        validation = validate(held_out)
+        warnings += check_gain(held_out)
+    return FitResult(fitted.params, shown_options, validation, tuple(warnings), dict(fitted.details), curve, held_out)
 
 
 def parse_options(method: Method, options: Mapping[str, Any]) -> Options:
+    """The method's options with their defaults, or a refusal that names the first bad one."""
     try:
         return method.options.model_validate(dict(options))
     except ValidationError as invalid:
@@ -78,6 +104,7 @@ def parse_options(method: Method, options: Mapping[str, Any]) -> Options:
         raise BadData("bad_option", f"{field} of {method.name}: {error['msg']}.", field) from None
 
 
+@one_blas_thread()
 def fit_params(sample: Sample, method: Method, options: Options, source: Params | None = None) -> Fitted:
     """The bare fit, without checks or validation. Its params are all that `load_map` needs."""
     warnings = []
@@ -87,15 +114,10 @@ def fit_params(sample: Sample, method: Method, options: Options, source: Params 
             detail = f"{method.name} left out {unknown} rows labelled -1. auto and the CCAC methods learn from them."
             warnings.append(Notice("unknown_class_dropped", detail))
             sample = sample.take(known)
-    sample = _counted(sample)
+    sample = discount_clusters(with_count_scale(sample))
     if method.transfer is not None and source is not None:
         fitted = method.transfer(sample, options, source)
     else:
         fitted = method.fit(sample, options)
     header = {"format": FORMAT, "method": method.name, "kind": method.kind, "score_type": sample.score_type}
     return Fitted(fitted.params | header, (*warnings, *fitted.warnings), fitted.details)
-
-
-def _counted(sample: Sample) -> Sample:
-    """The weights act as counts from here on. Their type is kept, as only a true count can be split between folds."""
-    return replace(as_counts(sample), weight_type=sample.weight_type)

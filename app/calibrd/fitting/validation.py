@@ -11,7 +11,8 @@ from calibrd.data.sample import Calibrated, Sample
 from calibrd.data.weights import class_counts, row_weights
 from calibrd.errors import BadData
 from calibrd.methods.method import Map
-from calibrd.metrics.summary import summarise, uncalibrated
+from calibrd.metrics.forecasts import uncalibrated
+from calibrd.metrics.summary import summarise
 from calibrd.numerics.folds import splits
 
 Validation = dict[str, dict[str, float | None] | None]

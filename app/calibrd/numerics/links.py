@@ -27,6 +27,3 @@ def sigmoid(log_odds: Floats) -> Floats:
     np.exp(np.maximum(odds, -744.0, out=odds), out=odds)
     odds /= 1 + odds
     return odds
-
-
-inside = clip_to_open_interval

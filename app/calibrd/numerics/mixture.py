@@ -1,7 +1,7 @@
 """The best shares for an average of several maps' probabilities."""
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from calibrd.data.sample import Floats
 
@@ -15,7 +15,7 @@ def shares_by_squared_error(error_products: Floats) -> Floats:
     """
     values, vectors = np.linalg.eigh(error_products)
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
-    shares: Floats = nnls(np.vstack([root, np.ones(len(root))]), np.append(np.zeros(len(root)), 1))[0]
+    shares: Floats = scipy.optimize.nnls(np.vstack([root, np.ones(len(root))]), np.append(np.zeros(len(root)), 1))[0]
     shares /= shares.sum()
     return shares
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy
 
 from calibrd.data.sample import Bools, Floats, Ints
 
@@ -80,6 +80,6 @@ def isotonic_blocks(pooled: Pooled) -> tuple[Ints, Floats]:
     rates = pooled.positives / pooled.weights
     starts = np.flatnonzero(np.append(True, rates[1:] > rates[:-1]))
     runs = merge(pooled, starts)
-    fit = isotonic_regression(runs.positives / runs.weights, weights=runs.weights)
+    fit = scipy.optimize.isotonic_regression(runs.positives / runs.weights, weights=runs.weights)
     blocks = fit.blocks[:-1]
     return starts[blocks], fit.x[blocks]

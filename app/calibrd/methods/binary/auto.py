@@ -1,9 +1,8 @@
 """The default method: an average of smooth curves, made strictly increasing and stored as a table."""
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.optimize import isotonic_regression
-from scipy.special import expit
 
 from calibrd.data.sample import Floats, Sample
 from calibrd.data.weights import variance_inflation
@@ -62,7 +61,7 @@ def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, F
     negatives = cells.weights - cells.positives
     gain = cells.positives @ np.log(on_steps / on_curve) + negatives @ np.log((1 - on_steps) / (1 - on_curve))
     # Measured on the rows that chose the blocks, the gain is a little over a nat per block by chance alone.
-    share = expit((gain - 1.3 * len(starts) - 7) / (0.3 * len(starts)))
+    share = scipy.special.expit((gain - 1.3 * len(starts) - 7) / (0.3 * len(starts)))
     if share < 0.01:
         return knots, smooth
     corners = np.union1d(starts, starts + lengths - 1)
@@ -76,9 +75,9 @@ def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, F
 
 def _strictly_increasing(probabilities: Floats, weights: Floats) -> Floats:
     """The nearest curve that rises by at least `LEAST_RISE` at each knot. Steeper stretches stay as they are."""
-    log_odds = logit(isotonic_regression(probabilities, weights=weights).x)
+    log_odds = logit(scipy.optimize.isotonic_regression(probabilities, weights=weights).x)
     ramp = LEAST_RISE * np.arange(len(weights))
-    return sigmoid(isotonic_regression(log_odds - ramp, weights=weights).x + ramp)
+    return sigmoid(scipy.optimize.isotonic_regression(log_odds - ramp, weights=weights).x + ramp)
 
 
 AUTO = Method(

@@ -1,7 +1,7 @@
 """Bayesian model averaging of logistic curves, by Laplace's approximation."""
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from calibrd.data.sample import Floats, Ints
 from calibrd.methods.binary.curves import Priors
@@ -31,7 +31,7 @@ def average_curves(priors: Priors, cells: Pooled, cell_knots: Ints) -> Floats:
     at_cells, cell_variances = log_odds.take(cell_knots, axis=-1), variances.take(cell_knots, axis=-1)
     evidence = -fit.loss - np.log(precisions).sum(axis=1) / 2
     loss = _leave_one_out_loss(at_cells, cell_variances, cells)
-    shares = softmax(np.log(priors.weights) + EVIDENCE_POWER * evidence - LEAVE_ONE_OUT_POWER * loss)
+    shares = scipy.special.softmax(np.log(priors.weights) + EVIDENCE_POWER * evidence - LEAVE_ONE_OUT_POWER * loss)
 
     # Where one label is scarce the posterior is skewed, and its mean lies further out than its mode.
     rates = sigmoid(at_cells)

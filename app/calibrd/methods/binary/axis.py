@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from calibrd.data.sample import Floats, ScoreType
 from calibrd.methods.binary.lines import limit_slopes
@@ -60,5 +60,5 @@ class Axis:
 
 
 def _normal_quantile(shares: Floats) -> Floats:
-    quantiles: Floats = ndtri(np.clip(shares, 1e-12, 1 - 1e-12))
+    quantiles: Floats = scipy.special.ndtri(np.clip(shares, 1e-12, 1 - 1e-12))
     return quantiles

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from calibrd.data.sample import Floats, Ints
 from calibrd.methods.binary.axis import Scales
@@ -104,7 +104,12 @@ def _bends(scales: Scales, shares: Floats) -> dict[str, Floats]:
 
     by_rank, by_share, by_distance, by_probability = (
         cosines(values) / WAVES**1.5
-        for values in (scales.ranks, ndtr(scales.ranks), np.arcsinh(scales.distances), _capped(scales.log_odds, 0.002))
+        for values in (
+            scales.ranks,
+            scipy.special.ndtr(scales.ranks),
+            np.arcsinh(scales.distances),
+            _capped(scales.log_odds, 0.002),
+        )
     )
     return {
         "none": np.zeros_like(by_rank),

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.special import betaln, softmax
 
 from calibrd.data.sample import Floats, Sample
 from calibrd.methods.binary.lines import load_steps, steps_params
@@ -66,9 +66,11 @@ def fit_bbq(sample: Sample, options: Options) -> Fitted:
     prior = 2 * np.clip((lower + upper) / 2, 0.005, 0.995)
     weights = weight_before[ends] - weight_before[starts]
     positives = (positives_before[ends] - positives_before[starts]).clip(0, weights)
-    evidence = betaln(positives + prior, weights - positives + 2 - prior) - betaln(prior, 2 - prior)
+    evidence = scipy.special.betaln(positives + prior, weights - positives + 2 - prior) - scipy.special.betaln(
+        prior, 2 - prior
+    )
     first_bins = np.flatnonzero(starts == 0)
-    shares = softmax(np.add.reduceat(evidence, first_bins))
+    shares = scipy.special.softmax(np.add.reduceat(evidence, first_bins))
     means = np.split((positives + prior) / (weights + 2), first_bins[1:])
 
     counted = np.flatnonzero(shares > NEGLIGIBLE_SHARE)

@@ -1,7 +1,7 @@
 """What the binary fits do to their rows, and to their answers."""
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from calibrd.data.sample import Floats, Sample
 from calibrd.numerics.pooling import Pooled, merge, pool
@@ -26,7 +26,7 @@ def quantile_cells(pooled: Pooled, count: int) -> Pooled:
         return pooled
     cumulative = np.cumsum(pooled.weights)
     even = np.linspace(-1, 1, count)
-    marks = ndtr(2.6 * even + 1.6 * even**5) * cumulative[-1]
+    marks = scipy.special.ndtr(2.6 * even + 1.6 * even**5) * cumulative[-1]
     reached = np.searchsorted(cumulative, marks)
     shared = reached[pooled.weights[reached] > np.gradient(marks)]
     starts = np.unique(np.concatenate([[0, 1, distinct - 1], reached + 1, shared]).clip(max=distinct - 1))

@@ -1,6 +1,6 @@
 """The groups that a map was fitted on, numbered so that the order of a request's attributes and values is lost."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, islice
 from typing import Self
 
@@ -9,6 +9,8 @@ import numpy as np
 from calibrd.data.sample import Bools, Groups, Ints
 from calibrd.errors import BadData
 from calibrd.methods.method import Params
+
+LISTED_UNSEEN_VALUES = 10
 
 
 class Catalogue:
@@ -29,8 +31,7 @@ class Catalogue:
             raise BadData("groups_required", detail, "groups")
         present = {}
         for name, (values, codes) in sorted(groups.items()):
-            rows = np.bincount(np.add(codes, 1, dtype=np.intp))[1:]
-            present[name] = sorted(values[code] for code in np.flatnonzero(rows))
+            present[name] = sorted(values[code] for code in _codes_in_use(codes))
         return cls(present)
 
     @classmethod
@@ -58,6 +59,17 @@ class Catalogue:
                     "null for the rows that are in none of its groups.",
                     f"groups.{name}",
                 )
+
+    def unseen(self, groups: Groups) -> dict[str, list[str]]:
+        """For each fitted attribute, the first few values that some row has and the fit did not meet."""
+        found = {}
+        for name, numbers in self._numbers.items():
+            values, codes = groups.get(name) or ((), None)
+            if codes is not None and not all(map(numbers.__contains__, values)):
+                new = sorted(values[code] for code in _codes_in_use(codes) if values[code] not in numbers)
+                if new:
+                    found[name] = new[:LISTED_UNSEEN_VALUES]
+        return found
 
     def groups_of_row(self, groups: Groups, row: int) -> list[int]:
         """In increasing order."""
@@ -97,3 +109,12 @@ class Catalogue:
                 ends = np.bincount(places, minlength=size + 1)[1:].cumsum()
                 lists += np.split(members[np.argsort(places, kind="stable")], ends)[:-1]
         return lists
+
+
+def _codes_in_use(codes: Ints) -> Ints:
+    return np.flatnonzero(np.bincount(np.add(codes, 1, dtype=np.intp))[1:])
+
+
+def unseen_finder(params: Params) -> Callable[[Groups], dict[str, list[str]]] | None:
+    """The `Catalogue.unseen` of a stored map, or None if the map uses no groups."""
+    return Catalogue.load(params).unseen if "attributes" in params else None

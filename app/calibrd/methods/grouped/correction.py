@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from calibrd.data.sample import Floats, Ints
 from calibrd.methods.grouped.catalogue import Catalogue
@@ -80,7 +80,7 @@ def _overall_error(rows: PooledRows, shapes: Floats) -> Floats:
     """
     weights, positives, expected = (
         np.bincount(rows.cells, values).astype(np.float64)
-        for values in (rows.weights, rows.positives, rows.weights * expit(rows.log_odds))
+        for values in (rows.weights, rows.positives, rows.weights * scipy.special.expit(rows.log_odds))
     )
     penalty = np.eye(SHAPES) / OVERALL_VARIANCE
     fit = fit_logistic(shapes, weights, positives, offset=logit(expected / weights), penalty=penalty)

@@ -5,8 +5,7 @@ groups, and 0 elsewhere. A single group is paired with everyone.
 """
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.special import expit
+import scipy
 
 from calibrd.data.sample import Floats, Ints
 from calibrd.methods.grouped.catalogue import Catalogue
@@ -28,7 +27,7 @@ def derivatives(rows: PooledRows, log_odds: Floats) -> tuple[Floats, Floats]:
     The curvature leans a third of the way to the squared residual, which accounts for the likelihood's skew. Without
     that, one event at a probability of 0.02 would pass for seven standard errors of evidence against its group.
     """
-    chances, against = expit(log_odds), expit(-log_odds)
+    chances, against = scipy.special.expit(log_odds), scipy.special.expit(-log_odds)
     squares = rows.positives * against**2 + (rows.weights - rows.positives) * chances**2
     expected = rows.weights * chances
     return rows.positives - expected, (2 * expected * against + squares) / 3
@@ -114,7 +113,7 @@ class Design:
             present = members[places[:, 0]] & members[places[:, 1]]
             if sparse_cost < count**2:
                 feature, row = np.divmod(np.flatnonzero(present), len(chunk))
-                sparse = csr_array((shapes[features[feature, 2], row], (feature, row)), present.shape)
+                sparse = scipy.sparse.csr_array((shapes[features[feature, 2], row], (feature, row)), present.shape)
                 hessian += (sparse @ sparse.T).toarray()
             else:
                 dense = shapes[features[:, 2]]

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from calibrd.data.sample import Calibrated, Floats, Groups, Sample, ScoreType
 from calibrd.methods.grouped.catalogue import Catalogue
@@ -42,7 +42,7 @@ def _largest_changes(rows: PooledRows, correction: Correction, catalogue: Catalo
     packed = packing.pack(rows.columns, len(rows.weights))
     totals, before, after = (
         packing.sums(packed, rows.weights * values)[:-1, 0]
-        for values in (1, expit(rows.log_odds), expit(correction.log_odds))
+        for values in (1, scipy.special.expit(rows.log_odds), scipy.special.expit(correction.log_odds))
     )
     before, after, names = before / totals, after / totals, catalogue.names()
     return [
@@ -59,18 +59,18 @@ def load_multicalibrate(params: Params, score_type: ScoreType) -> Map:
 
     def apply(scores: Floats, groups: Groups) -> Calibrated:
         catalogue.require(groups)
-        log_odds = logit(plain(scores, groups).probabilities)
+        log_odds = scipy.special.logit(plain(scores, groups).probabilities)
         result = np.empty(len(scores))
         if len(scores) <= FEW_ROWS:
             for row, value in enumerate(log_odds.tolist()):
-                corrected = float(expit(curves.correct_row(value, catalogue.groups_of_row(groups, row))))
+                corrected = float(scipy.special.expit(curves.correct_row(value, catalogue.groups_of_row(groups, row))))
                 result[row] = min(max(corrected, ABOVE_ZERO), BELOW_ONE)
         else:
             columns = list(catalogue.columns(groups, len(scores)))
             for first in range(0, len(scores), CHUNK_ROWS):
                 rows = slice(first, first + CHUNK_ROWS)
                 result[rows] = clip_to_open_interval(
-                    expit(curves.correct(log_odds[rows], [column[rows] for column in columns]))
+                    scipy.special.expit(curves.correct(log_odds[rows], [column[rows] for column in columns]))
                 )
         return Calibrated(result)
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from calibrd.data.sample import Bools, Floats, Ints
 
@@ -35,7 +35,9 @@ class Packing:
                 codes += [joint[:, place].ravel() for place in range(1, radix)]
                 higher *= radix
         ends = np.cumsum([0, *map(len, codes)])
-        self._incidence = csr_array((np.ones(ends[-1]), np.concatenate(codes), ends), (len(codes), self._starts[-1]))
+        self._incidence = scipy.sparse.csr_array(
+            (np.ones(ends[-1]), np.concatenate(codes), ends), (len(codes), self._starts[-1])
+        )
 
     def pack(self, attributes: Iterable[Ints | Bools], rows: int) -> Ints:
         """Each attribute gives every row's place among its groups, from 1, or 0 for none."""

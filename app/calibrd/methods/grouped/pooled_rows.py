@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from calibrd.data.sample import Floats, Ints, Sample
 from calibrd.data.weights import as_counts, class_totals
@@ -44,7 +44,7 @@ def weigh_by_evidence(sample: Sample, catalogue: Catalogue) -> Sample:
 
 def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> PooledRows:
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-    cells, knots = _cells(logit(probabilities).clip(-LOG_ODDS_REACH, LOG_ODDS_REACH), sample)
+    cells, knots = _cells(scipy.special.logit(probabilities).clip(-LOG_ODDS_REACH, LOG_ODDS_REACH), sample)
     columns = list(catalogue.columns(sample.groups, len(sample)))
     packing = Packing(catalogue.sizes)
     keys, span = cells, len(knots)
@@ -59,7 +59,7 @@ def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> Po
     return PooledRows(
         [column.take(examples) for column in columns],
         cells.take(examples),
-        logit(clip_to_open_interval(np.bincount(pools, weights * probabilities) / totals)),
+        scipy.special.logit(clip_to_open_interval(np.bincount(pools, weights * probabilities) / totals)),
         totals,
         np.bincount(pools, weights * sample.labels).astype(np.float64),
         knots,

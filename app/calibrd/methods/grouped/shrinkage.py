@@ -10,9 +10,7 @@ in expectation propagation.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
-from scipy.sparse import csr_array
-from scipy.special import logsumexp, softmax
+import scipy
 
 from calibrd.data.sample import Floats, Ints
 
@@ -44,11 +42,11 @@ class Prior:
 
     def __init__(self, blocks: Ints, sizes: Floats) -> None:
         _, firsts, self._blocks, counts = np.unique(blocks, return_index=True, return_inverse=True, return_counts=True)
-        self._by_block = csr_array((np.ones(len(blocks)), (self._blocks, np.arange(len(blocks)))))
+        self._by_block = scipy.sparse.csr_array((np.ones(len(blocks)), (self._blocks, np.arange(len(blocks)))))
         shares = SHARE_PRIOR * (SHARES * counts[:, None] > 0.5)  # a share that rounds to no coefficient is left out
         shares /= shares.sum(axis=1, keepdims=True)
         suggested = sizes[firsts, None, None, None] * LEVELS[:, None, None] / np.sqrt(SHARES[:, None])
-        near = softmax(-((np.log(SLABS / suggested) / SLAB_SPREAD) ** 2) / 2, axis=-1)
+        near = scipy.special.softmax(-((np.log(SLABS / suggested) / SLAB_SPREAD) ** 2) / 2, axis=-1)
         chances = shares[:, None, :, None] * ((1 - STRAY) * near + STRAY / len(SLABS))
         self._chances = chances.reshape(len(firsts), len(LEVELS), -1)  # (block, level, share and slab)
 
@@ -70,8 +68,8 @@ class Prior:
         joint = self._chances * np.exp(log_factors - peaks)[:, None, :]
         by_level = joint.sum(axis=2)
         support = np.log(LEVEL_PRIOR) + np.log(by_level).sum(axis=0) + peaks.sum()
-        levels = softmax(np.append(support, -np.log(EFFECT_ODDS)))[:-1]
-        return np.vecmat(levels / by_level, joint), float(logsumexp(support))
+        levels = scipy.special.softmax(np.append(support, -np.log(EFFECT_ODDS)))[:-1]
+        return np.vecmat(levels / by_level, joint), float(scipy.special.logsumexp(support))
 
 
 class Posterior:
@@ -82,7 +80,9 @@ class Posterior:
         # Scaled by the priors, the matrix is the identity or more, however collinear the features are.
         scaled = hessian * self._scales * self._scales[:, None]
         scaled[np.diag_indices_from(scaled)] = scaled.diagonal() * (1 + 1e-10) + 1
-        self._root: Floats = dtrtri(dpotrf(scaled.T, lower=True, overwrite_a=True)[0], lower=True, overwrite_c=True)[0]
+        self._root: Floats = scipy.linalg.lapack.dtrtri(
+            scipy.linalg.lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)[0], lower=True, overwrite_c=True
+        )[0]
 
     def solve(self, gradient: Floats) -> Floats:
         """The covariance times `gradient`."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from calibrd.data.sample import Bools, Floats, Ints
 from calibrd.methods.method import Params
@@ -109,7 +109,7 @@ class Objective(NamedTuple):
         values = activations(networks.layers, self.inputs[rows])
         logits = networks.logits(values)
         log_shares, one_hot, log_odds = self._view(logits, rows)
-        shares, wrong, correct = np.exp(log_shares), expit(log_odds)[..., None], self.correct[rows, None]
+        shares, wrong, correct = np.exp(log_shares), scipy.special.expit(log_odds)[..., None], self.correct[rows, None]
         auxiliary_slope = np.where(correct, (1 + self.lambda_1) * wrong, self.lambda_2 * (wrong - 1))
         class_slopes = (shares - one_hot) * correct - shares * auxiliary_slope
         if networks.simplified:

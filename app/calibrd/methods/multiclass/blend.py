@@ -10,7 +10,7 @@ All the members are one matrix product, because a single row's cost is the numbe
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from calibrd.data.sample import Calibrated, Floats, ScoreType
 from calibrd.methods.method import Map, Params
@@ -40,7 +40,7 @@ def rbf_kernel(landmarks: Floats, features: Floats) -> Floats:
     return likenesses
 
 
-def _own_matrix(slopes: Floats, classes: int) -> coo_array:
+def _own_matrix(slopes: Floats, classes: int) -> "scipy.sparse.coo_array":
     """The (2K, M·outputs) matrix by which each class reads its own pair of φ, and the unknown class their means."""
     members, outputs, _ = slopes.shape
     features = np.tile(np.arange(2 * classes), (members, 1))
@@ -50,7 +50,9 @@ def _own_matrix(slopes: Floats, classes: int) -> coo_array:
         features = np.hstack([features, features])
         columns = np.hstack([columns, np.broadcast_to(columns[:, -1:] + 1, columns.shape)])
         values = np.hstack([values, np.tile(slopes[:, classes] / classes, classes)])
-    return coo_array((values.ravel(), (features.ravel(), columns.ravel())), shape=(2 * classes, members * outputs))
+    return scipy.sparse.coo_array(
+        (values.ravel(), (features.ravel(), columns.ravel())), shape=(2 * classes, members * outputs)
+    )
 
 
 def _with_kernel(linear: Floats, intercepts: Floats, landmarks: Floats, kernel: Floats) -> Callable[[Floats], Floats]:

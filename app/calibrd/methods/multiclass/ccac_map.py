@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
-from scipy.special import expit
+import scipy
 
 from calibrd.data.sample import Calibrated, Floats, Groups, ScoreType
 from calibrd.methods.method import Map, Params
@@ -88,7 +87,7 @@ def _linked(params: Params) -> Callable[[Any, Any, Callable[[Any], Any]], Any]:
 
     def confidence(at_predicted: Any, known: Any, sqrt: Callable[[Any], Any]) -> Any:
         first, second = confidences_of_masses(at_predicted, known, sqrt)
-        return (1 - 2 * LEAST_PROBABILITY) * expit(
+        return (1 - 2 * LEAST_PROBABILITY) * scipy.special.expit(
             first_slope * first + second_slope * second + intercept
         ) + LEAST_PROBABILITY
 
@@ -100,7 +99,7 @@ def _side_by_side(matrices: Floats, classes: int) -> Step:
     networks, inputs, outputs = matrices.shape
     if classes > _FEW_CLASSES:
         return lambda values: np.vecmat(values, matrices).reshape(-1, networks * outputs)
-    times = product_with(block_diag(*matrices))
+    times = product_with(scipy.linalg.block_diag(*matrices))
     return lambda values: times(values.reshape(-1, networks * inputs))
 
 
@@ -137,8 +136,8 @@ def _with_single_rows(blocks: Map, folded: _Folded, params: Params, score_type: 
     """`_for_blocks`'s arithmetic on flat arrays and Python floats."""
     first, ((first_threshold, middle), (last_threshold, last)), odds_from, sharpness = folded
     networks, classes, shape = len(last), len(first), first_threshold.shape
-    last, last_threshold = block_diag(*last), last_threshold.ravel()
-    ones, totals = np.ones(classes), block_diag(*np.ones((networks, classes, 1)))
+    last, last_threshold = scipy.linalg.block_diag(*last), last_threshold.ravel()
+    ones, totals = np.ones(classes), scipy.linalg.block_diag(*np.ones((networks, classes, 1)))
     sharpening = None if sharpness is None else np.kron(sharpness.T, np.eye(classes))
     floor, lowest_gap, lowest_input, tempering, least = map(
         np.array, (params["floor"], -WIDEST_GAP, -params["widest_gap"], params["sharpness"], LEAST_PROBABILITY)

@@ -6,7 +6,7 @@ It is a conditional logit (McFadden 1974). The curve never rises as the gap wide
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from calibrd.data.sample import Floats, Sample
 from calibrd.data.weights import row_weights
@@ -141,6 +141,9 @@ def fit_curve(sample: Sample, floor: float) -> Curve:
     coefficients, evidences = zip(*fits, strict=True)
     # The curve is held to a slight fall everywhere, so that it ties no classes.
     least_fall = _LEAST_FALL * shapes[1]
-    logits = np.minimum.accumulate(softmax(evidences) @ np.array(coefficients) @ shapes - least_fall) + least_fall
+    logits = (
+        np.minimum.accumulate(scipy.special.softmax(evidences) @ np.array(coefficients) @ shapes - least_fall)
+        + least_fall
+    )
     least_logit = np.log(_UNSEEN_ERRORS / (total * sample.scores.shape[1]))
     return Curve(-knots[::-1], np.logaddexp(logits[::-1], least_logit), np.exp(shapes[1, ::-1] / 2))

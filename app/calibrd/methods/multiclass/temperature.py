@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.optimize import minimize_scalar
 
 from calibrd.data.sample import Floats, Sample, ScoreType
 from calibrd.data.weights import row_weights
@@ -119,7 +119,9 @@ class TemperatureSearch:
         losses = [loss(math.exp(point)) for point in grid]
         best = int(np.argmin(losses))
         bounds = grid[max(best - 1, 0)], grid[min(best + 1, _SCAN_POINTS - 1)]
-        refined = minimize_scalar(lambda point: loss(math.exp(point)), bounds=bounds, options={"xatol": 1e-6})
+        refined = scipy.optimize.minimize_scalar(
+            lambda point: loss(math.exp(point)), bounds=bounds, options={"xatol": 1e-6}
+        )
         return math.exp(refined.x if refined.fun < losses[best] else grid[best])
 
     def best(self, loss: Loss) -> float:

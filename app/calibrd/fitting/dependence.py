@@ -1,0 +1,144 @@
+"""Rows that are not independent: finding copies among them, and counting clusters for what they tell.
+
+Equal scores alone prove nothing, since a tree gives one score to thousands of independent rows. What marks copies is
+that their labels agree too.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrd.data.sample import UNKNOWN_CLASS, Floats, Ints, Sample
+from calibrd.data.weights import row_counts, row_weights
+from calibrd.methods.method import Notice
+from calibrd.methods.multiclass.rows import row_blocks
+from calibrd.methods.table import find_method
+from calibrd.metrics.forecasts import uncalibrated
+from calibrd.numerics.ties import Hashes, Ties, find_ties, input_hashes, mix
+
+# These four are set by judgement, so that tied scores of trees and forests are not taken for copies.
+FEWEST_COPIED_ROWS = 10
+MOST_DISAGREEMENT = 0.5  # among rows with one score, as a share of that among neighbouring scores
+SIGNIFICANT_ERRORS = 2.5
+SCREENED_ROWS = 100_000  # a larger sample is searched in full only if so many of its rows show copies
+PROJECTIONS = 16  # random directions that stand for all the classes' residuals
+
+
+class Deduplicated(NamedTuple):
+    sample: Sample
+    warnings: tuple[Notice, ...]
+
+
+def allow_for_copies(sample: Sample) -> Deduplicated:
+    """Undoes a repetition of the whole sample, and makes a cluster of the copies of each row that is left.
+
+    A sample that has clusters already is left as it is.
+    """
+    if sample.clusters is not None or len(sample) < FEWEST_COPIED_ROWS:
+        return Deduplicated(sample, ())
+    hashes, rows = input_hashes(sample), float(row_counts(sample).sum())
+    if len(sample) > 2 * SCREENED_ROWS:
+        # Choosing by the hash takes all of a row's copies or none.
+        part = sample.take(np.flatnonzero(hashes < 2**64 * SCREENED_ROWS // len(sample)))
+        if len(part) < len(sample) and not allow_for_copies(part).warnings:
+            return Deduplicated(sample, ())
+    ties = find_ties(hashes)
+    if len(ties.first_rows) == rows:
+        return Deduplicated(sample, ())
+    if (once := _without_repetition(sample, hashes, ties)) is not None:
+        sample = allow_for_copies(once).sample
+    elif _labels_agree(sample, ties):
+        sample = replace(sample, clusters=ties.of_row.astype(np.int64))
+    else:
+        return Deduplicated(sample, ())
+    detail = (
+        f"The {rows:,.0f} rows hold only {len(ties.first_rows):,} different scores, and rows with the same score have "
+        "the same label, as copies do. Copies were not counted as new evidence. Check for a join that multiplied the "
+        "rows, or send `clusters`."
+    )
+    return Deduplicated(sample, (Notice("repeated_rows", detail),))
+
+
+def group_copies(sample: Sample) -> Sample:
+    """The same rows, with `clusters` that join the copies of each if there are copies."""
+    if not allow_for_copies(sample).warnings:
+        return sample
+    return replace(sample, clusters=find_ties(input_hashes(sample)).of_row.astype(np.int64))
+
+
+def _without_repetition(sample: Sample, hashes: Hashes, ties: Ties) -> Sample | None:
+    """The rows as they were before all were sent the same number of times, or None if that did not happen."""
+    if sample.weights is not None and sample.weight_type == "sampling":
+        return None
+    copies = find_ties(mix(hashes) + sample.labels.astype(np.uint64))
+    counts = np.bincount(copies.of_row, row_counts(sample))
+    if counts.min() < 2 or counts.max() > 2**53 or (counts % 1).any():
+        return None
+    times = int(np.gcd.reduce(counts.astype(np.int64)))
+    # A table of round counts has a common divisor too, but hardly a score with just that many rows.
+    if times < 2 or np.count_nonzero(np.bincount(ties.of_row, row_counts(sample)) == times) < FEWEST_COPIED_ROWS:
+        return None
+    weights = None if (counts == times).all() else counts / times
+    return replace(sample.take(copies.first_rows), weights=weights, weight_type="count")
+
+
+def _labels_agree(sample: Sample, ties: Ties) -> bool:
+    """Whether rows with one score differ in outcome far less often than rows with neighbouring scores do."""
+    counts = row_counts(sample)
+    outcomes, confidences = _outcomes(sample, ties)
+    sizes = np.bincount(ties.of_row, counts)
+    order = np.argsort(confidences, kind="stable")
+    rates, is_tied = (np.bincount(ties.of_row, counts * outcomes) / sizes)[order], sizes[order] >= 2
+    across = rates[1:] * (1 - rates[:-1]) + rates[:-1] * (1 - rates[1:])
+    expected = float(across @ is_tied[1:] + across @ is_tied[:-1]) / 2
+    mixed = np.count_nonzero((rates > 0) & (rates < 1))
+    return bool(
+        mixed < MOST_DISAGREEMENT * expected and expected - mixed > SIGNIFICANT_ERRORS * math.sqrt(expected + mixed)
+    )
+
+
+def _outcomes(sample: Sample, ties: Ties) -> tuple[Ints, Floats]:
+    """Each row's outcome, 0 or 1, and for each set of ties a number that rises with the chance of a 1."""
+    scores = sample.scores[ties.first_rows]
+    if sample.kind == "binary":
+        return sample.labels, scores
+    claimed = uncalibrated(scores, sample.score_type)
+    assert claimed is not None
+    return scores.argmax(axis=1)[ties.of_row] == sample.labels, claimed.probabilities.max(axis=1)
+
+
+def discount_clusters(sample: Sample) -> Sample:
+    """Divides weights that act as counts by the design effect of the clusters (Kish 1965), so that priors hold back.
+
+    Every row is discounted alike. Weights of 1/size would tell as much, but would fit the map to a typical cluster,
+    whereas it is asked about a typical row.
+    """
+    if sample.clusters is None:
+        return sample
+    known = sample if (sample.labels != UNKNOWN_CLASS).all() else sample.take(sample.labels != UNKNOWN_CLASS)
+    assert known.clusters is not None
+    clusters = find_ties(known.clusters)
+    count = len(clusters.first_rows)
+    if count < 2 or (count == len(known) and row_counts(known).max() <= 1) or np.ptp(known.labels) == 0:
+        return sample
+    weights, residuals = row_weights(known), _residuals(known)
+    residuals -= (residuals @ weights / weights.sum())[:, None]
+    sums = np.array([np.bincount(clusters.of_row, weights * column) for column in residuals])
+    variance, squares = float(np.vdot(sums, sums)) * count / (count - 1), np.vecdot(residuals.T, residuals.T)
+    if variance <= max((weights**2 / row_counts(known)) @ squares, weights @ squares):  # as if independent
+        return sample
+    return replace(sample, weights=row_weights(sample) * (weights @ squares / variance), weight_type="count")
+
+
+def _residuals(sample: Sample) -> Floats:
+    """Labels less the probabilities of a quick fit, of shape (directions, n)."""
+    method = find_method("auto" if sample.kind == "binary" else "temperature", sample.kind)
+    calibrate = method.load(method.fit(sample, method.options()).params, sample.score_type)
+    if sample.kind == "binary":
+        return (sample.labels - calibrate(sample.scores, {}).probabilities)[None]
+    directions = np.random.default_rng(0).normal(size=(sample.class_count, PROJECTIONS))
+    expected = [calibrate(sample.scores[rows], {}).probabilities @ directions for rows in row_blocks(sample.scores)]
+    residuals: Floats = (directions[sample.labels] - np.vstack(expected)).T
+    return residuals
