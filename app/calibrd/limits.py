@@ -1,5 +1,8 @@
 """How much one request may hold. Each field is also a `CALIBRD_*` setting."""
 
+import os
+import sys
+
 from pydantic import BaseModel, PositiveInt
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
@@ -14,3 +17,14 @@ class Limits(BaseModel):
     max_bins: PositiveInt = 1_000
     max_id_length: PositiveInt = 256
     max_name_length: PositiveInt = 128
+
+
+# For the library and the commands that need no service, where the memory is the caller's own to spend.
+LOCAL_LIMITS = Limits.model_validate(
+    {"max_body_bytes": sys.maxsize, "max_score_values": sys.maxsize, "max_groups": 10_000}
+    | {
+        name: os.environ[variable]
+        for name in Limits.model_fields
+        if (variable := f"CALIBRD_{name.upper()}") in os.environ
+    }
+)

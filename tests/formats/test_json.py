@@ -17,7 +17,7 @@ THREE_CLASSES = [[0.2, 0.3, 0.5]] * 3
 
 
 @pytest.mark.parametrize("before", [1, 70_000])
-@pytest.mark.parametrize("bad", ["NaN", "-Infinity", "1e999", "1e200", "true", '"0.5"', "null", "[0.5, 0.5]", "{}"])
+@pytest.mark.parametrize("bad", ["NaN", "-Infinity", "1e999", "1e200", "true", '"half"', "null", "[0.5, 0.5]", "{}"])
 def test_what_is_not_a_number_is_refused_with_its_row(bad, before):
     problem = refusal(f'{{"scores": [{"0.25, " * before}{bad}], "labels": [{"0, " * before}1]}}')
     assert (problem.status, problem.field, problem.row) == (422, "scores", before)
@@ -45,7 +45,7 @@ def test_what_is_not_a_number_is_refused_with_its_row(bad, before):
         ({"ids": ["a", "b\0"]}, 422, "ids", 1),
         ({"ids": ["a", 1.5]}, 422, "ids", 1),
         ({"ids": ["a", "b" * 257]}, 413, "ids", 1),
-        ({"ids": ["a", "\ud800"]}, 422, None, None),
+        ({"ids": ["a", "\ud800"]}, 422, "ids", 1),
         ({"timestamps": [1_800_000_000_000, 1_800_000_000]}, 422, "timestamps", 1),
         ({"timestamps": ["2027-01-04", "9999-01-01"]}, 422, "timestamps", 1),
         ({"groups": {"a": ["x"]}}, 422, "groups.a", None),
@@ -54,6 +54,9 @@ def test_what_is_not_a_number_is_refused_with_its_row(bad, before):
         ({"groups": ["x", "y"]}, 422, "groups", None),
         ({"model": "m" * 129}, 422, "model", None),
         ({"positive_label": 10**30}, 422, "positive_label", None),
+        ({"model": "\ud800"}, 422, "model", None),
+        ({"options": {"bins": float("nan")}}, 422, "options", None),
+        ({"excluded": [True, False]}, 422, "excluded", None),
         ({"promote": "maybe"}, 422, "promote", None),
         ({"score": [1]}, 422, "score", None),
     ],
@@ -169,3 +172,22 @@ def test_times_in_a_query():
         assert parse_time(text, "from") == 1_799_053_200_000
     with pytest.raises(BadData, match="seconds"):
         parse_time("1799053200", "from")
+
+
+@pytest.mark.parametrize("before", [5_000, 60_000])
+@pytest.mark.parametrize("last", ["1", "-0", "5e-324", "12345678901234567890123", "0.1234567890123456789012345"])
+def test_a_long_array_is_read_as_python_reads_it(last, before):
+    body = '{"name": "a", "scores": [' + "0.30000000000000004, " * before + last + "]}"
+    assert read(body, form=CalibrateForm)[1].scores.tolist() == list(map(float, json.loads(body)["scores"]))
+
+
+@pytest.mark.parametrize("last", ["true", "null", '"a"', "[0.5]", "{}", "1e999", "NaN"])
+def test_a_long_array_hides_no_non_number(last):
+    problem = refusal('{"name": "a", "scores": [' + "0.30000000000000004, " * 60_000 + last + "]}", form=CalibrateForm)
+    assert (problem.field, problem.row) == ("scores", 60_000)
+
+
+def test_too_many_scores_are_refused_before_they_are_parsed(monkeypatch):
+    monkeypatch.delattr("fastsimdjson.parse")
+    body = b'{"name": "a", "scores": [' + b"0," * 600_000 + b"1]}"
+    assert refusal(body, form=CalibrateForm, max_score_values=100_000).code == "too_many_values"

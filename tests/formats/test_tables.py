@@ -35,7 +35,7 @@ CLEAN = """id,score,label,weight,timestamp,country
 007,0.125,0,1,2027-01-04T09:00:00Z,NA
 9007199254740993,0.75,1,2.5,2027-01-25T09:00:00Z,Côte
 """
-QUERY = "group_column=country"
+QUERY = "group_column=country&weight_column=weight"
 TYPED = pytest.mark.parametrize("media_type", [ARROW, PARQUET])
 
 
@@ -84,7 +84,7 @@ def test_a_file_as_people_save_it(body):
 def test_other_encodings_are_named_not_guessed():
     body = CLEAN.encode("cp1252")
     assert contents(body, "text/csv; charset=windows-1252", QUERY) == EXPECTED
-    assert contents(body + b",,,,,\n", CSV)["scores"] == TABLE["score"]
+    assert contents(body + b",,,,,\n", CSV, "weight_column=none")["scores"] == TABLE["score"]
     assert refusal(body, CSV, QUERY).detail.startswith("Line 3: ")
 
 
@@ -122,7 +122,7 @@ def test_spellings_of_times(layout):
         ("score,label\n.1,0\nNaN,1", ["Line 3", "nan"]),
         ("score,label\n.1,0\n.2,maybe", ["Line 3", "maybe"]),
         ("score,label,note\n.1,0,a\n,,b", ["Line 3", "blank"]),
-        ("score,label\n.1,0\n0,2,1", ["Line 3", "3 cells"]),
+        ("score,label\n.1,0\n0,2,1", ["Line 3", "3 values"]),
         ('score,label,note\n.1,0,"open\n.2,1,b\n', ["Line 2", "not closed"]),
         ('score,label,note\n.1,0,"a\n.2,1,"b\n.3,1,c', ["Line 2", "not closed"]),
         (".1,0\nscore,label\n.2,1", ["Line 2", "after a row of data"]),
@@ -136,7 +136,7 @@ def test_what_is_unclear_is_refused_with_its_cause_and_line(body, words):
     assert all(word in problem.detail for word in words), problem.detail
 
 
-def test_a_fit_reads_no_ids_or_times_and_no_blank_label():
+def test_a_fit_needs_no_ids_or_times_and_no_blank_label():
     assert len(sample_of("id,timestamp,score,label\n,03/04/2027,.1,0", CSV)) == 1
     assert refusal("score,label\n.1,0\n.2,", CSV).code == "missing_label"
     assert sample_of("score,label\n.1,0", CSV, form=EvaluateForm).scores.tolist() == [0.1]
@@ -183,7 +183,7 @@ def test_json_lines_may_leave_keys_out():
 )
 def test_typed_columns(media_type, name, column, expected):
     body = WRITERS[media_type]({"nested": [{"a": 1, "b": [2]}] * 2} | TABLE | {name: column})
-    assert contents(body, media_type)[f"{name}s"] == expected
+    assert contents(body, media_type, "weight_column=weight")[f"{name}s"] == expected
 
 
 @TYPED
@@ -198,7 +198,7 @@ def test_typed_columns(media_type, name, column, expected):
     ],
 )
 def test_bad_typed_columns(media_type, name, column, row):
-    problem = refusal(WRITERS[media_type](TABLE | {name: column}), media_type, form=ObservationsForm)
+    problem = refusal(WRITERS[media_type](TABLE | {name: column}), media_type, QUERY, form=ObservationsForm)
     assert (problem.status, problem.field, problem.row) == (422, f"{name}s", row)
 
 

@@ -36,6 +36,7 @@ class Numbers(NamedTuple):
     values: Floats
     names: tuple[str, ...] | None = None  # of the columns, if each has one
     from_percent: bool = False  # they were written with percent signs, and are now fractions
+    ordered: bool = True  # False if only their names say which class each column is
 
 
 class Labels(NamedTuple):
@@ -76,6 +77,7 @@ class Batch:
     extent: tuple[float, float] | None = None  # the least and the greatest, where known
     score_names: tuple[str, ...] | None = None
     from_percent: bool = False
+    ordered: bool = True
 
     def __len__(self) -> int:
         return self.rows

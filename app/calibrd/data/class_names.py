@@ -11,6 +11,7 @@ from calibrd.data.spelling import label_key, show_some
 from calibrd.errors import BadData
 
 _UP_TO_SEPARATOR = re.compile(r".*[\W_]", re.DOTALL)
+_SORTED_PAIRS = (("negative", "positive"), ("neg", "pos"), ("no", "yes"))  # whose alphabetical order is 0 and 1
 
 
 def readings(headers: Sequence[str]) -> Iterator[list[str]]:
@@ -35,11 +36,31 @@ def class_columns(headers: tuple[str, ...], signature: Signature, field: str) ->
     positions = list(range(len(headers)))
     if headers == signature.score_names or headers == tuple(map(str, positions)):  # pandas numbers unnamed columns
         return None
-    for names in filter(None, (signature.score_names, signature.classes or positions)):
+    if (order := _find_order(headers, signature)) is None:
+        _refuse_misplaced(headers, signature.classes or (), field)
+    return None if order == positions else order
+
+
+@lru_cache(maxsize=64)
+def require_known_order(names: tuple[str, ...], signature: Signature, field: str) -> None:
+    """Rows such as `{"joy": 0.9, …}` have no order of their own, so their names must say which class each is."""
+    if _find_order(names, signature) is not None:
+        return
+    if signature.classes is None and signature.score_names is None and tuple(map(name_key, names)) in _SORTED_PAIRS:
+        return
+    if signature.classes is None and signature.score_names is None:
+        advice = "List them in `classes`, in the order in which the labels number them."
+    else:
+        advice = f"This calibrator's are {show_some(signature.classes or signature.score_names or ())}."
+    raise BadData("unknown_classes", f"`{field}` names the classes {show_some(names)}. {advice}", field)
+
+
+def _find_order(headers: tuple[str, ...], signature: Signature) -> list[int] | None:
+    first_fit = readings(signature.score_names) if signature.score_names else ()
+    for names in (signature.classes or (), *first_fit, () if signature.classes else range(len(headers))):
         for reading in readings(headers):
             if (order := _order(reading, names)) is not None:
-                return None if order == positions else order
-    _refuse_misplaced(headers, signature.classes or (), field)
+                return order
     return None
 
 

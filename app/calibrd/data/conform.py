@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibrd.data.batch import Batch, Labels, locate
-from calibrd.data.class_names import class_columns
+from calibrd.data.class_names import class_columns, require_known_order
 from calibrd.data.clusters import separate_unclustered
 from calibrd.data.forms import EvaluateForm, FitForm, Form
 from calibrd.data.labels import classes_in_headers, encode_labels, means_true, negative_label
@@ -58,6 +58,8 @@ def infer_signature(
         classes = classes_in_headers(batch.labels, headers)
     signature = replace(signature, classes=classes)
     if headers is not None:
+        if not batch.ordered:
+            require_known_order(headers, signature, field)
         order = class_columns(headers, signature, field) or range(columns)
         signature = replace(signature, score_names=tuple(headers[position] for position in order))
     if columns == 2 and "binary" in kinds and not _has_unknown_class(batch.labels, classes):
@@ -79,6 +81,8 @@ def conform_scores(
         return conform(batch, signature, field, extent)
     scores, field = _judged(batch)
     try:
+        if not batch.ordered and batch.score_names:
+            require_known_order(batch.score_names, signature, field)
         return conform(scores, signature, field, batch.extent, batch.score_names, batch.from_percent)
     except BadData as problem:
         raise locate(problem, batch.find_line) from None
@@ -132,10 +136,12 @@ def _sum_predicts(scores: Floats, sample: Sample) -> bool:
 def _sent_type(form: Form, batch: Batch, scores: Floats, field: str) -> SentScoreType:
     if form.score_type is not None:
         sent_type = form.score_type
-    elif field == "probabilities" or batch.from_percent:
+    elif batch.from_percent:
         sent_type = "probability"
     else:
         sent_type = infer_score_type(scores, batch.extent or extremes(scores))
+        if field == "probabilities" and sent_type in ("logit", "margin"):  # they are refused, with the row at fault
+            sent_type = "probability"
     if sent_type == "margin" and isinstance(form, EvaluateForm):
         low, high = batch.extent or extremes(scores)
         detail = (
@@ -152,6 +158,9 @@ def _with_binary_labels(signature: Signature, form: Form, batch: Batch) -> Signa
         raise BadData("conflicting_fields", detail, "classes")
     if form.positive_label is None or batch.labels is None:
         return signature
+    if batch.labels.one_hot_names is not None:
+        detail = "`positive_label` cannot name one of the one-hot columns. Send that column alone as the labels."
+        raise BadData("conflicting_fields", detail, "positive_label")
     negative = negative_label(batch.labels, form.positive_label)
     return replace(signature, positive_label=form.positive_label, negative_label=negative)
 

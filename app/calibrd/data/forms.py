@@ -45,7 +45,7 @@ class FitForm(Form, frozen=True, kw_only=True):
 
     method: Annotated[str, Meta(pattern=r"^[ -~]{1,64}$")] = "auto"
     options: dict[str, Any] | None = None
-    promote: Promote | None = "always"
+    promote: Promote | None = None
     decision: dict[str, Any] | None = None
     prevalence: Share | list[Share] | dict[str, Share] | None = None
     reason: Annotated[str, Meta(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")] | None = None

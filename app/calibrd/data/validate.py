@@ -1,5 +1,7 @@
 """The checks that every batch passes, whatever format it came in."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from calibrd.data.batch import Batch, Categories, Labels, LineFinder, Numbers, l
 from calibrd.data.clusters import cluster_keys
 from calibrd.data.forms import EvaluateForm, FitForm, Form
 from calibrd.data.sample import Attribute, Bools, Floats, Groups, Ints, code_type
-from calibrd.data.spelling import BINARY_PAIRS, MISSING_WORDS, MULTI_LABEL_ADVICE, label_key, show
+from calibrd.data.spelling import BINARY_PAIRS, MISSING_WORDS, MULTI_LABEL_ADVICE, label_key, show, spell
 from calibrd.errors import BadData, TooLarge
 from calibrd.limits import Limits
 
@@ -21,6 +23,8 @@ from calibrd.limits import Limits
 Columns = dict[str, Any]
 
 LARGEST_NUMBER = 1e100  # sums of squares stay finite
+_SURROGATE = re.compile("[\\ud800-\\udfff]")
+_UNNAMED = Numbers(np.empty(0))
 _YEAR_2200 = 7_258_118_400_000
 
 
@@ -40,13 +44,13 @@ def build_batch(form: Form, columns: Columns, limits: Limits, find_line: LineFin
         elif name == "ids":
             batch.ids = _checked_ids(column, limits)
         elif name == "timestamps":
-            batch.timestamps = _checked_times(column)
+            batch.timestamps = checked_times(column)
         elif name == "groups":
             batch.groups = _checked_groups(column, limits)
         elif name == "clusters":
             batch.clusters = cluster_keys(column)
         elif name == "excluded":
-            batch.excluded = _truths(column, name)
+            batch.excluded = read_truths(column, name)
     batch.rows = _common_length(columns)
     if "labels" in columns or "labels" in form.required_columns:
         batch.labels = _labels(columns.get("labels"), form, batch)
@@ -67,10 +71,11 @@ def check_form(form: Form, limits: Limits) -> None:
                 raise BadData("repeated_class", f"`classes` lists {show(name)} twice.", "classes")
             seen.add(key)
     if isinstance(form, FitForm):  # these are stored, and come back in answers
-        for field in ("positive_label", "classes", "options", "decision"):
+        for field in ("positive_label", "classes", "options", "decision", "prevalence", "reason"):
             try:
                 orjson.dumps(getattr(form, field))
-            except TypeError as error:
+                json.dumps(getattr(form, field), allow_nan=False)
+            except (TypeError, ValueError) as error:
                 raise BadData("bad_field", f"`{field}` cannot be stored: {error}.", field) from None
 
 
@@ -103,8 +108,13 @@ def check_text(text: str, field: str, longest: int, row: int | None = None) -> N
     if len(text) > longest:
         detail = f"{show(text)} in `{field}` has {len(text):,} characters; the limit is {longest}."
         raise (TooLarge if field == "ids" else BadData)("text_too_long", detail, field, row)
-    if "\0" in text:
-        raise BadData("bad_text", f"{show(text)} in `{field}` holds a NUL, which cannot be stored.", field, row)
+    if not _is_storable(text):
+        detail = f"{show(text)} in `{field}` holds a NUL or half of a surrogate pair, which cannot be stored."
+        raise BadData("bad_text", detail, field, row)
+
+
+def _is_storable(text: str) -> bool:
+    return "\0" not in text and (text.isascii() or not _SURROGATE.search(text))
 
 
 def too_many_values(field: str, limits: Limits) -> TooLarge | BadData:
@@ -159,7 +169,7 @@ def _check_evaluation(form: EvaluateForm, columns: Columns, limits: Limits) -> N
 
 
 def _add_numbers(batch: Batch, field: str, column: Floats | Numbers, limits: Limits) -> None:
-    numbers, names, from_percent = column if isinstance(column, Numbers) else (column, None, False)
+    numbers = column.values if isinstance(column, Numbers) else column
     if numbers.ndim != 1:
         numbers = _flattened(numbers)
     classes = numbers.shape[1] if numbers.ndim == 2 else 0
@@ -175,7 +185,8 @@ def _add_numbers(batch: Batch, field: str, column: Floats | Numbers, limits: Lim
             raise BadData("bad_number", f"`{field}` holds {value}; send finite numbers within ±1e100.", field, row)
     setattr(batch, field, numbers)
     if field == "scores" or batch.scores is None:
-        batch.extent, batch.score_names, batch.from_percent = (low, high), names, from_percent
+        batch.extent = low, high
+        _, batch.score_names, batch.from_percent, batch.ordered = column if isinstance(column, Numbers) else _UNNAMED
 
 
 def _flattened(numbers: Floats) -> Floats:
@@ -188,9 +199,12 @@ def _labels(column: Categories | Numbers | Floats | None, form: Form, batch: Bat
     if column is None:  # the batch only excludes rows
         column = Categories(("",), np.zeros(batch.rows, np.int8))
     elif not isinstance(column, Categories):
-        matrix, names, _ = column if isinstance(column, Numbers) else Numbers(column)
-        names = names or tuple(map(str, range(matrix.shape[1])))
-        column = _one_hot_positions(matrix)
+        matrix, names, *_ = column if isinstance(column, Numbers) else Numbers(column)
+        if matrix.shape[1] == 1:  # each label in a list of its own
+            distinct, codes = np.unique(matrix[:, 0], return_inverse=True)
+            column, names = Categories(tuple(map(spell, distinct.tolist())), codes), None
+        else:
+            column, names = _one_hot_positions(matrix), names or tuple(map(str, range(matrix.shape[1])))
     return Labels(column, form.labels_may_be_missing, batch.find_line, batch.excluded, names)
 
 
@@ -207,7 +221,7 @@ def _one_hot_positions(matrix: Floats) -> Categories:
     return Categories(tuple(map(str, positions)), codes)
 
 
-def _truths(column: Categories, field: str) -> Bools:
+def read_truths(column: Categories, field: str) -> Bools:
     """A blank is false."""
     meanings = {word: bool(truth) for pair in BINARY_PAIRS for truth, word in enumerate(pair) if word != "-1"}
     truths = []
@@ -236,13 +250,13 @@ def _checked_weights(weights: Floats) -> Floats:
 def _checked_ids(ids: list[str], limits: Limits) -> list[str]:
     for start in range(0, len(ids), 50_000):
         piece = ids[start : start + 50_000]
-        if not all(piece) or max(map(len, piece)) > limits.max_id_length or "\0" in "".join(piece):
+        if not all(piece) or max(map(len, piece)) > limits.max_id_length or not _is_storable("".join(piece)):
             for row, text in enumerate(piece, start):
                 check_text(text, "ids", limits.max_id_length, row)
     return ids
 
 
-def _checked_times(times: Ints) -> Ints:
+def checked_times(times: Ints) -> Ints:
     if times.size and (times.min() < 0 or times.max() >= _YEAR_2200):
         row, value = first_outside(times, 0, _YEAR_2200 - 1)
         detail = f"`timestamps` holds {np.datetime64(value, 'ms')}, which is not between the years 1970 and 2200."
@@ -266,7 +280,7 @@ def _attribute(column: Categories, name: str, limits: Limits) -> Attribute:
     """Sorts the values, so that the order of the rows and the format change nothing."""
     values = tuple(sorted({value for value in column.values if value}))
     for value in values:
-        if len(value) > limits.max_id_length or "\0" in value:
+        if len(value) > limits.max_id_length or not _is_storable(value):
             row = first_row(column.codes == column.values.index(value))
             check_text(value, f"groups.{name}", limits.max_id_length, row)
     if values == column.values:

@@ -1,66 +1,41 @@
-"""Columns from lists of decoded JSON values, which come in pieces so that few Python objects live at once."""
+"""Columns from plain Python values: those of a JSON body, or a caller's lists."""
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import date
 from functools import lru_cache
 from itertools import chain
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from calibrd.data.batch import Categories
+from calibrd.data.batch import Categories, Numbers
 from calibrd.data.sample import Floats, Ints, code_type
-from calibrd.data.signature import Label
-from calibrd.data.spelling import spell
-from calibrd.data.times import read_time
+from calibrd.data.spelling import MULTI_LABEL_ADVICE, show, show_some, spell
+from calibrd.data.times import numbers_as_times, read_time
 from calibrd.data.validate import check_size, most_categories, too_many_values
 from calibrd.errors import BadData
 from calibrd.limits import Limits
 
 Pieces = Iterable[list[Any]]
 
-# What one row of each column may hold. msgspec enforces it, and lets no NaN or infinity through.
-CELL_TYPES: dict[str, Any] = {
-    "scores": float | list[float],
-    "probabilities": float | list[float],
-    "labels": Label | None,
-    "weights": float,
-    "groups": Label | None,
-    "ids": str | int,
-    "timestamps": str | int | float,
-    "clusters": Label | None,
-    "excluded": Label | None,
-}
+PIECE_VALUES = 2**14  # few enough to stay in the processor's cache
+_ROWS = (list, tuple, np.ndarray)
+_TRUTHS = frozenset((bool, np.bool_))
+_ZERO_OR_ONE = bytes(6)  # part of the float64 that a boolean packs as, and of few others
+_EXACT_INTEGERS = 2**53
 
 
-@lru_cache(maxsize=256)
-def _packer(count: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{count}d").pack
+def read_values(column: str, values: list[Any], field: str, limits: Limits) -> Any:
+    """A column as `validate.build_batch` takes it. `field` is its name in messages, such as `groups.country`."""
+    return read_pieces(column, (values,) if len(values) <= PIECE_VALUES else _slices(values), field, limits)
 
 
-def _numbers(pieces: Iterable[list[Any] | Floats], field: str, limits: Limits) -> Floats:
-    packed = bytearray()
-    rows = 0
-    width = None
-    for piece in pieces:
-        if not len(piece):
-            continue
-        if not rows and type(piece[0]) is list:
-            width = len(piece[0])
-        try:
-            if width is None:
-                packed += piece.data if isinstance(piece, np.ndarray) else _packer(len(piece))(*piece)
-            else:
-                pack = _packer(width)
-                packed += b"".join([pack(*row) for row in piece])
-        except (struct.error, TypeError):
-            widths = [len(cell) if type(cell) is list else None for cell in piece]
-            row = next(row for row, other in enumerate(widths) if other != width)
-            raise ragged(field, rows + row, widths[row], width) from None
-        rows += len(piece)
-        check_size(len(packed) // 8, width or 0, field, limits)
-    numbers = np.frombuffer(packed)
-    return numbers if width is None else numbers.reshape(rows, width)
+def read_pieces(column: str, pieces: Pieces, field: str, limits: Limits) -> Any:
+    """As `read_values`, for a column that comes in one or more pieces, so that few Python objects live at once."""
+    return _READERS[column](pieces, field, limits)
 
 
 def ragged(field: str, row: int, width: int | None, first_width: int | None) -> BadData:
@@ -68,42 +43,243 @@ def ragged(field: str, row: int, width: int | None, first_width: int | None) -> 
     return BadData("ragged_rows", f"Row {row} of `{field}` is {found}, but the first is {first}.", field, row)
 
 
-def _categories(pieces: Pieces, field: str, limits: Limits) -> Categories:
-    places: dict[str | None, int] = {}
-    parts = []
+def whole_id(number: float, row: int, exact_below: float = _EXACT_INTEGERS) -> str:
+    """The digits of an id that a data frame has turned into a float."""
+    if abs(number) < exact_below and number % 1 == 0:
+        return str(int(number))
+    detail = f"`ids` holds the float {number}, which may have lost digits. Send text."
+    raise BadData("bad_value", detail, "ids", row)
+
+
+def _slices(values: list[Any]) -> Iterator[list[Any]]:
+    return (values[start : start + PIECE_VALUES] for start in range(0, len(values), PIECE_VALUES))
+
+
+def _wrong(value: object, field: str, row: int, wanted: str) -> BadData:
+    return BadData("bad_value", f"Row {row} of `{field}` is {show(value)}. Send {wanted}.", field, row)
+
+
+@lru_cache(maxsize=256)
+def _packer(count: int) -> Callable[..., bytes]:
+    """`struct` turns Python floats into an array three times as fast as numpy does."""
+    return struct.Struct(f"{count}d").pack
+
+
+def _numbers(pieces: Pieces, field: str, limits: Limits) -> Floats | Numbers:
+    """From numbers, text that spells them, rows of either, or rows that name each class."""
+    packed = bytearray()
+    rows = 0
+    width = names = None
+    from_percent = by_class = False
     for piece in pieces:
-        distinct = dict.fromkeys(piece)
-        if field != "labels" and (0 in distinct or 1 in distinct):  # to a dict these are also false and true
-            piece = [spell(cell) if type(cell) is bool else cell for cell in piece]
+        if not rows and piece and type(first := piece[0]) is not float:
+            if by_class := _names_classes(first):
+                names, first = _class_row(first, None, field, 0, limits)
+            width = len(first) if isinstance(first, _ROWS) else None
+            start = first[0] if width else first
+            from_percent = isinstance(start, str) and start.rstrip().endswith("%")
+        if by_class:
+            piece = [_class_row(value, names, field, row, limits)[1] for row, value in enumerate(piece, rows)]
+        check_size((rows + len(piece)) * (width or 1), width or 0, field, limits)
+        if from_percent or (data := _packed(piece, width)) is None:
+            data = _packed(
+                [_read_row(value, width, from_percent, field, row) for row, value in enumerate(piece, rows)], width
+            )
+        packed += data or b""
+        rows += len(piece)
+    numbers = np.frombuffer(packed) if width is None else np.frombuffer(packed).reshape(rows, width)
+    return Numbers(numbers, names, from_percent, ordered=names is None) if names or from_percent else numbers
+
+
+def _packed(piece: list[Any], width: int | None) -> bytes | None:
+    """The piece as float64, or None unless it holds only numbers, in rows of that width."""
+    try:
+        if width is None:
+            data = _packer(len(piece))(*piece)
+        else:
+            pack = _packer(width)
+            data = b"".join([pack(*row) for row in piece])
+    except (struct.error, TypeError, OverflowError):
+        return None
+    if _ZERO_OR_ONE in data and not _TRUTHS.isdisjoint(map(type, piece if width is None else chain(*piece))):
+        return None
+    return data
+
+
+def _read_row(value: Any, width: int | None, from_percent: bool, field: str, row: int) -> float | list[float]:
+    if not isinstance(value, _ROWS):
+        number = _read_number(value, from_percent, field, row)
+        if width is not None:
+            raise ragged(field, row, None, width)
+        return number
+    if len(value) != width:
+        raise ragged(field, row, len(value), width)
+    return [_read_number(item, from_percent, field, row) for item in value]
+
+
+def _read_number(value: Any, from_percent: bool, field: str, row: int) -> float:
+    with suppress(ValueError, TypeError, OverflowError):
+        if from_percent:
+            if isinstance(value, str) and (text := value.rstrip()).endswith("%"):
+                return float(f"{text[:-1].rstrip()}e-2")  # rounded once, as the same fraction in a file would be
+        elif type(value) not in _TRUTHS:
+            return float(value)
+    raise _wrong(value, field, row, "a percentage, as the first row does" if from_percent else "a plain number")
+
+
+def _names_classes(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, _ROWS) and len(value) > 0 and isinstance(value[0], dict))
+
+
+def _class_row(
+    value: Any, names: tuple[str, ...] | None, field: str, row: int, limits: Limits
+) -> tuple[tuple[str, ...] | None, list[Any]]:
+    """The names of the classes and a number for each, in the order of `names` if it is known.
+
+    A row is `{"cat": 0.9, …}`, `[{"label": "cat", "score": 0.9}, …]` or one of Spark's vectors, which has no names.
+    """
+    try:
+        if isinstance(value, dict) and {"type", "values"} <= value.keys():
+            return None, _spark_vector(value, field, limits)
+        numbers = {
+            _spelt(name): number for name, number in (value.items() if isinstance(value, dict) else map(_pair, value))
+        }
+    except (TypeError, ValueError, LookupError, AttributeError):
+        raise _wrong(value, field, row, "a number for each class, or a label and a probability for each") from None
+    if names is None and not row:
+        names = tuple(sorted(numbers, key=lambda name: (len(name) if name.isdecimal() else 0, name)))
+    if names is None or len(names) < 2 or len(value) != len(names) or numbers.keys() != set(names):
+        detail = (
+            f"Row {row} of `{field}` has the classes {show_some(numbers)}, but every row needs a number for each of "
+            f"the model's classes, and the first has {show_some(names or ())}."
+        )
+        raise BadData("ragged_rows", detail, field, row)
+    return names, [numbers[name] for name in names]
+
+
+@lru_cache(maxsize=2**14, typed=True)
+def _spelt(name: Any) -> str:
+    return spell(name)
+
+
+def _pair(entry: dict[str, Any]) -> tuple[Any, Any]:
+    name = next((key for key in ("label", "class", "name", "token", "key") if key in entry), "label")
+    (number,) = (number for key, number in entry.items() if key != name)
+    return entry[name], number
+
+
+def _spark_vector(vector: dict[str, Any], field: str, limits: Limits) -> list[Any]:
+    if vector["type"] == 1:  # dense
+        return list(vector["values"])
+    check_size(0, vector["size"], field, limits)
+    numbers = dict(zip(vector["indices"], vector["values"], strict=True))
+    return [numbers.get(index, 0.0) for index in range(vector["size"])]
+
+
+def _weights(pieces: Pieces, field: str, limits: Limits) -> Floats:
+    weights = _numbers(pieces, field, limits)
+    return weights.values if isinstance(weights, Numbers) else weights
+
+
+def _labels(pieces: Pieces, field: str, limits: Limits) -> Categories | Floats:
+    """One-hot rows give a matrix."""
+    first = next(rest := iter(pieces))
+    if not (first and isinstance(first[0], _ROWS)):
+        return _categories(chain((first,), rest), field, limits)
+    width, rows = len(first[0]), 0
+    parts: list[Any] = []
+    for piece in chain((first,), rest):
+        for row, value in enumerate(piece, rows):
+            if not isinstance(value, _ROWS) or len(value) != width:
+                raise _wrong(value, field, row, f"one label for each row, or one-hot rows. {MULTI_LABEL_ADVICE[:-1]}")
+        rows += len(piece)
+        check_size(rows * width, width, field, limits)
+        try:
+            parts.append(
+                [value[0] for value in piece] if width == 1 else np.array(piece, np.float32).reshape(len(piece), width)
+            )
+        except (ValueError, TypeError, OverflowError):
+            raise BadData(
+                "multi_label", f"`labels` holds lists that are not one-hot. {MULTI_LABEL_ADVICE}", field
+            ) from None
+    return _categories(parts, field, limits) if width == 1 else np.concatenate(parts)
+
+
+def _categories(pieces: Pieces, field: str, limits: Limits) -> Categories:
+    """None is a null, and NaN a blank."""
+    code_of: dict[str | None, int] = {}
+    parts: list[Ints] = []
+    most = most_categories(field, limits)
+    rows = 0
+    for piece in pieces:
+        try:
             distinct = dict.fromkeys(piece)
-        if len(distinct) > most_categories(field, limits):
-            raise too_many_values(field, limits)
-        for cell in distinct:
-            distinct[cell] = places.setdefault(None if cell is None else spell(cell), len(places))
-        if len(places) > most_categories(field, limits):
-            raise too_many_values(field, limits)
-        parts.append(np.fromiter(map(distinct.__getitem__, piece), code_type(len(places)), len(piece)))
-    return Categories(tuple(places), parts[0] if len(parts) == 1 else np.concatenate(parts))
+        except TypeError:
+            row = next(row for row, value in enumerate(piece) if not _is_category(value))
+            raise _wrong(piece[row], field, rows + row, "text, a number, true, false or null") from None
+        if field != "labels" and (0 in distinct or 1 in distinct):  # to a dict these are also false and true
+            piece = [spell(value) if type(value) is bool else value for value in piece]
+            distinct = dict.fromkeys(piece)
+        for value in distinct:
+            if type(value) is not str and not _is_category(value):
+                raise _wrong(value, field, rows + piece.index(value), "text, a number, true, false or null")
+            spelt = None if value is None else "" if value != value else spell(value)
+            distinct[value] = code_of.setdefault(spelt, len(code_of))
+            if len(code_of) > most:
+                raise too_many_values(field, limits)
+        parts.append(np.fromiter(map(distinct.__getitem__, piece), code_type(len(code_of)), len(piece)))
+        rows += len(piece)
+    return Categories(tuple(code_of), parts[0] if len(parts) == 1 else np.concatenate(parts))
+
+
+def _is_category(value: object) -> bool:
+    return not isinstance(value, (*_ROWS, dict, set, bytes, bytearray))
 
 
 def _ids(pieces: Pieces, field: str, limits: Limits) -> list[str]:
     ids: list[str] = []
     for piece in pieces:
-        ids += map(str, piece)
+        if {str, int}.issuperset(map(type, piece)):
+            ids += map(str, piece)
+        else:
+            ids += [_read_id(value, row) for row, value in enumerate(piece, len(ids))]
     return ids
 
 
+def _read_id(value: Any, row: int) -> str:
+    if value is None or type(value) in _TRUTHS or not _is_category(value):
+        raise _wrong(value, "ids", row, "text or an integer")
+    return whole_id(float(value), row) if isinstance(value, Real) and not isinstance(value, Integral) else str(value)
+
+
 def _times(pieces: Pieces, field: str, limits: Limits) -> Ints:
-    cells = enumerate(chain.from_iterable(pieces))
-    return np.fromiter((read_time(cell, field, row) for row, cell in cells), np.int64)
+    """Numbers are read together, as only the whole column shows whether 202701020900 is a date or milliseconds."""
+    parts = []
+    rows = 0
+    for piece in pieces:
+        if (data := _packed(piece, None)) is not None:
+            parts.append(np.frombuffer(data))
+        else:
+            parts.append(np.array([_read_time(value, field, row) for row, value in enumerate(piece, rows)], np.float64))
+        rows += len(piece)
+    return numbers_as_times(np.concatenate(parts))
 
 
-# Each takes at least one piece.
-READERS: dict[str, Callable[[Pieces, str, Limits], Any]] = {
+def _read_time(value: Any, field: str, row: int) -> float:
+    if isinstance(value, str) and value.isascii() and value.isdecimal():
+        return float(value)
+    if isinstance(value, str | date):
+        return read_time(value if isinstance(value, str) else value.isoformat(), field, row)
+    if type(value) not in _TRUTHS and isinstance(value, Real):
+        return _read_number(value, False, field, row)
+    raise _wrong(value, field, row, "ISO 8601, such as 2027-01-04T09:00:00Z, or epoch milliseconds")
+
+
+_READERS: dict[str, Callable[[Pieces, str, Limits], Any]] = {
     "scores": _numbers,
     "probabilities": _numbers,
-    "labels": _categories,
-    "weights": _numbers,
+    "labels": _labels,
+    "weights": _weights,
     "groups": _categories,
     "ids": _ids,
     "timestamps": _times,

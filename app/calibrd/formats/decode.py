@@ -4,72 +4,90 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zlib
 from email.message import Message
 from functools import lru_cache
 from typing import Any
 
-from calibrd.data.batch import Batch, LineFinder, Upload, locate
+from calibrd.data.batch import Batch, Upload
 from calibrd.data.forms import Form
 from calibrd.data.spelling import show
 from calibrd.data.validate import build_batch, check_form, check_unpacked
-from calibrd.errors import BadData, Problem, UnknownFormat
+from calibrd.errors import BadData, UnknownFormat
 from calibrd.formats.fields import F, build_form, parse_query
-from calibrd.formats.json_body import read_json
-from calibrd.formats.media import ARROW, FORMATS, GZIP_START, JSON, JSON_LINES, MEDIA_TYPES, PARQUET
-from calibrd.formats.tables.arrow import read_arrow
-from calibrd.formats.tables.delimited import read_delimited
+from calibrd.formats.json_body import NOT_JSON, is_request, parse_json, read_request
+from calibrd.formats.media import ARROW, FORMATS, JSON, JSON_LINES, MEDIA_TYPES, PARQUET, recognise
+from calibrd.formats.tables.arrow import arrow_size, open_arrow
+from calibrd.formats.tables.delimited import open_delimited, with_whole_ids
 from calibrd.formats.tables.headers import Wanted, wanted_by
-from calibrd.formats.tables.json_lines import read_json_lines
-from calibrd.formats.tables.parquet import read_parquet
+from calibrd.formats.tables.json_tables import open_json_lines, open_json_table
+from calibrd.formats.tables.parquet import open_parquet
+from calibrd.formats.tables.table import read_table
 from calibrd.limits import Limits
 
 _GZIP_STEP = 2**20
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape")  # Python's own codecs; some are slow
+_SECOND_LINE = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
+_PARQUET_BASE_BYTES = 2**28  # for the footer and the pages being read
+_PARQUET_GROWTH = 8  # from the unpacked columns to the batch; short ids as Python strings grow the most
 
 
 def decode(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Batch]:
     """Raises a `Problem` that names the field and the row, and the line too if the body is a text file."""
     media_type, charset = _content_type(upload.content_type)
-    if upload.content_encoding:
-        upload = upload._replace(body=_unpack(upload.body, upload.content_encoding, limits))
-    if media_type == JSON:
-        form, columns = read_json(upload, form_type, limits)
+    body = _unpack(upload.body, upload.content_encoding, limits) if upload.content_encoding else upload.body
+    document = None
+    if media_type == JSON and body.find(b"\n", 0, -2) >= 0 and _SECOND_LINE.match(body):
+        media_type = JSON_LINES
+    elif media_type == JSON and is_request(document := _document(body, limits), upload.query):
+        form, columns = read_request(document, upload.query, form_type, limits)
         check_form(form, limits)
         return form, build_batch(form, columns, limits)
     form, wanted = _table_request(upload.query, form_type)
     check_form(form, limits)
-    find_line: LineFinder | None = None
-    if media_type == ARROW:
-        columns = read_arrow(upload.body, wanted, limits)
+    if media_type == JSON:
+        table = open_json_table(document, wanted, limits)
+    elif media_type == ARROW:
+        table = open_arrow(body, wanted, limits)
     elif media_type == PARQUET:
-        columns = read_parquet(upload.body, wanted, limits)
+        table = open_parquet(body, wanted, limits)
+    elif media_type == JSON_LINES:
+        table = open_json_lines(_as_utf8(body, charset), wanted, limits)
     else:
-        read = read_json_lines if media_type == JSON_LINES else read_delimited
-        columns, find_line = read(_as_utf8(upload.body, charset), wanted, limits)
-    try:
-        return form, build_batch(form, columns, limits, find_line)
-    except Problem as problem:
-        raise locate(problem, find_line) from None
+        table = open_delimited(_as_utf8(body, charset), wanted, limits)
+        return form, with_whole_ids(read_table(table, form, wanted, limits))
+    return form, read_table(table, form, wanted, limits)
 
 
 def unpacked_size(upload: Upload) -> int | None:
     """A cheap bound on the bytes that `decode` works through, or None if only unpacking can tell."""
-    media_type = FORMATS.get(upload.content_type.partition(";")[0].strip().lower())
-    return None if upload.content_encoding or media_type == PARQUET else len(upload.body)
+    media_type = _media_type(upload.content_type)
+    if upload.content_encoding or media_type == PARQUET:
+        return None
+    return arrow_size(upload.body) if media_type == ARROW else len(upload.body)
 
 
 def memory_needed(upload: Upload, limits: Limits) -> int | None:
     """For Parquet, whose footer may lie, a generous bound on the bytes that an honest file needs to be decoded."""
-    media_type = FORMATS.get(upload.content_type.partition(";")[0].strip().lower())
-    return 2**28 + 8 * limits.max_body_bytes if media_type == PARQUET else None
+    if _media_type(upload.content_type) != PARQUET:
+        return None
+    return _PARQUET_BASE_BYTES + _PARQUET_GROWTH * limits.max_body_bytes
+
+
+@lru_cache(maxsize=64)
+def _media_type(header: str) -> str | None:
+    return FORMATS.get(header.partition(";")[0].strip().lower())
 
 
 @lru_cache(maxsize=64)
 def _content_type(header: str) -> tuple[str, str | None]:
-    media_type = FORMATS.get(header.partition(";")[0].strip().lower())
-    if media_type is None:
-        detail = f"Content-Type {show(header)} is not supported. Send one of: {', '.join(MEDIA_TYPES)}."
+    """The format and the codec, if one is named."""
+    if (media_type := _media_type(header)) is None:
+        detail = (
+            f"Content-Type {show(header)} is not supported. Send one of: {', '.join(MEDIA_TYPES)}. "
+            "The `calibrd` command also reads spreadsheets, archives and numpy's files."
+        )
         raise UnknownFormat("unknown_format", detail)
     message = Message()
     message["content-type"] = header
@@ -82,6 +100,17 @@ def _table_request(query: str, form_type: type[Form]) -> tuple[Any, Wanted]:
     fields, headers = parse_query(query, form_type)
     form = build_form({**form_type.table_defaults, **fields}, form_type)
     return form, wanted_by(form, headers)
+
+
+def _document(body: bytes | bytearray, limits: Limits) -> Any:
+    try:
+        return parse_json(body, limits)
+    except NOT_JSON as error:
+        _refuse_binary(body)
+        advice = (
+            "" if body[:99].lstrip().startswith((b"{", b"[")) else " For a table, set Content-Type, such as text/csv."
+        )
+        raise BadData("bad_json", f"The body is not valid JSON ({error}).{advice}") from None
 
 
 def _unpack(body: bytes | bytearray, encoding: str, limits: Limits) -> bytes | bytearray:
@@ -102,16 +131,26 @@ def _unpack(body: bytes | bytearray, encoding: str, limits: Limits) -> bytes | b
 
 
 def _as_utf8(body: bytes | bytearray, charset: str | None) -> bytes | bytearray:
-    if body.startswith(GZIP_START):
-        raise BadData("bad_text", "The body is gzip, not text. Send it with the header `Content-Encoding: gzip`.")
+    """UTF-8 is left as it is, to be checked in the columns that are read."""
+    _refuse_binary(body)
     try:
         codec = codecs.lookup(charset or json.detect_encoding(body[:4])).name
         if codec in _NOT_CHARSETS:
             raise LookupError
-        if codec.startswith("utf-8"):
-            return body.removeprefix(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else body
-        return body.decode(codec).encode()
+        return body.removeprefix(codecs.BOM_UTF8) if codec.startswith("utf-8") else body.decode(codec).encode()
     except UnicodeError as error:
         raise BadData("bad_text", f"The body is not text in its encoding: {error}.") from None
     except (LookupError, ValueError):
         raise UnknownFormat("unknown_charset", f"The charset {show(charset)} is not known.") from None
+
+
+def _refuse_binary(body: bytes | bytearray) -> None:
+    if (kind := recognise(body)) is None:
+        return
+    advice = {
+        "gzip": "Send it with the header `Content-Encoding: gzip`.",
+        "parquet": f"Send it as {PARQUET}.",
+        "arrow": f"Send it as {ARROW}.",
+        "pickle": "Pickles can run code, and are never read. Save the table as CSV or Parquet.",
+    }.get(kind, "Give it to the `calibrd` command, which unpacks it, or send the table that it holds.")
+    raise BadData("bad_text", f"The body is {kind}, not text. {advice}")

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import orjson
 
+from calibrd.data.answers import answer_fields
 from calibrd.data.sample import Calibrated, Ints
 from calibrd.data.signature import Signature
 from calibrd.formats.media import ARROW, CSV, JSON
-from calibrd.formats.tables.answers import answer_columns, write_arrow, write_csv, write_plain_arrow
+from calibrd.formats.tables.answers import answer_columns, write_arrow, write_csv
 
-_JSON = JSON.encode()
+_JSON, _ARROW = JSON.encode(), ARROW.encode()
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _PIECE_VALUES = 2**15  # about a millisecond with the GIL held
 
@@ -29,27 +30,16 @@ def encode_calibrated(
 ) -> tuple[bytes, bytes]:
     """The body and its content type. `versions` gives each row's own, where they are not all `version`.
 
-    `extra` is what is said of the whole batch, such as `columns`, `logged` and `unseen_groups`.
+    `extra` is what is said of the whole batch, such as `columns`, `logged` and `unseen_groups`. CSV has no
+    place for it, so there the server sends it in headers.
     """
-    calibrated = signature.as_answered(calibrated)
     media_type = _preferred(accept)
     if media_type != JSON:
-        plain = calibrated.predicted is None and calibrated.lower is None and ids is None
-        if media_type == ARROW and plain and len(calibrated.probabilities) <= _PIECE_VALUES:
-            return write_plain_arrow(calibrated.probabilities, name, version), ARROW.encode()
         columns = answer_columns(calibrated, signature, ids, versions)
         if media_type == ARROW:
-            return write_arrow(columns, name, version), ARROW.encode()
-        return write_csv(columns, calibrated, signature), b"text/csv; charset=utf-8"
-    answer: dict[str, Any] = {"name": name, "version": version, "probabilities": calibrated.probabilities}
-    if calibrated.predicted is not None:
-        classes = signature.classes
-        predicted = calibrated.predicted
-        answer["predicted"] = predicted if classes is None else [classes[column] for column in predicted.tolist()]
-        answer["confidence"] = calibrated.confidence
-    if calibrated.lower is not None:
-        answer["lower"] = calibrated.lower
-        answer["upper"] = calibrated.upper
+            return write_arrow(columns, name, version, extra), _ARROW
+        return write_csv(columns, signature), b"text/csv; charset=utf-8"
+    answer = {"name": name, "version": version, **answer_fields(calibrated, signature)}
     if ids is not None:
         answer["ids"] = ids
     if versions is not None:

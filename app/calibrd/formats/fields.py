@@ -75,17 +75,19 @@ def build_form(fields: Mapping[str, Any], form_type: type[F]) -> F:
     try:
         return msgspec.convert(fields, form_type)
     except msgspec.ValidationError as error:
-        raise field_problem(error, form_type, fields) from None
+        raise _field_problem(error, form_type, fields) from None
+    except UnicodeError:
+        raise BadData("bad_text", "A field holds half of a surrogate pair, which is not text.") from None
 
 
-def decode_field(text: str | msgspec.Raw, field: str) -> Any:
+def decode_field(text: str, field: str) -> Any:
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadData("bad_field", f"`{field}` cannot be read as JSON: {error}.", field) from None
 
 
-def field_problem(error: msgspec.ValidationError, form_type: type[Form], fields: Mapping[str, Any]) -> BadData:
+def _field_problem(error: msgspec.ValidationError, form_type: type[Form], fields: Mapping[str, Any]) -> BadData:
     if named := _NAMED_FIELD.fullmatch(str(error)):
         if named[1] == "contains unknown":
             return unknown_field(named[2], (*form_type.columns(), *form_type.__struct_fields__))
@@ -102,7 +104,11 @@ def field_problem(error: msgspec.ValidationError, form_type: type[Form], fields:
 
 
 def unknown_field(name: str, known: tuple[str, ...]) -> BadData:
-    return BadData("unknown_field", f"{show(name)} is not a field here. These are: {', '.join(known)}.", name[:128])
+    return BadData(
+        "unknown_field",
+        f"{show(name)} is not a field here. These are: {', '.join(known)}.",
+        name[:128].encode(errors="replace").decode(),
+    )
 
 
 def _listed(texts: list[str], field: str) -> Any:

@@ -37,3 +37,22 @@ FILE_FORMATS = {
     "feather": ARROW,
 }
 GZIP_START = b"\x1f\x8b"
+
+_STARTS = {
+    GZIP_START: "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    **{b"BZh%d1AY&SY" % level: "bzip2" for level in range(1, 10)},
+    b"\xfd7zXZ\0": "xz",
+    b"PK\x03\x04": "zip",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\x93NUMPY": "a numpy array",
+    b"PAR1\x15": "parquet",
+    b"ARROW1\0": "arrow",
+    b"\xff\xff\xff\xff": "arrow",
+    **{bytes((0x80, protocol)): "pickle" for protocol in range(2, 6)},
+}
+
+
+def recognise(start: bytes | bytearray) -> str | None:
+    """What a file is by its first bytes, unless it is text."""
+    return next((kind for magic, kind in _STARTS.items() if start.startswith(magic)), None)

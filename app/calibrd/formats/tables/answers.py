@@ -2,74 +2,71 @@
 
 import csv
 import io
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from calibrd.data.sample import Calibrated, Floats, Ints
-from calibrd.data.signature import Label, Signature
+from calibrd.data.answers import class_names
+from calibrd.data.sample import NO_DECISION, Calibrated, Floats, Ints
+from calibrd.data.signature import Signature
+from calibrd.formats.tables.arrow import END_OF_STREAM
 
 # What a spreadsheet would run as a formula. A sign before a plain word or number, as in many ids, can call nothing.
 _FORMULA = r"^(\s*[=@]|[\t\r]|\s*[-+][\w.-]*[^\w.-])"
 _ROWS_AT_ONCE = 2**15
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_LARGEST_COPIED_BYTES = 2**18
 _OPTIONS = pa.ipc.IpcWriteOptions(use_threads=False)
+_FLOAT = pa.float64()
 
 
 def answer_columns(
     calibrated: Calibrated, signature: Signature, ids: list[str] | None, versions: Ints | None
-) -> dict[str, Any]:
+) -> dict[str, pa.Array]:
+    probabilities, predicted, confidence, lower, upper, decisions, sets = signature.as_answered(calibrated)
     columns = {} if ids is None else {"id": _texts(ids)}
-    probabilities = calibrated.probabilities
-    flat = pa.Array.from_buffers(pa.float64(), probabilities.size, [None, pa.py_buffer(probabilities)])
-    columns["probability"] = (
-        flat if probabilities.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, probabilities.shape[1])
-    )
-    if calibrated.predicted is not None:
-        predicted = pa.array(calibrated.predicted).cast(pa.int64())
-        columns["predicted"] = predicted if signature.classes is None else _names(signature.classes).take(predicted)
-    others = {
-        "confidence": calibrated.confidence,
-        "lower": calibrated.lower,
-        "upper": calibrated.upper,
-        "version": versions,
-    }
-    return columns | {name: pa.array(column) for name, column in others.items() if column is not None}
+    columns["probability"] = _floats(probabilities)
+    if predicted is not None:
+        columns["predicted"] = _names(signature).take(predicted)
+    for name, column in (("confidence", confidence), ("lower", lower), ("upper", upper)):
+        if column is not None:
+            columns[name] = _floats(column)
+    if decisions is not None:
+        chosen = pa.array(decisions, mask=decisions == NO_DECISION)
+        columns["decision"] = chosen if signature.kind == "binary" else _names(signature).take(chosen)
+    if sets is not None:
+        offsets = np.concatenate([[0], np.count_nonzero(sets, axis=1).cumsum()]).astype(np.int32)
+        columns["set"] = pa.ListArray.from_arrays(offsets, _names(signature).take(np.flatnonzero(sets) % sets.shape[1]))
+    if versions is not None:
+        columns["version"] = pa.array(versions)
+    return columns
 
 
-def write_arrow(columns: dict[str, Any], name: str, version: int) -> bytes:
-    batch = pa.RecordBatch.from_arrays(
-        list(columns.values()), list(columns), metadata={"name": name, "version": str(version)}
-    )
+def write_arrow(columns: dict[str, pa.Array], name: str, version: int, extra: dict[str, Any] | None) -> bytes:
+    """The schema's metadata has `name`, `version`, and each key of `extra` with its value as JSON."""
+    batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    notes = {key: orjson.dumps(value) for key, value in extra.items()} if extra else {}
+    schema = batch.schema.with_metadata({"name": name, "version": str(version), **notes})
+    if batch.get_total_buffer_size() <= _LARGEST_COPIED_BYTES:  # a second copy costs less than starting a writer
+        return b"".join((schema.serialize(), batch.serialize(), END_OF_STREAM))
     parts = _Parts()
-    with pa.ipc.RecordBatchStreamWriter(pa.PythonFile(parts, "w"), batch.schema, options=_OPTIONS) as writer:
+    with pa.ipc.RecordBatchStreamWriter(pa.PythonFile(parts, "w"), schema, options=_OPTIONS) as writer:
         writer.write_batch(batch)
     return b"".join(parts)
 
 
-def write_plain_arrow(probabilities: Floats, name: str, version: int) -> bytes:
-    """As `write_arrow`, for binary probabilities with no other column."""
-    head = _plain_head(len(probabilities), name, version)
-    return b"".join((head, probabilities.data, _END_OF_STREAM))
-
-
-@lru_cache(maxsize=256)
-def _plain_head(rows: int, name: str, version: int) -> bytes:
-    """All that comes before the numbers, which is the same for every answer of that length."""
-    return write_arrow({"probability": pa.array(np.empty(rows))}, name, version)[: -8 * rows - len(_END_OF_STREAM)]
-
-
-def write_csv(columns: dict[str, Any], calibrated: Calibrated, signature: Signature) -> bytes:
-    """Multiclass probabilities get a column for each class."""
+def write_csv(columns: dict[str, pa.Array], signature: Signature) -> bytes:
+    """Multiclass probabilities get a column for each class, and a set is a JSON list."""
     flat: dict[str, Any] = {}
     for name, column in columns.items():
         if isinstance(column, pa.FixedSizeListArray):
-            classes = signature.classes or range(column.type.list_size)
-            flat |= {f"{name}_{label}": cells for label, cells in zip(classes, calibrated.probabilities.T, strict=True)}
+            by_class = column.values.to_numpy().reshape(len(column), -1).T
+            flat |= {f"{name}_{label}": each for label, each in zip(class_names(signature), by_class, strict=True)}
+        elif isinstance(column, pa.ListArray):
+            flat[name] = _texts([orjson.dumps(members).decode() for members in column.to_pylist()])
         elif isinstance(column, pa.StringArray):
             flat[name] = pc.replace_substring_regex(column, _FORMULA, r"'\1")
         else:
@@ -89,13 +86,21 @@ class _Parts(list[Any]):
     write = list.append
 
 
+def _floats(numbers: Floats) -> pa.Array:
+    """Shares the array's memory. Shape (n, K) gives a list for each row."""
+    flat = pa.Array.from_buffers(_FLOAT, numbers.size, [None, pa.py_buffer(np.ascontiguousarray(numbers, np.float64))])
+    return flat if numbers.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, numbers.shape[1])
+
+
 def _texts(texts: list[str]) -> pa.Array:
+    """In pieces, so that the GIL is never held for long."""
     starts = range(0, len(texts), _ROWS_AT_ONCE)
     return pa.concat_arrays([pa.array(texts[start : start + _ROWS_AT_ONCE], pa.string()) for start in starts])
 
 
-def _names(classes: tuple[Label, ...]) -> pa.Array:
+def _names(signature: Signature) -> pa.Array:
     """A column has one type, so classes are text unless all are small integers."""
+    classes = class_names(signature)
     if all(type(name) is int and abs(name) < 2**63 for name in classes):
         return pa.array(classes, pa.int64())
     return pa.array(map(str, classes), pa.string())

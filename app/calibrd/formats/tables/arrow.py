@@ -2,76 +2,117 @@
 
 import struct
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from calibrd.data.validate import Columns, check_unpacked
-from calibrd.errors import BadData
-from calibrd.formats.tables.columns import read_columns
-from calibrd.formats.tables.frames import Frame
+from calibrd.data.validate import check_unpacked
+from calibrd.errors import BadData, Problem
+from calibrd.formats.tables.chunks import is_rows, is_text
+from calibrd.formats.tables.columns import read_column
 from calibrd.formats.tables.headers import Source, Wanted
-from calibrd.formats.tables.record_batches import check_pieces, collect, typed_sources
+from calibrd.formats.tables.record_batches import check_pieces, collect, first_values, typed_sources
+from calibrd.formats.tables.table import Table
 from calibrd.limits import Limits
 
-Opened = tuple[list[Source], Iterable[pa.RecordBatch]]
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 _FILE_MAGIC = b"ARROW1\0\0"
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 _DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
 _UNREADABLE = (pa.ArrowException, OSError, EOFError, UnicodeError, struct.error, OverflowError, IndexError)
+_LARGEST_KEPT_SCHEMA_BYTES = 2**12
 
 
-@lru_cache(maxsize=256)
-def _last_frame(_wanted: Wanted, _length: int) -> list[Frame | None]:
-    """A place to keep it."""
-    return [None]
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    schema: pa.Schema
+    names: list[str]
+    # Its record batches need no dictionary or change of byte order, and hold each of their values themselves.
+    self_contained: bool
 
 
-def read_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Columns:
-    place = _last_frame(wanted, len(body))
-    if (frame := place[0]) and (scores := frame.numbers_in(body)) is not None:
-        return {"scores": scores}
-    columns = _parse(body, wanted, limits)
-    if columns.keys() == {"scores"}:
-        place[0] = Frame.around(columns["scores"], body)
-    return columns
+class _Stream(NamedTuple):
+    layout: _Layout
+    messages: list[pa.Message]  # after the schema
+    compressed_size: int  # what its compressed buffers unpack to
 
 
-def _parse(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Columns:
+def open_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Table:
+    batches: Iterable[pa.RecordBatch]
     try:
-        sources, batches = (_open_file if body.startswith(_FILE_MAGIC) else _open_stream)(body, wanted, limits)
-        positions = {place: place for source in sources for place in source.places}
-        return read_columns(sources, collect(batches, positions, sources, limits), limits)
+        if body.startswith(_FILE_MAGIC):
+            check_unpacked(_compressed_size(_file_messages(memoryview(body), limits)), limits)
+            file = pa.ipc.RecordBatchFileReader(pa.BufferReader(body), options=_OPTIONS)
+            names, sources = file.schema.names, typed_sources(wanted, file.schema)
+            batches = map(file.get_batch, range(file.num_record_batches))
+        else:
+            layout, messages, compressed_size = _split_stream(body)
+            check_unpacked(compressed_size, limits)
+            names, sources = layout.names, _sources(wanted, layout)
+            if (
+                layout.self_contained and not compressed_size
+            ):  # a stream reader takes longer to start than a batch to read
+                batches = (pa.ipc.read_record_batch(message, layout.schema) for message in messages)
+            else:
+                batches = pa.ipc.RecordBatchStreamReader(pa.BufferReader(body), options=_OPTIONS)
+        if (first := next(batches := filter(len, batches), None)) is None:
+            raise BadData("empty_batch", "The table has no rows.", sources[0].field)
+        positions = {place: place for source in sources for place in source.all_places}
+        values = collect(chain((first,), batches), positions, sources, limits)
+    except MemoryError:
+        raise
     except _UNREADABLE as error:
         raise BadData("bad_table", f"The body is not valid Arrow IPC: {str(error)[:200]!r}.") from None
+    return Table(names, sources, values, read_column, lambda place: first_values(first, place))
 
 
-def _open_stream(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Opened:
+def arrow_size(body: bytes | bytearray) -> int | None:
+    """A bound on the bytes of a stream's values, if its layout gives one."""
+    try:
+        layout, _, compressed_size = _split_stream(body)
+    except (Problem, *_UNREADABLE):
+        return None
+    return len(body) + compressed_size if layout.self_contained else None
+
+
+def _split_stream(body: bytes | bytearray) -> _Stream:
     source = pa.BufferReader(body)
-    messages = pa.ipc.MessageReader.open_stream(source)
-    if (first := next(messages, None)) is None:
-        raise EOFError("it is empty")
-    _check_compression(((message.metadata.to_pybytes(), message.body or b"") for message in messages), limits)
-    if source.tell() < len(body):
+    head = pa.ipc.read_message(source).metadata.to_pybytes()
+    layout = _kept_layout(head) if len(head) < _LARGEST_KEPT_SCHEMA_BYTES else _layout(head)
+    messages = []
+    while (at := source.tell()) < len(body) and not body.startswith((END_OF_STREAM, bytes(4)), at):
+        messages.append(pa.ipc.read_message(source))
+        check_pieces(len(messages))
+    if at + len(END_OF_STREAM) < len(body):
         raise BadData("bad_table", "The body goes on after the end of its Arrow stream. Send one stream.")
-    source.seek(0)
-    reader = pa.ipc.RecordBatchStreamReader(source, options=_OPTIONS)
-    layout = first.metadata.to_pybytes()
-    return _known_sources(wanted, layout) if len(layout) < 2**12 else typed_sources(wanted, reader.schema), reader
+    sizes = [(message.metadata.to_pybytes(), message.body or b"") for message in messages]
+    return _Stream(layout, messages, _compressed_size(sizes))
 
 
-@lru_cache(maxsize=256)
-def _known_sources(wanted: Wanted, layout: bytes) -> list[Source]:
-    """A client sends the same schema again and again."""
-    framed = struct.pack("<ii", -1, len(layout)) + layout
-    return typed_sources(wanted, pa.ipc.read_schema(pa.py_buffer(framed)))
+def _layout(head: bytes) -> _Layout:
+    schema = pa.ipc.read_schema(pa.py_buffer(struct.pack("<ii", -1, len(head)) + head))
+    native = schema.equals(pa.schema(list(schema)))
+    return _Layout(schema, schema.names, native and all(map(_holds_own_values, schema.types)))
 
 
-def _open_file(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Opened:
-    _check_compression(_file_messages(memoryview(body), limits), limits)
-    reader = pa.ipc.RecordBatchFileReader(pa.BufferReader(body), options=_OPTIONS)
-    return typed_sources(wanted, reader.schema), map(reader.get_batch, range(reader.num_record_batches))
+_kept_layout = lru_cache(maxsize=256)(_layout)  # a client sends one schema again and again, whatever its batches' sizes
+
+
+@lru_cache(maxsize=64)
+def _sources(wanted: Wanted, layout: _Layout) -> list[Source]:
+    return typed_sources(wanted, layout.schema)
+
+
+def _holds_own_values(kind: pa.DataType) -> bool:
+    if is_rows(kind):
+        return _holds_own_values(kind.value_type)
+    if is_text(kind):
+        return kind not in (pa.string_view(), pa.binary_view())
+    return bool(pa.types.is_primitive(kind)) and not pa.types.is_null(kind)
 
 
 def _file_messages(file: memoryview, limits: Limits) -> Iterator[tuple[bytes, memoryview]]:
@@ -86,7 +127,7 @@ def _file_messages(file: memoryview, limits: Limits) -> Iterator[tuple[bytes, me
             yield bytes(file[start + prefix : start + head]), file[start + head :]
 
 
-def _check_compression(messages: Iterable[tuple[bytes, memoryview | bytes]], limits: Limits) -> None:
+def _compressed_size(messages: Iterable[tuple[bytes, memoryview | bytes]]) -> int:
     """Adds up what compressed buffers say that they unpack to, which is what pyarrow would allocate."""
     size = 0
     for count, (metadata, data) in enumerate(messages):
@@ -94,7 +135,7 @@ def _check_compression(messages: Iterable[tuple[bytes, memoryview | bytes]], lim
         for offset, length in _compressed_buffers(metadata):
             if length:
                 size += max(0, struct.unpack_from("<q", data, offset)[0])
-    check_unpacked(size, limits)
+    return size
 
 
 def _compressed_buffers(metadata: bytes) -> list[tuple[int, ...]]:

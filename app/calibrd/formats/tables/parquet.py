@@ -1,104 +1,115 @@
-"""Parquet files. Only the wanted columns are unpacked, and only once their pages are known to fit the limits."""
+"""Parquet files. Only the wanted columns are unpacked, and only if the footer says that they fit the limits.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A footer can lie, so the server reads Parquet in a process whose memory is capped: see `decode.memory_needed`.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, chain, pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from calibrd.data.validate import Columns, check_size, check_unpacked
+from calibrd.data.validate import check_size, check_unpacked
 from calibrd.errors import BadData
-from calibrd.formats.tables.columns import read_columns
+from calibrd.formats.tables.columns import read_column
 from calibrd.formats.tables.headers import Source, Wanted
-from calibrd.formats.tables.parquet_pages import LONGEST_LIST, footer_size, read_pages, read_row_groups
-from calibrd.formats.tables.record_batches import check_pieces, collect, typed_sources
+from calibrd.formats.tables.record_batches import check_pieces, collect, first_values, may_hold_times, typed_sources
+from calibrd.formats.tables.table import Table
+from calibrd.formats.tables.times import SAMPLED_ROWS
 from calibrd.limits import Limits
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
-_DELTA_LENGTH, _DELTA_PREFIX = 6, 7  # encodings of text that pyarrow cannot read as a dictionary
+_NOT_AS_DICTIONARY = frozenset(("DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"))  # pyarrow cannot read these so
 _VALUES_AT_ONCE = 2**22
-_FOOTER_GROWTH = 32  # from its bytes to the objects that it is parsed into
+_DELTA_ROWS_AT_ONCE = 2**10  # each row may repeat the whole of a long value before it
 
 
-@dataclass(slots=True)
-class _Plan:
-    dictionaries: list[int]  # text that is read as codes, as it may repeat a long value in every row
-    batch_rows: int
-
-
-def read_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Columns:
-    try:
-        check_unpacked(footer_size(body) * _FOOTER_GROWTH, limits)
-        file = pq.ParquetFile(pa.BufferReader(body), thrift_container_size_limit=LONGEST_LIST)
-        sources = typed_sources(wanted, file.schema_arrow)
-        leaves = _first_leaves(file.schema_arrow)
-        places = sorted({place for source in sources for place in source.places})
-        plan = _plan(body, file.metadata, sources, leaves, limits)
+def open_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Table:
+    with _explained():
+        file = pq.ParquetFile(pa.BufferReader(body), pre_buffer=True)
+        schema, metadata = file.schema_arrow, file.metadata
+        sources = typed_sources(wanted, schema)
+        leaves = [range(*ends) for ends in pairwise(accumulate(map(_leaf_count, schema.types), initial=0))]
+        places = sorted({place for source in sources for place in source.all_places})
+        check_pieces(metadata.num_row_groups * len(places))
+        # pyarrow aborts the process if Python asks about a column chunk that is damaged. Planning to read no rows looks
+        # at every chunk too, and raises.
+        next(_batches(file, [leaves[place] for place in places], 0), None)
+        dictionaries, batch_rows = _plan(metadata, sources, leaves, limits)
         file = pq.ParquetFile(
             pa.BufferReader(body),
-            metadata=file.metadata,
-            read_dictionary=plan.dictionaries,
+            metadata=metadata,
+            read_dictionary=dictionaries,
             coerce_int96_timestamp_unit="ms",
             page_checksum_verification=True,
             pre_buffer=False,
         )
-        groups, columns = range(file.num_row_groups), [leaves[place] for place in places]
-        batches = file.reader.iter_batches(plan.batch_rows, groups, columns, use_threads=False)
-        table = collect(batches, {place: position for position, place in enumerate(places)}, sources, limits)
-        if (rows := sum(map(len, table[places[0]]))) != file.metadata.num_rows:
-            raise ValueError(f"it holds {rows} rows, but its footer says {file.metadata.num_rows}")
-        return read_columns(sources, table, limits)
-    except BadData:
+        batches = _batches(file, [leaves[place] for place in places], batch_rows)
+        values = collect(batches, {place: position for position, place in enumerate(places)}, sources, limits)
+        if (rows := sum(map(len, values[places[0]]))) != metadata.num_rows:
+            raise ValueError(f"it holds {rows} rows, but its footer says {metadata.num_rows}")
+
+    def sample(place: int) -> Sequence[object]:
+        with _explained():
+            first = (
+                next(_batches(file, [leaves[place]], SAMPLED_ROWS), None)
+                if may_hold_times(schema.field(place).type)
+                else None
+            )
+            return () if first is None else first_values(first, 0)
+
+    return Table(schema.names, sources, values, read_column, sample)
+
+
+def _batches(file: pq.ParquetFile, columns: list[range], rows: int) -> Iterator[pa.RecordBatch]:
+    yield from file.reader.iter_batches(rows, range(file.num_row_groups), list(chain(*columns)), use_threads=False)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (BadData, MemoryError):
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise BadData("bad_table", f"The body is not a valid Parquet file: {str(error)[:200]!r}.") from None
 
 
-def _first_leaves(schema: pa.Schema) -> list[int]:
+def _leaf_count(kind: pa.DataType) -> int:
     """Parquet numbers the leaves of nested columns, where Arrow numbers the columns."""
-
-    def count(kind: pa.DataType) -> int:
-        kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-        return sum(count(kind.field(child).type) for child in range(kind.num_fields)) or 1
-
-    leaves = [0]
-    for kind in schema.types:
-        leaves.append(leaves[-1] + count(kind))
-    return leaves
+    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    return sum(_leaf_count(kind.field(child).type) for child in range(kind.num_fields)) or 1
 
 
 def _plan(
-    body: bytes | bytearray, metadata: pq.FileMetaData, sources: Sequence[Source], leaves: list[int], limits: Limits
-) -> _Plan:
-    plan = _Plan([], _VALUES_AT_ONCE)
-    row_groups = read_row_groups(body)
-    decompressed = decoded = pieces = prefixed = all_values = 0
+    metadata: pq.FileMetaData, sources: Sequence[Source], leaves: list[range], limits: Limits
+) -> tuple[list[int], int]:
+    """Checks the footer's sizes. Gives the leaves to read as dictionaries, and the rows to read at a time.
+
+    Text that is stored as a dictionary stays one, as every row may repeat a long value.
+    """
+    row_groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+    dictionaries = []
+    most_rows = _VALUES_AT_ONCE
+    decompressed = decoded = all_values = 0
     for source in sources:
         values = 0
-        for leaf in (leaves[place] for place in source.places):
-            column = metadata.schema.column(leaf)
-            is_text = column.physical_type == "BYTE_ARRAY"
-            width = _WIDTHS.get(column.physical_type, column.length)
-            encodings = set()
-            longest = 0
-            for page in (page for group in row_groups for page in read_pages(body, group, leaf)):
-                pieces += 1
-                decompressed += page.size
-                if page.encoding is not None:
-                    values += page.values
-                    decoded += page.values * width
-                check_pieces(pieces)
-                check_size(values, 0, source.field, limits)
-                check_unpacked(max(decompressed, decoded, page.values * width), limits)
-                encodings.add(page.encoding)
-                longest = max(longest, page.size)
-            if is_text and encodings & {_DELTA_LENGTH, _DELTA_PREFIX}:
-                prefixed += longest if encodings & {_DELTA_PREFIX, None} else 0
-            elif is_text and None in encodings:
-                plan.dictionaries.append(leaf)
+        for place in source.all_places:
+            counts = []
+            for leaf in leaves[place]:
+                column, chunks = metadata.schema.column(leaf), [group.column(leaf) for group in row_groups]
+                counts.append(sum(chunk.num_values for chunk in chunks))
+                decompressed += sum(chunk.total_uncompressed_size for chunk in chunks)
+                decoded += counts[-1] * _WIDTHS.get(column.physical_type, column.length)
+                if column.physical_type != "BYTE_ARRAY":
+                    continue
+                if any(_NOT_AS_DICTIONARY.intersection(chunk.encodings) for chunk in chunks):
+                    most_rows = _DELTA_ROWS_AT_ONCE
+                elif len(leaves[place]) == 1 and any(chunk.has_dictionary_page for chunk in chunks):
+                    dictionaries.append(leaf)
+            values += max(counts) if place in source.places else 0
+        check_size(values, 0, source.field, limits)
+        check_unpacked(max(decompressed, decoded), limits)
         all_values += values
-    # Lists are read a few million values at a time. Where each row may repeat a whole page, fewer still.
-    plan.batch_rows = max(1, min(_VALUES_AT_ONCE, _VALUES_AT_ONCE * metadata.num_rows // (all_values or 1)))
-    if prefixed:
-        plan.batch_rows = max(1, min(plan.batch_rows, limits.max_body_bytes // prefixed))
-    return plan
+    return dictionaries, max(1, min(most_rows, _VALUES_AT_ONCE * metadata.num_rows // (all_values or 1)))

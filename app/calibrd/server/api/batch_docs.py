@@ -14,12 +14,24 @@ from calibrd.data.forms import (
     LabelsForm,
     ObservationsForm,
 )
-from calibrd.data.values import CELL_TYPES
+from calibrd.data.signature import Label
 from calibrd.formats.fields import column_options
 from calibrd.formats.media import ARROW, CSV, JSON, JSON_LINES, PARQUET, TSV
 
 Schema = dict[str, Any]
 
+# What one row of each column holds. Other spellings, such as quoted numbers, are read too: see docs/files.md.
+_ROW_TYPES: dict[str, Any] = {
+    "scores": float | str | list[float | str] | dict[str, float] | list[dict[str, Any]],
+    "probabilities": float | str | list[float | str] | dict[str, float] | list[dict[str, Any]],
+    "labels": Label | list[Label] | None,
+    "weights": float | str | list[float],
+    "groups": Label | None,
+    "ids": str | int,
+    "timestamps": str | int | float,
+    "clusters": Label | None,
+    "excluded": Label | None,
+}
 _DESCRIPTIONS = {
     "scores": "A number for each row if binary, or a row of K ≥ 2 numbers if multiclass.",
     "probabilities": "Probabilities to judge as they are, shaped like `scores`.",
@@ -98,7 +110,7 @@ def request_docs(form_type: type[Form]) -> Schema:
 
 
 def _column_schema(name: str) -> Schema:
-    column = {"type": "array", "items": msgspec.json.schema(CELL_TYPES[name]), "minItems": 1}
+    column = {"type": "array", "items": msgspec.json.schema(_ROW_TYPES[name]), "minItems": 1}
     return {"type": "object", "additionalProperties": column} if name == "groups" else column
 
 
@@ -115,8 +127,7 @@ def _column_parameter(option: str, column: str) -> Schema:
     if column == "groups":
         description += "; repeat it for each attribute."
     else:
-        description += f", by default `{TABLE_NAMES[column]}`." + " Repeat it for each class." * (
-            column in REPEATABLE_COLUMNS
-        )
+        repeat = " Repeat it for each class." if column in REPEATABLE_COLUMNS else ""
+        description += f", by default `{TABLE_NAMES[column]}`, or `none` if the table has no such column.{repeat}"
     schema = {"type": "array", "items": {"type": "string"}} if column in REPEATABLE_COLUMNS else {"type": "string"}
     return {"name": option, "in": "query", "description": description, "schema": schema}

@@ -1,9 +1,9 @@
-"""A column of times as databases and spreadsheets spell them."""
+"""Columns of times: typed, as numbers, or as databases and spreadsheets spell them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
 from functools import lru_cache
 
 import numpy as np
@@ -14,6 +14,9 @@ from calibrd.data.sample import Ints
 from calibrd.data.spelling import show
 from calibrd.data.times import numbers_as_times, read_time, to_milliseconds
 from calibrd.errors import BadData
+from calibrd.formats.tables.chunks import Chunks, filled, is_number, is_text, read_each
+
+SAMPLED_ROWS = 20  # of a column that is not read, to tell whether it holds times
 
 _MOMENT = re.compile(
     r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(?P<date>.{6,20}?)"
@@ -22,10 +25,40 @@ _MOMENT = re.compile(
 )
 _PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
+_STARTS_AS_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d{8}(?=T))($|[T, ])"
+)
+_TIME_WORD = re.compile(r"time|date|epoch|(^|[\W_])(ts|dt|ds|day|at|on|created|when)($|[\W_])|(?-i:At)$", re.IGNORECASE)
+_SMALLEST_TIME_NUMBER = 19_700_101
 
 
-def read_spelt_times(texts: pa.ChunkedArray) -> Ints:
-    """Epoch milliseconds. Whether 03/04/2027 is in March or April is settled by the rest of the column, or refused."""
+def read_times(chunks: Chunks) -> Ints:
+    """Epoch milliseconds."""
+    column = pa.chunked_array(read_each(chunks, "timestamps", filled))
+    if is_text(column.type):
+        return _read_spelt_times(pc.utf8_trim_whitespace(column))
+    if is_number(column.type):
+        return numbers_as_times(column.cast(pa.float64(), safe=False).to_numpy())
+    times: Ints = column.to_numpy().astype("datetime64[ms]").view(np.int64)
+    return times
+
+
+def looks_like_times(header: str, values: Sequence[object]) -> bool:
+    """Whether the first values of a column are dates. Numbers could be anything, so their header must say so too."""
+    return any(_looks_like_time(header, value) for value in values if isinstance(value, date | str | int | float))
+
+
+def _looks_like_time(header: str, value: date | str | float) -> bool:
+    if isinstance(value, date):
+        return True
+    text = str(value).strip()[:64]
+    with suppress(ValueError):
+        return float(text) >= _SMALLEST_TIME_NUMBER and _TIME_WORD.search(header) is not None
+    return _STARTS_AS_DATE.match(text) is not None or _read_spelt(text, _DAY_FIRST) is not None
+
+
+def _read_spelt_times(texts: pa.ChunkedArray) -> Ints:
+    """Whether 03/04/2027 is in March or April is settled by the rest of the column, or refused."""
     with suppress(pa.ArrowInvalid):
         return numbers_as_times(texts.cast(pa.float64()).to_numpy())
     iso = pc.replace_substring(texts, " UTC", "Z") if texts[0].as_py().endswith(" UTC") else texts
@@ -63,7 +96,7 @@ def _read_each(texts: pa.ChunkedArray, order: str) -> Iterator[int]:
 
 def _read_spelt(text: str, order: str) -> int | None:
     parts = _MOMENT.fullmatch(text.upper())
-    if not parts or not (date := _iso_date(parts["date"], order)):
+    if not parts or not (day := _iso_date(parts["date"], order)):
         return None
     hour = int(parts["hour"] or 0)
     if parts["half"]:
@@ -71,7 +104,7 @@ def _read_spelt(text: str, order: str) -> int | None:
             return None
         hour = hour % 12 + 12 * (parts["half"] == "PM")
     try:
-        return to_milliseconds(datetime.fromisoformat(f"{date}T{hour:02}{parts['rest'] or ''}{parts['offset'] or ''}"))
+        return to_milliseconds(datetime.fromisoformat(f"{day}T{hour:02}{parts['rest'] or ''}{parts['offset'] or ''}"))
     except ValueError:
         return None
 

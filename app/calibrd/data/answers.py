@@ -1,0 +1,40 @@
+"""A map's answer in the user's terms, which is the same from /calibrate and from the library."""
+
+from typing import Any
+
+import numpy as np
+
+from calibrd.data.sample import Bools, Calibrated
+from calibrd.data.signature import Label, Signature
+
+
+def answer_fields(calibrated: Calibrated, signature: Signature) -> dict[str, Any]:
+    """`probabilities`, and whichever of the other fields apply. Numbers are arrays; classes with names are lists."""
+    if signature.two_columns:
+        calibrated = signature.as_answered(calibrated)
+    probabilities, predicted, confidence, lower, upper, decisions, sets = calibrated
+    fields: dict[str, Any] = {"probabilities": probabilities}
+    if predicted is not None:
+        classes = signature.classes
+        fields["predicted"] = predicted if classes is None else [classes[column] for column in predicted.tolist()]
+        fields["confidence"] = confidence
+    if lower is not None:
+        fields["lower"], fields["upper"] = lower, upper
+    if decisions is not None:
+        # `NO_DECISION` is -1, so it picks the None at the end.
+        choices = None if signature.kind == "binary" else np.array([*class_names(signature), None], object)
+        fields["decisions"] = decisions if choices is None else choices[decisions].tolist()
+    if sets is not None:
+        fields["sets"] = _listed(sets, class_names(signature))
+    return fields
+
+
+def class_names(signature: Signature) -> tuple[Label, ...]:
+    """What the class of each column is called in an answer."""
+    return signature.classes or tuple(range(signature.sent_columns or 0))
+
+
+def _listed(sets: Bools, names: tuple[Label, ...]) -> list[list[Label]]:
+    members = np.array(names, object)[np.flatnonzero(sets) % len(names)].tolist()
+    ends = np.count_nonzero(sets, axis=1).cumsum().tolist()
+    return [members[start:end] for start, end in zip([0, *ends], ends, strict=False)]

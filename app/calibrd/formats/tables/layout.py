@@ -1,0 +1,190 @@
+"""How a text file is laid out: its delimiter, its header, and what stands above that."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+from calibrd.data.spelling import show_some
+from calibrd.errors import BadData
+from calibrd.formats.tables.chunks import NUMBER_COLUMNS
+from calibrd.formats.tables.headers import Source, Wanted, find_sources, fold
+from calibrd.formats.tables.times import SAMPLED_ROWS
+
+_DELIMITERS = ",;\t| "
+_MOST_ROWS_ABOVE_HEADER = 50
+_HEAD_BYTES = 2**20
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+_NUMBER = re.compile(r"\s*[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?%?\s*")
+_COMMENT_MARK = re.compile(r"^#+ *(?=[^\s#])")  # `savetxt` writes its header as a comment
+_PADDED = re.compile(rb"  |^ | \r?$", re.MULTILINE)
+_PADDING = re.compile(rb'("[^"]*")|(?<![^\r\n]) +| +(?![^\r\n])|( ) +')
+
+
+@dataclass(frozen=True)
+class Layout:
+    body: bytes | bytearray
+    delimiter: str
+    names: list[str]
+    header_line: int  # the last line above the data
+    start: int  # the first byte of the data
+
+    def records(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its first line. Far slower than pyarrow, so only for the first rows, or to explain a fault."""
+        data = io.BytesIO(self.body)
+        data.seek(self.start)
+        reader = csv.reader(
+            io.TextIOWrapper(data, "utf-8", "replace", newline=""), delimiter=self.delimiter, strict=strict
+        )
+        line = self.header_line + 1
+        try:
+            for values in reader:
+                if "".join(values).strip() or (values == [""] and len(self.names) == 1):
+                    yield line, values
+                line = self.header_line + reader.line_num + 1
+        except csv.Error as error:
+            detail = f"Line {line}: a quoted value is not closed where it should be ({error})."
+            raise BadData("bad_table", detail) from None
+
+    @cached_property
+    def first_rows(self) -> list[list[str]]:
+        rows: list[list[str]] = []
+        with suppress(BadData):
+            head = replace(self, body=self.body[: self.start + _HEAD_BYTES])
+            rows.extend(values for _, values in islice(head.records(), SAMPLED_ROWS))
+        return rows
+
+    def sample(self, place: int) -> list[str]:
+        return [values[place] for values in self.first_rows if place < len(values)]
+
+    def find_line(self, row: int) -> int:
+        with suppress(BadData):
+            for line, _ in islice(self.records(), row, None):
+                return line
+        return self.header_line + 1 + row
+
+
+def find_layout(body: bytes | bytearray, wanted: Wanted) -> tuple[Layout, list[Source]]:
+    """The layout, and which of its columns to read."""
+    bare = _without_header(body, wanted) if wanted.numbered() else None
+    layout, above = (bare, []) if bare else _find_header(body, wanted)
+    aligned = layout.delimiter == " " and any(len(values) != len(layout.names) for values in layout.first_rows)
+    if aligned and _PADDED.search(body, 0, _HEAD_BYTES) and (unpadded := _PADDING.sub(rb"\1\2", body)) != body:
+        return find_layout(unpadded, wanted)  # a run of spaces is one delimiter
+    if _has_row_names(layout):
+        layout = replace(layout, names=["", *layout.names])
+    try:
+        sources = find_sources(wanted, layout.names)
+    except BadData as problem:
+        detail = problem.detail
+        if problem.code == "missing_column" and not wanted.numbered() and _is_data(layout.names):
+            detail = (
+                f"The file seems to have no header row: it starts with {show_some(layout.names)}. Add one, or give "
+                "each column's number, from 0, as in `score_column` 0 and `label_column` 1."
+            )
+        raise BadData(problem.code, f"Line {layout.header_line or 1}: {detail}", problem.field) from None
+    _check_above_header(above, layout, sources)
+    return layout, sources
+
+
+def _lines(body: bytes | bytearray) -> list[bytes]:
+    return [line[0] for line in islice(_LINE.finditer(body, 0, _HEAD_BYTES), 4 * _MOST_ROWS_ABOVE_HEADER)]
+
+
+def _layout(body: bytes | bytearray, delimiter: str, names: list[str], lines_above: list[bytes]) -> Layout:
+    # A lone column has no delimiters, so a comma in it is part of a number.
+    return Layout(body, delimiter if len(names) > 1 else ";", names, len(lines_above), sum(map(len, lines_above)))
+
+
+def _find_header(body: bytes | bytearray, wanted: Wanted) -> tuple[Layout, list[list[str]]]:
+    """The row and the delimiter that show most of the wanted columns, and the rows above it."""
+    lines = _lines(body)
+    required = wanted.required_headers
+    best = None
+    head = b"".join(lines)
+    for delimiter in [mark for mark in _DELIMITERS if mark == "," or mark.encode() in head]:
+        # Titles and headers have spaces too, so a space is the delimiter only if it alone shows what is wanted.
+        if best and (best[0] == (len(required), 2, -1) or (delimiter == " " and best[0][0] == len(required))):
+            break
+        reader = csv.reader((line.decode(errors="replace") for line in lines), delimiter=delimiter)
+        rows: list[list[str]] = []
+        with suppress(csv.Error):
+            for values in islice(reader, _MOST_ROWS_ABOVE_HEADER + 1):
+                names = _names(values, delimiter)
+                folded = set(map(fold, names))
+                found = sum(not folded.isdisjoint(headers) for headers in required)
+                if found and wanted.numbered() and _is_data(names):  # its 0 or 1 is a label, not a column's number
+                    found = 0
+                rank = (found, min(len(names), 2), -reader.line_num)  # a title has one value, and may say "Scores"
+                fits = delimiter != " " or (
+                    found == len(required) and _has_spaced_rows(names, lines[reader.line_num :])
+                )
+                if fits and (best is None or rank > best[0]):
+                    best = rank, delimiter, names, reader.line_num, rows.copy()
+                if fits and found == len(required) and len(names) > 1:
+                    break
+                rows.append(values)
+    if best is None or not "".join(best[2]).strip():
+        raise BadData("bad_table", "The file has no header row, which must name its columns.")
+    _, delimiter, names, line, above = best
+    return _layout(body, delimiter, names, lines[:line]), above
+
+
+def _names(values: list[str], delimiter: str) -> list[str]:
+    names = [re.sub(r'^( +)"(.*)"$', r"\1\2", value) for value in values if delimiter != " " or value.strip("#")]
+    return [_COMMENT_MARK.sub("", names[0]), *names[1:]] if names else []
+
+
+def _has_spaced_rows(names: list[str], lines: list[bytes]) -> bool:
+    first = next((line for line in lines if line.strip()), b"")
+    return len(first.split()) >= len(names) > 1
+
+
+def _without_header(body: bytes | bytearray, wanted: Wanted) -> Layout | None:
+    """The layout if the first row is data, with its columns called by their numbers."""
+    lines = _lines(body)
+    line = next((at for at, text in enumerate(lines) if text.strip() and not text.startswith(b"#")), None)
+    if line is None:
+        return None
+    text = lines[line].decode(errors="replace").strip()
+    delimiter = next((mark for mark in ";\t|, " if mark in re.sub(r'"[^"]*"', "", text)), ";")
+    values = Layout(body, delimiter, [], line, sum(map(len, lines[:line]))).first_rows[:1]
+    if not values:
+        return None
+    numbers = list(map(str, range(len(_names(values[0], delimiter)))))
+    # pandas writes the numbers of unnamed columns as their header.
+    is_header = all(headers & set(map(fold, values[0])) for headers in wanted.required_headers) and not _is_data(
+        values[0]
+    )
+    if is_header or not any(_NUMBER.fullmatch(value) or value.startswith("[") for value in values[0]):
+        return None
+    return _layout(body, delimiter, numbers, lines[:line])
+
+
+def _is_data(values: Sequence[str]) -> bool:
+    """Whether a row holds a fraction, as scores do and headers do not."""
+    return any(_NUMBER.fullmatch(word) and not word.isdecimal() for value in values for word in value.split())
+
+
+def _has_row_names(layout: Layout) -> bool:
+    """R's `write.table` and pandas' `to_string` start each row with its name, and give that column no header."""
+    rows = layout.first_rows
+    if not rows or any(len(values) != len(layout.names) + 1 for values in rows):
+        return False
+    if len({values[0] for values in rows}) < len(rows) or not any(values[-1] for values in rows):
+        return False
+    # Between commas, one value too many may be half of a number with a decimal comma.
+    quoted = layout.body.startswith(b'"', layout.start)
+    return quoted or (layout.delimiter != "," and (layout.delimiter != " " or rows[0][0] in ("0", "1")))
+
+
+def _check_above_header(above: list[list[str]], layout: Layout, sources: Sequence[Source]) -> None:
+    places = [source.places[0] for source in sources if source.column in (*NUMBER_COLUMNS, "labels")]
+    for values in above:
+        if len(values) == len(layout.names) and any(_NUMBER.fullmatch(values[place]) for place in places):
+            detail = f"Line {layout.header_line}: the header comes after a row of data ({show_some(values)})."
+            raise BadData("bad_table", detail)
