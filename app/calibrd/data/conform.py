@@ -73,12 +73,8 @@ def infer_signature(
     return replace(signature, kind="multiclass", class_count=columns)
 
 
-def conform_scores(
-    batch: Batch | Floats, signature: Signature, field: str = "scores", extent: tuple[float, float] | None = None
-) -> Floats:
+def conform_scores(batch: Batch, signature: Signature) -> Floats:
     """The batch's scores, or else its probabilities, as the calibrator's maps take them."""
-    if not isinstance(batch, Batch):
-        return conform(batch, signature, field, extent)
     scores, field = _judged(batch)
     try:
         if not batch.ordered and batch.score_names:
