@@ -16,6 +16,8 @@ Version = Annotated[int, Meta(ge=1, le=MAX_INTEGER)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Promote = Literal["always", "never", "if_better", "model"]
 
+_SCORES, _LABELS = [0.1, 0.2, 0.35, 0.6, 0.7, 0.9], [0, 0, 1, 0, 1, 1]
+
 
 class Form(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """The fields that every route takes. Once a calibrator exists they can only repeat what it has."""
@@ -26,6 +28,8 @@ class Form(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     unused_columns: ClassVar[tuple[str, ...]] = ()
     table_defaults: ClassVar[dict[str, Any]] = {}
     labels_may_be_missing: ClassVar[bool] = False
+    rows_may_be_absent: ClassVar[bool] = False  # a JSON body may have fields alone
+    example: ClassVar[dict[str, Any]] = {}  # a body, for OpenAPI
 
     score_type: SentScoreType | None = None
     positive_label: Label | None = None
@@ -42,6 +46,7 @@ class FitForm(Form, frozen=True, kw_only=True):
     required_columns = ("scores", "labels")
     optional_columns = ("weights", "groups", "clusters", "timestamps")
     unused_columns = ("ids",)
+    example: ClassVar[dict[str, Any]] = {"scores": _SCORES, "labels": _LABELS, "method": "auto"}
 
     method: Annotated[str, Meta(pattern=r"^[ -~]{1,64}$")] = "auto"
     options: dict[str, Any] | None = None
@@ -55,6 +60,7 @@ class CalibrateForm(Form, frozen=True, kw_only=True):
     required_columns = ("scores",)
     optional_columns = ("weights", "groups", "ids", "timestamps", "clusters", "excluded")
     table_defaults: ClassVar[dict[str, Any]] = {"log": False}
+    example: ClassVar[dict[str, Any]] = {"name": "fraud", "scores": [0.05, 0.8]}
 
     name: Name
     version: Version | None = None
@@ -67,6 +73,7 @@ class EvaluateForm(Form, frozen=True, kw_only=True):
 
     optional_columns = ("scores", "probabilities", "labels", "weights", "groups", "clusters")
     unused_columns = ("ids", "timestamps")
+    example: ClassVar[dict[str, Any]] = {"probabilities": _SCORES, "labels": _LABELS, "bins": 3}
 
     name: Name | None = None
     version: Version | None = None
@@ -79,6 +86,7 @@ class ObservationsForm(Form, frozen=True, kw_only=True):
     required_columns = ("scores", "labels")
     optional_columns = ("probabilities", "weights", "groups", "ids", "timestamps", "clusters", "excluded")
     labels_may_be_missing = True
+    example: ClassVar[dict[str, Any]] = {"scores": [0.05, 0.8], "labels": [0, 1], "ids": ["order-1", "order-2"]}
 
     version: Version | None = None
     weight_type: Literal["sampling"] = "sampling"
@@ -88,6 +96,7 @@ class LabelsForm(Form, frozen=True, kw_only=True):
     required_columns = ("ids", "labels")
     optional_columns = ("weights", "timestamps", "excluded")  # the times are those at which the labels were decided
     labels_may_be_missing = True
+    example: ClassVar[dict[str, Any]] = {"ids": ["order-1", "order-2"], "labels": [0, 1]}
 
     weight_type: Literal["sampling"] = "sampling"
 

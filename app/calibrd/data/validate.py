@@ -30,6 +30,8 @@ _YEAR_2200 = 7_258_118_400_000
 
 def build_batch(form: Form, columns: Columns, limits: Limits, find_line: LineFinder | None = None) -> Batch:
     """Checks each column, and that the form has those it needs, in one length."""
+    if not columns and form.rows_may_be_absent:
+        return Batch(0)
     for name in form.required_columns:
         if name not in columns and not (name == "labels" and "excluded" in columns):
             raise BadData("missing_field", f"`{name}` is missing.", name)

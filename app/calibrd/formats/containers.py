@@ -133,9 +133,10 @@ def _from_spreadsheet(file: IO[bytes], sink: IO[bytes]) -> str:
 
     file.seek(0)
     try:
-        with CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_filelike(file) as book:
             visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.start is not None]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in visible]
+            sheets = [sheet for sheet in sheets if sheet.start is not None]
     except CalamineError as error:
         raise ValueError(error) from None
     if len(sheets) != 1:

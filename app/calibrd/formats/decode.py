@@ -40,7 +40,7 @@ def decode(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Batch
     document = None
     if media_type == JSON and body.find(b"\n", 0, -2) >= 0 and _SECOND_LINE.match(body):
         media_type = JSON_LINES
-    elif media_type == JSON and is_request(document := _document(body, limits), upload.query):
+    elif media_type == JSON and is_request(document := _document(body, limits), upload.query, form_type):
         form, columns = read_request(document, upload.query, form_type, limits)
         check_form(form, limits)
         return form, build_batch(form, columns, limits)

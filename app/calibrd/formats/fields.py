@@ -39,8 +39,8 @@ def parse_query(query: str, form_type: type[Form]) -> Query:
     headers = {}
     for key, texts in parameters.items():
         column = column_options(form_type).get(key)
-        if column is None and key not in form_type.__struct_fields__:
-            raise unknown_field(key, (*form_type.__struct_fields__, *column_options(form_type)))
+        if column is None and key not in form_type.__struct_encode_fields__:
+            raise unknown_field(key, (*form_type.__struct_encode_fields__, *column_options(form_type)))
         syntax = _syntaxes(form_type).get(key)
         if len(texts) > 1 and syntax != "list" and column not in REPEATABLE_COLUMNS:
             raise BadData("repeated_field", f"`{key}` is in the query string {len(texts)} times; send it once.", key)
@@ -63,11 +63,11 @@ def _syntaxes(form_type: type[Form]) -> dict[str, Literal["text", "switch", "lis
         union = field.type.types if isinstance(field.type, inspect.UnionType) else (field.type,)
         kinds = {type(member.type if isinstance(member, inspect.Metadata) else member) for member in union}
         if inspect.StrType in kinds:
-            syntaxes[field.name] = "text"
+            syntaxes[field.encode_name] = "text"
         elif kinds & {inspect.BoolType, inspect.LiteralType}:
-            syntaxes[field.name] = "switch"
+            syntaxes[field.encode_name] = "switch"
         else:
-            syntaxes[field.name] = "list" if inspect.VarTupleType in kinds else "json"
+            syntaxes[field.encode_name] = "list" if inspect.VarTupleType in kinds else "json"
     return syntaxes
 
 
@@ -90,7 +90,7 @@ def decode_field(text: str, field: str) -> Any:
 def _field_problem(error: msgspec.ValidationError, form_type: type[Form], fields: Mapping[str, Any]) -> BadData:
     if named := _NAMED_FIELD.fullmatch(str(error)):
         if named[1] == "contains unknown":
-            return unknown_field(named[2], (*form_type.columns(), *form_type.__struct_fields__))
+            return unknown_field(named[2], (*form_type.columns(), *form_type.__struct_encode_fields__))
         return BadData("missing_field", f"`{named[2]}` is missing.", named[2])
     reason, _, path = str(error).rpartition(" - at `$.")
     field = re.split(r"\W", path)[0]

@@ -47,16 +47,18 @@ def plain(value: Any) -> Any:
     return value.as_dict() if isinstance(value, fastsimdjson.Object) else value
 
 
-def is_request(document: Any, query: str) -> bool:
+def is_request(document: Any, query: str, form_type: type[Form]) -> bool:
     """Whether a document is an object of columns and fields, and not a table as pandas or polars write one."""
     if not isinstance(document, OBJECTS):
         return not isinstance(document, ARRAYS)
     for value in document.values():
         if not isinstance(value, _CONTAINERS):
             return True
-    if "_column=" in query or (len(document) and all(isinstance(value, OBJECTS) for value in document.values())):
+    if all(key in form_type.__struct_encode_fields__ for key in document):
+        return True
+    if "_column=" in query or all(isinstance(value, OBJECTS) for value in document.values()):
         return False
-    return not len(document) or not _PLURALS.isdisjoint(document)
+    return not _PLURALS.isdisjoint(document)
 
 
 def read_request(document: Any, query: str, form_type: type[F], limits: Limits) -> tuple[F, Columns]:

@@ -7,12 +7,7 @@ import msgspec
 from calibrd.data.forms import (
     REPEATABLE_COLUMNS,
     TABLE_NAMES,
-    CalibrateForm,
-    EvaluateForm,
-    FitForm,
     Form,
-    LabelsForm,
-    ObservationsForm,
 )
 from calibrd.data.signature import Label
 from calibrd.formats.fields import column_options
@@ -22,8 +17,8 @@ Schema = dict[str, Any]
 
 # What one row of each column holds. Other spellings, such as quoted numbers, are read too: see docs/files.md.
 _ROW_TYPES: dict[str, Any] = {
-    "scores": float | str | list[float | str] | dict[str, float] | list[dict[str, Any]],
-    "probabilities": float | str | list[float | str] | dict[str, float] | list[dict[str, Any]],
+    "scores": float | str | list[float | str | dict[str, Any]] | dict[str, Any],
+    "probabilities": float | str | list[float | str | dict[str, Any]] | dict[str, Any],
     "labels": Label | list[Label] | None,
     "weights": float | str | list[float],
     "groups": Label | None,
@@ -60,16 +55,6 @@ _DESCRIPTIONS = {
     "bins": "The number of bins, for the strategies `quantile` and `uniform`.",
     "strategy": "How the edges of the bins are placed.",
 }
-_SCORES = [0.1, 0.2, 0.35, 0.6, 0.7, 0.9]
-_LABELS = [0, 0, 1, 0, 1, 1]
-_EXAMPLES: dict[type, dict[str, Any]] = {
-    Form: {"scores": _SCORES},
-    FitForm: {"scores": _SCORES, "labels": _LABELS, "method": "auto"},
-    CalibrateForm: {"name": "fraud", "scores": [0.05, 0.8]},
-    EvaluateForm: {"probabilities": _SCORES, "labels": _LABELS, "bins": 3},
-    ObservationsForm: {"scores": [0.05, 0.8], "labels": [0, 1], "ids": ["order-1", "order-2"]},
-    LabelsForm: {"ids": ["order-1", "order-2"], "labels": [0, 1]},
-}
 
 
 def request_docs(form_type: type[Form]) -> Schema:
@@ -83,11 +68,11 @@ def request_docs(form_type: type[Form]) -> Schema:
             name: {"description": _DESCRIPTIONS.get(name, "")} | schema
             for name, schema in (columns | form["properties"]).items()
         },
-        "required": [*form["required"], *form_type.required_columns],
+        "required": [*form["required"], *(() if form_type.rows_may_be_absent else form_type.required_columns)],
         "additionalProperties": False,
     }
-    example = next(_EXAMPLES[base] for base in form_type.__mro__ if base in _EXAMPLES)
-    table = {TABLE_NAMES[name]: cells for name, cells in example.items() if name in TABLE_NAMES}
+    example = form_type.example
+    table = {TABLE_NAMES[name]: values for name, values in example.items() if name in TABLE_NAMES} or {"score": [0.5]}
     rows = list(zip(*table.values(), strict=True))
     texts = {
         CSV: [",".join(map(str, row)) for row in (table, *rows)],
