@@ -87,12 +87,73 @@ def test_later_fits_inherit_the_signature(client, name):
         problem(client.post(f"/calibrators/{name}/fit", json=SIX | {"labels": words} | change), 409)
 
 
-def test_a_binary_method_asked_of_both_columns_says_which_to_send(sqlite_client, name):
-    request = SIX | {"scores": [[0.4, 0.6]] * 6, "method": "platt"}
+def test_a_binary_method_asked_of_three_classes_is_the_requests_fault(sqlite_client, name):
+    request = SIX | {"scores": [[0.1, 0.3, 0.6]] * 6, "method": "platt"}
     for _ in ("new", "existing"):
-        refusal = problem(sqlite_client.post(f"/calibrators/{name}/fit", json=request), 422)
-        assert "positive class's column" in refusal["detail"]
+        assert problem(sqlite_client.post(f"/calibrators/{name}/fit", json=request), 422)["field"] == "method"
         fit(sqlite_client, name, SIX)
+
+
+def warning_codes(answer):
+    return {warning["code"] for warning in answer["warnings"]}
+
+
+def test_a_fit_that_ranks_nothing_or_meets_a_hold_goes_live_only_if_told_to(sqlite_client, name):
+    shuffled = binary_rows() | {"labels": binary_rows(seed=1)["labels"]}
+    fit(sqlite_client, name, method="platt")
+    answer = fit(sqlite_client, name, shuffled, method="platt")
+    assert not answer["live"]
+    assert warning_codes(answer) >= {"no_signal", "not_promoted"}
+    assert fit(sqlite_client, name, shuffled, method="platt", promote="always")["live"]
+    assert fit(sqlite_client, name, shuffled, method="platt")["live"]  # as the live version ranks nothing either
+    ok(sqlite_client.post(f"/calibrators/{name}/rollback"))
+    for promote in ({}, {"promote": "if_better"}):
+        answer = fit(sqlite_client, name, method="platt", **promote)
+        assert (answer["live"], warning_codes(answer)) == (False, {"not_promoted"})
+    assert fit(sqlite_client, name, method="platt", promote="always")["live"]
+    assert ok(sqlite_client.get(f"/calibrators/{name}"))["held"] is False
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass"])
+def test_if_better_promotes_only_a_fit_that_beats_the_live_version(sqlite_client, name, kind):
+    def goes_live(drift, seed):
+        rows = binary_rows(odds=drift, seed=seed) if kind == "binary" else multiclass_rows(temperature=drift, seed=seed)
+        return fit(sqlite_client, name, rows, promote="if_better")["live"]
+
+    assert [goes_live(1, 0), goes_live(1, 1), goes_live(3, 2), goes_live(3, 2)] == [True, False, True, False]
+
+
+def test_if_better_judges_a_canary_against_its_own_model_and_leaves_it_a_canary(sqlite_client, name):
+    fit(sqlite_client, name, binary_rows(odds=3), method="platt", model="old")
+    fit(sqlite_client, name, method="platt", model="new", promote="model")
+    assert fit(sqlite_client, name, binary_rows(odds=3), method="platt", model="new", promote="if_better")["live"]
+    assert ok(sqlite_client.get(f"/calibrators/{name}"))["live_version"] == 1
+
+
+def test_a_retried_fit_stores_one_version(server, client, name):
+    def send(rows):
+        with server.new_client(headers={"Idempotency-Key": "monday"}) as sender:
+            return sender.post(f"/calibrators/{name}/fit", json=rows | {"method": "platt"})
+
+    with ThreadPoolExecutor(3) as threads:
+        answers = [ok(response, 201) for response in threads.map(send, [binary_rows()] * 3)]
+    assert answers == [ok(send(binary_rows()), 201)] * 3
+    assert problem(send(binary_rows(seed=1)), 409)["code"] == "idempotency_conflict"
+    assert len(ok(client.get(f"/calibrators/{name}/versions"))) == 1
+
+
+def test_a_version_records_its_rows_whatever_their_format(sqlite_client, name):
+    times, sides = [f"2026-03-0{day}T00:00:00Z" for day in range(1, 7)], ["right", "left"] * 3
+    as_json = fit(sqlite_client, name, SIX, timestamps=times, groups={"side": sides})
+    lines = ["p,y,timestamp,side", *(",".join(map(str, row)) for row in zip(*SIX.values(), times, sides, strict=True))]
+    path = f"/calibrators/{name}/fit?score_column=p&label_column=y&group_column=side"
+    as_csv = ok(sqlite_client.post(path, content="\n".join(lines), headers={"content-type": "text/csv"}), 201)
+    assert as_csv["columns"].items() >= {"scores": "p", "labels": "y"}.items()
+    assert (as_csv["fitted_from"], as_csv["fitted_through"]) == (times[0], times[-1])
+    other = fit(sqlite_client, name, SIX, timestamps=times, groups={"side": sides[::-1]})
+    assert as_csv["rows_digest"] == as_json["rows_digest"] != other["rows_digest"]
+    ahead = sqlite_client.post(f"/calibrators/{name}/fit", json=SIX | {"timestamps": ["2172-01-01"] * 6})
+    assert problem(ahead, 422)["field"] == "timestamps"
 
 
 def test_concurrent_first_fits_get_distinct_versions_and_one_signature(server, name):

@@ -35,6 +35,15 @@ def test_rollbacks_walk_back_and_hold(client, name):
         ("promotion", 1),
     ]
     assert len(ok(client.get(f"/calibrators/{name}/events?type=rollback&from=&to=2100-01-01"))) == 2
+    times = [event["time"] for event in events if event["type"] != "fit"]
+    assert ok(client.get(f"/calibrators/{name}/versions/2"))["live_periods"] == [
+        {"start": times[1], "end": times[2]},
+        {"start": times[3], "end": times[4]},
+    ]
+    listed = [
+        (version["live_from"], version["live_until"]) for version in ok(client.get(f"/calibrators/{name}/versions"))
+    ]
+    assert listed == [(times[4], None), (times[3], times[4]), (times[2], times[3])]
 
 
 def test_a_deleted_name_starts_empty_and_never_reuses_a_number(client, name):
@@ -85,6 +94,7 @@ def test_settings_change_one_at_a_time(client, name):
         {"min_coverage": 1.5},
         {"retention": "PT0S"},
         {"retention": "P29D"},
+        {"seasonal": "Mars/Olympus"},
         {"live_version": 1},
     ],
 )
