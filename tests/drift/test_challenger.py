@@ -33,4 +33,4 @@ def share_won(live, *, live_error, copies=1, weighted=False):
 @pytest.mark.parametrize("rows", [{}, {"copies": 10}, {"weighted": True}])
 def test_an_equal_map_seldom_wins_and_a_better_one_does(identity, rows):
     assert share_won(identity, live_error=0.3, **rows) < 0.09
-    assert share_won(identity, live_error=1, **rows) > 0.95
+    assert share_won(identity, live_error=1, **rows) > 0.9

@@ -15,7 +15,8 @@ CHANGES = (
     "UPDATE jobs SET finished_at = NULL, outcome = NULL, version = NULL, "
     "state = CASE calibrator_id WHEN 1 THEN 'running' ELSE 'queued' END",
     "UPDATE schedules SET due_at = 0 WHERE calibrator_id = 2",
-    "UPDATE versions SET model = CASE number WHEN 16 THEN 'other' ELSE 'main' END WHERE calibrator_id = 1 AND number > 14",
+    "UPDATE versions SET model = CASE number WHEN 16 THEN 'other' ELSE 'main' END "
+    "WHERE calibrator_id = 1 AND number > 14",
 )
 
 
