@@ -7,8 +7,9 @@ import numpy as np
 
 from calibrd.calibrator import Calibrator
 from calibrd.data.weights import row_counts, row_weights
+from calibrd.decisions.reference import Reference, reweighted
 from calibrd.errors import BadData
-from calibrd.fitting.validation import HeldOut
+from calibrd.fits import Fit
 from calibrd.metrics.forecasts import forecasts_of
 
 # One-sided, so that a fit which is no better goes live in about one case in twenty.
@@ -20,15 +21,19 @@ class Challenge(NamedTuple):
     finding: str  # a clause, to follow "as"
 
 
-def challenge(live: Calibrator, held_out: HeldOut | None) -> Challenge:
+def challenge(live: Calibrator, fit: Fit) -> Challenge:
     """A paired test of the two log-losses, with the cluster-robust standard error of Liang and Zeger (1986)."""
-    if held_out is None:
+    if fit.held_out is None:
         return Challenge(False, "its rows are too few to hold any out for a comparison")
-    sample, answers = held_out
+    sample, answers = fit.held_out
     try:
         live_answers = live.apply(sample.scores, sample.groups, sample.times)
     except BadData as problem:
         return Challenge(False, f"the live version cannot be applied to its rows: {problem.detail.rstrip('.')}")
+    reference = Reference.load(fit.calibrator.params)
+    if reference is not None and reference.log_ratios.any():
+        # The rows were sampled by label, so the live version is taken from production's prevalence to theirs.
+        live_answers = reweighted(live_answers, -reference.log_ratios)
     old, new = (forecasts_of(each, sample.labels).log_losses for each in (live_answers, answers))
     shares = row_weights(sample) / row_weights(sample).sum()
     gain = shares @ (old - new)

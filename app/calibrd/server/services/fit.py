@@ -83,13 +83,19 @@ def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCali
     check_not_ahead(batch, now_ms())
     _check_model(existing, form.model or None, form.promote)
     source = transfer_source(context, name, None, form.method, form.options or {})
-    fitted, sample, held_out = fit_batch(form, batch, existing and existing.signature, source)
+    fit = fit_batch(form, batch, existing and existing.signature, source)
     comparison = None
     if form.promote == "if_better":
         comparison = Comparison(None, None)
         if existing and (rival := _rival(existing, form.model or None)):
-            comparison = Comparison(rival, challenge(context.versions.find(name, rival).calibrator, held_out))
-    return Fit(fitted.signature, NewVersion.of(fitted, sample, batch.columns), form.promote, form.reason, comparison)
+            comparison = Comparison(rival, challenge(context.versions.find(name, rival).calibrator, fit))
+    return Fit(
+        fit.calibrator.signature,
+        NewVersion.of(fit.calibrator, fit.sample, batch.columns),
+        form.promote,
+        form.reason,
+        comparison,
+    )
 
 
 def transfer_source(context: Context, name: str, signature: Any, method_name: str, options: dict[str, Any]) -> Any:
