@@ -31,8 +31,8 @@ def challenge(live: Calibrator, fit: Fit) -> Challenge:
     except BadData as problem:
         return Challenge(False, f"the live version cannot be applied to its rows: {problem.detail.rstrip('.')}")
     reference = Reference.load(fit.calibrator.params)
-    if reference is not None and reference.log_ratios.any():
-        # The rows were sampled by label, so the live version is taken from production's prevalence to theirs.
+    if reference is not None:
+        # If the rows were sampled by label, the live version is taken from production's prevalence to theirs.
         live_answers = reweighted(live_answers, -reference.log_ratios)
     old, new = (forecasts_of(each, sample.labels).log_losses for each in (live_answers, answers))
     shares = row_weights(sample) / row_weights(sample).sum()
