@@ -3,6 +3,7 @@
 The same definitions validate a JSON body, validate the query string of a table, and describe both in OpenAPI.
 """
 
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
@@ -38,6 +39,7 @@ class Form(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     weight_type: WeightType = "sampling"
 
     @classmethod
+    @cache
     def columns(cls) -> tuple[str, ...]:
         return cls.required_columns + cls.optional_columns + cls.unused_columns
 

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
 import orjson
@@ -24,7 +24,6 @@ Columns = dict[str, Any]
 
 LARGEST_NUMBER = 1e100  # sums of squares stay finite
 _SURROGATE = re.compile("[\\ud800-\\udfff]")
-_UNNAMED = Numbers(np.empty(0))
 _YEAR_2200 = 7_258_118_400_000
 
 
@@ -188,7 +187,10 @@ def _add_numbers(batch: Batch, field: str, column: Floats | Numbers, limits: Lim
     setattr(batch, field, numbers)
     if field == "scores" or batch.scores is None:
         batch.extent = low, high
-        _, batch.score_names, batch.from_percent, batch.ordered = column if isinstance(column, Numbers) else _UNNAMED
+        if isinstance(column, Numbers):
+            _, batch.score_names, batch.from_percent, batch.ordered = column
+        elif batch.probabilities is not None:  # what was said of those does not hold for the scores
+            batch.score_names, batch.from_percent, batch.ordered = None, False, True
 
 
 def _flattened(numbers: Floats) -> Floats:
@@ -295,27 +297,21 @@ def _attribute(column: Categories, name: str, limits: Limits) -> Attribute:
 def _common_length(columns: Columns) -> int:
     rows = -1
     first = ""
-    for name, column in columns.items():
-        lengths: Sequence[tuple[str, int]]
-        if name == "groups":
-            lengths = [(f"groups.{attribute}", len(values.codes)) for attribute, values in column.items()]
-        else:
-            lengths = ((name, _length(column)),)
-        for field, length in lengths:
+    for field, column in columns.items():
+        for name, values in column.items() if field == "groups" else ((None, column),):
+            if isinstance(values, tuple):
+                values = values.codes if isinstance(values, Categories) else cast(Numbers, values).values
             if rows < 0:
-                first, rows = field, length
-            elif length != rows:
-                detail = f"`{field}` has {length:,} rows, but `{first}` has {rows:,}. Columns must be equally long."
-                raise BadData("unequal_lengths", detail, field)
+                first, rows = field, len(values)
+            elif len(values) != rows:
+                label = field if name is None else f"groups.{name}"
+                detail = (
+                    f"`{label}` has {len(values):,} rows, but `{first}` has {rows:,}. Columns must be equally long."
+                )
+                raise BadData("unequal_lengths", detail, label)
     if rows <= 0:
         raise BadData("empty_batch", "The batch has no rows.", first)
     return rows
-
-
-def _length(column: Any) -> int:
-    if isinstance(column, Categories):
-        return len(column.codes)
-    return len(column.values if isinstance(column, Numbers) else column)
 
 
 def check_unpacked(size: int, limits: Limits) -> None:

@@ -25,12 +25,13 @@ PIECE_VALUES = 2**14  # few enough to stay in the processor's cache
 _ROWS = (list, tuple, np.ndarray)
 _TRUTHS = frozenset((bool, np.bool_))
 _ZERO_OR_ONE = bytes(6)  # part of the float64 that a boolean packs as, and of few others
+_FEW_BYTES = 2**13  # below this, searching bytes is over before numpy has started
 _EXACT_INTEGERS = 2**53
 
 
 def read_values(column: str, values: list[Any], field: str, limits: Limits) -> Any:
     """A column as `validate.build_batch` takes it. `field` is its name in messages, such as `groups.country`."""
-    return read_pieces(column, (values,) if len(values) <= PIECE_VALUES else _slices(values), field, limits)
+    return _READERS[column]((values,) if len(values) <= PIECE_VALUES else _slices(values), field, limits)
 
 
 def read_pieces(column: str, pieces: Pieces, field: str, limits: Limits) -> Any:
@@ -101,9 +102,17 @@ def _packed(piece: list[Any], width: int | None) -> bytes | None:
             data = b"".join([pack(*row) for row in piece])
     except (struct.error, TypeError, OverflowError):
         return None
-    if _ZERO_OR_ONE in data and not _TRUTHS.isdisjoint(map(type, piece if width is None else chain(*piece))):
+    if _may_hold_truths(data) and not _TRUTHS.isdisjoint(map(type, piece if width is None else chain(*piece))):
         return None
     return data
+
+
+def _may_hold_truths(data: bytes) -> bool:
+    """Booleans pack as 0 and 1. Looking for those is far quicker than looking at each value's type."""
+    if len(data) < _FEW_BYTES:
+        return _ZERO_OR_ONE in data
+    numbers = np.frombuffer(data)
+    return bool((numbers == 0).any() or (numbers == 1).any())
 
 
 def _read_row(value: Any, width: int | None, from_percent: bool, field: str, row: int) -> float | list[float]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,15 +48,25 @@ def answer_columns(
 
 def write_arrow(columns: dict[str, pa.Array], name: str, version: int, extra: dict[str, Any] | None) -> bytes:
     """The schema's metadata has `name`, `version`, and each key of `extra` with its value as JSON."""
-    batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-    notes = {key: orjson.dumps(value) for key, value in extra.items()} if extra else {}
-    schema = batch.schema.with_metadata({"name": name, "version": str(version), **notes})
+    notes = [(key, orjson.dumps(value)) for key, value in extra.items()] if extra else []
+    fields = [(header, column.type) for header, column in columns.items()]
+    schema, head = _schema(tuple(fields), (("name", name.encode()), ("version", b"%d" % version), *notes))
+    batch = pa.RecordBatch.from_arrays(list(columns.values()), schema=schema)
     if batch.get_total_buffer_size() <= _LARGEST_COPIED_BYTES:  # a second copy costs less than starting a writer
-        return b"".join((schema.serialize(), batch.serialize(), END_OF_STREAM))
+        return b"".join((head, batch.serialize(), END_OF_STREAM))
     parts = _Parts()
     with pa.ipc.RecordBatchStreamWriter(pa.PythonFile(parts, "w"), schema, options=_OPTIONS) as writer:
         writer.write_batch(batch)
     return b"".join(parts)
+
+
+@lru_cache(maxsize=256)
+def _schema(
+    fields: tuple[tuple[str, pa.DataType], ...], metadata: tuple[tuple[str, bytes], ...]
+) -> tuple[pa.Schema, bytes]:
+    """The schema and its message, which a version's answers share whatever their lengths."""
+    schema = pa.schema(fields, dict(metadata))
+    return schema, schema.serialize().to_pybytes()
 
 
 def write_csv(columns: dict[str, pa.Array], signature: Signature) -> bytes:

@@ -20,6 +20,9 @@ from calibrd.limits import Limits
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
+_MARKER = END_OF_STREAM[:4]
+_BODY_LENGTH = 3  # its number among a message's fields
+_UINT16, _INT32, _UINT32, _UINT64 = (struct.Struct(f"<{code}").unpack_from for code in "HiIQ")
 _FILE_MAGIC = b"ARROW1\0\0"
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 _DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
@@ -37,7 +40,7 @@ class _Layout:
 
 class _Stream(NamedTuple):
     layout: _Layout
-    messages: list[pa.Message]  # after the schema
+    messages: list[memoryview]  # after the schema
     compressed_size: int  # what its compressed buffers unpack to
 
 
@@ -56,7 +59,7 @@ def open_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Table
             if (
                 layout.self_contained and not compressed_size
             ):  # a stream reader takes longer to start than a batch to read
-                batches = (pa.ipc.read_record_batch(message, layout.schema) for message in messages)
+                batches = (pa.ipc.read_record_batch(pa.py_buffer(message), layout.schema) for message in messages)
             else:
                 batches = pa.ipc.RecordBatchStreamReader(pa.BufferReader(body), options=_OPTIONS)
         if (first := next(batches := filter(len, batches), None)) is None:
@@ -80,17 +83,28 @@ def arrow_size(body: bytes | bytearray) -> int | None:
 
 
 def _split_stream(body: bytes | bytearray) -> _Stream:
-    source = pa.BufferReader(body)
-    head = pa.ipc.read_message(source).metadata.to_pybytes()
-    layout = _kept_layout(head) if len(head) < _LARGEST_KEPT_SCHEMA_BYTES else _layout(head)
-    messages = []
-    while (at := source.tell()) < len(body) and not body.startswith((END_OF_STREAM, bytes(4)), at):
-        messages.append(pa.ipc.read_message(source))
-        check_pieces(len(messages))
-    if at + len(END_OF_STREAM) < len(body):
+    """Each message is a marker, its metadata's length, the metadata, and a body of the length that it gives."""
+    view = memoryview(body)
+    heads, messages, bodies = [], [], []
+    end = 0
+    while (start := end) < len(body):
+        at = start + 8 if body.startswith(_MARKER, start) else start + 4  # there was no marker before Arrow 0.15
+        if not (length := _UINT32(body, at - 4)[0]):
+            end = at
+            break
+        head = bytes(view[at : at + length])
+        field = _field(head, _follow(head, 0), _BODY_LENGTH)
+        end = at + length + (_UINT64(head, field)[0] if field else 0)
+        heads.append(head)
+        messages.append(view[start:end])
+        bodies.append(view[at + length : end])
+        check_pieces(len(heads))
+    if end > len(body) or not heads:
+        raise EOFError("it is cut short")
+    if end < len(body):
         raise BadData("bad_table", "The body goes on after the end of its Arrow stream. Send one stream.")
-    sizes = [(message.metadata.to_pybytes(), message.body or b"") for message in messages]
-    return _Stream(layout, messages, _compressed_size(sizes))
+    layout = _kept_layout(heads[0]) if len(heads[0]) < _LARGEST_KEPT_SCHEMA_BYTES else _layout(heads[0])
+    return _Stream(layout, messages[1:], _compressed_size(zip(heads[1:], bodies[1:], strict=True)))
 
 
 def _layout(head: bytes) -> _Layout:
@@ -123,11 +137,11 @@ def _file_messages(file: memoryview, limits: Limits) -> Iterator[tuple[bytes, me
         for start, head, length in _structs(footer, _follow(footer, 0), number, "<QI4xQ"):
             size += head + length  # blocks may overlap
             check_unpacked(size, limits)
-            prefix = 8 if bytes(file[start : start + 4]) == b"\xff" * 4 else 4
+            prefix = 8 if bytes(file[start : start + 4]) == _MARKER else 4
             yield bytes(file[start + prefix : start + head]), file[start + head :]
 
 
-def _compressed_size(messages: Iterable[tuple[bytes, memoryview | bytes]]) -> int:
+def _compressed_size(messages: Iterable[tuple[bytes, memoryview]]) -> int:
     """Adds up what compressed buffers say that they unpack to, which is what pyarrow would allocate."""
     size = 0
     for count, (metadata, data) in enumerate(messages):
@@ -159,20 +173,20 @@ def _structs(buffer: bytes, table: int, number: int, layout: str) -> list[tuple[
     if not (field := _field(buffer, table, number)):
         return []
     start = _follow(buffer, field) + 4
-    (count,) = struct.unpack_from("<I", buffer, start - 4)
+    (count,) = _UINT32(buffer, start - 4)
     check_pieces(count)
     return list(struct.iter_unpack(layout, buffer[start : start + struct.calcsize(layout) * count]))
 
 
 def _follow(buffer: bytes, position: int) -> int:
-    offset: int = struct.unpack_from("<I", buffer, position)[0]
+    offset: int = _UINT32(buffer, position)[0]
     return position + offset
 
 
 def _field(buffer: bytes, table: int, number: int) -> int:
     """Where a flatbuffer table keeps a field, or 0 if it is absent."""
-    directory = table - struct.unpack_from("<i", buffer, table)[0]
-    if 4 + 2 * number >= struct.unpack_from("<H", buffer, directory)[0]:
+    directory = table - _INT32(buffer, table)[0]
+    if 4 + 2 * number >= _UINT16(buffer, directory)[0]:
         return 0
-    offset: int = struct.unpack_from("<H", buffer, directory + 4 + 2 * number)[0]
+    offset: int = _UINT16(buffer, directory + 4 + 2 * number)[0]
     return offset and table + offset
