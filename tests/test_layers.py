@@ -13,7 +13,7 @@ from tests.harness.server import ROOT
     [
         ("calibrd.cli.main", {"numpy", "httpx", "pydantic"}),
         ("calibrd.server.api.application", {"sklearn", "scipy.stats", "joblib"}),
-        ("calibrd.fitting.pipeline", {"fastapi", "starlette", "sqlalchemy", "dbos"}),
+        ("calibrd.fitting.pipeline", {"fastapi", "starlette", "sqlalchemy"}),
     ],
 )
 def test_starting_up_imports_nothing_heavy_that_it_does_not_need(module, too_heavy):

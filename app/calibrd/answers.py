@@ -1,6 +1,7 @@
 """Results that read the same whether they come from the library or from the service."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 
 class Answer(dict[str, Any]):
@@ -25,6 +26,16 @@ class Answer(dict[str, Any]):
         if isinstance(value, list) and value and isinstance(value[0], dict):
             return [cls.of(item) for item in value]
         return value
+
+    @classmethod
+    def of_columns(cls, fields: Mapping[str, Any]) -> Self:
+        """The answer to scores, with an array wherever each row has one number or one class."""
+        import numpy as np  # the commands use this class, and start faster without numpy
+
+        return cls(
+            (name, np.array(value) if isinstance(value, list) and name not in ("ids", "sets") else value)
+            for name, value in fields.items()
+        )
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from calibrd.maps import load_map
 from calibrd.methods.method import Notice
 from calibrd.methods.table import METHODS, find_method
 from calibrd.metrics.score_shift import reference_of
+from calibrd.numerics.threads import one_blas_thread
 
 
 class Fit(NamedTuple):
@@ -56,6 +58,7 @@ def fit_batch(form: FitForm, batch: Batch, existing: Signature | None = None, so
     )
 
 
+@one_blas_thread()
 def fit_sample(
     sample: Sample,
     signature: Signature,
@@ -77,14 +80,15 @@ def fit_sample(
     # A binary map of the score alone nearly always keeps its order, and then its threshold needs no held-out rows.
     reorders = signature.kind == "multiclass" or find_method(method, signature.kind).uses_groups
     cross_fit = rule is not None and rule.needs_held_out and reorders
-    arguments = sample, method, options or {}, None if source is None else source.params
-    result = fit_calibrator(*arguments, cross_fit=cross_fit)
+    start = None if source is None else source.params
+    fit = partial(fit_calibrator, sample, method, options or {}, start, has_prevalence=prevalence is not None)
+    result = fit(cross_fit=cross_fit)
     completed = complete_fit(
         result.params,
         sample,
         rule,
         prevalence=prevalence,
-        held_out=lambda: (result if cross_fit else fit_calibrator(*arguments, cross_fit=True)).held_out,
+        held_out=lambda: (result if cross_fit else fit(cross_fit=True)).held_out,
     )
     findings = {
         "options": result.options,

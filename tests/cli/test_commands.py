@@ -124,9 +124,9 @@ def test_failures_are_plain_and_have_their_exit_codes(calibrd, sqlite_client, na
 def test_the_key_comes_from_the_environment(calibrd, running, sqlite_url, monkeypatch):
     key = "0123456789abcdef" * 2
     server = running(Server(sqlite_url, "--no-jobs", api_keys=f"read:{key}"))
-    assert "CALIBRD_KEY" in calibrd("evaluate", EXAMPLE, "--url", server.url, code=4)
+    assert "CALIBRD_KEY" in calibrd("status", "--url", server.url, code=4)
     monkeypatch.setenv("CALIBRD_KEY", key)
-    assert "1,000 rows" in calibrd("evaluate", EXAMPLE, "--url", server.url)
+    assert "No calibrator" in calibrd("status", "--url", server.url)
 
 
 def test_users_text_cannot_drive_the_terminal(calibrd, tmp_path):
@@ -134,8 +134,9 @@ def test_users_text_cannot_drive_the_terminal(calibrd, tmp_path):
     assert "g=\\x1b[2Jx" in calibrd("evaluate", path, "--group-column", "g")
 
 
-def test_the_client_imports_no_numerics():
-    code = (
-        "import sys, calibrd.cli.main, calibrd.cli.actions; print({'numpy', 'pyarrow', 'fastapi'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+def test_sending_a_file_imports_no_numerics(sqlite_server, name):
+    fitting = f"from calibrd.cli.main import main; main(['fit', '{name}', '{EXAMPLE}', '--url', '{sqlite_server.url}'])"
+    code = f"import sys; {fitting}; print({{'numpy', 'pyarrow', 'fastapi'}} & set(sys.modules))"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert "version 1 (live)" in printed
+    assert printed.endswith("set()\n")

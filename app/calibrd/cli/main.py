@@ -1,21 +1,20 @@
 """The `calibrd` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import argparse
+import sys
 from collections.abc import Sequence
-from importlib import import_module
+from pkgutil import resolve_name
 
 from calibrd import __version__
-from calibrd.cli.commands import add_client_commands
+from calibrd.cli.commands import add_commands
+
+_SERVER_COMMANDS = ("serve", "worker", "migrate")
 
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
-
-
-def _run_server_command(arguments: argparse.Namespace) -> int:
-    return int(import_module("calibrd.server.launch").run(arguments))
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -32,14 +31,19 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--demo", action="store_true", help="serve a month of simulated traffic from a temporary database"
     )
-    worker = commands.add_parser("worker", help="run a job worker alone")
-    migrate = commands.add_parser("migrate", help="bring the database up to date")
-    for command in (serve, worker, migrate):
-        command.set_defaults(run=_run_server_command)
-    add_client_commands(commands)
+    commands.add_parser("worker", help="run a job worker alone")
+    commands.add_parser("migrate", help="bring the database up to date")
+    add_commands(commands)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    return int(arguments.run(arguments))
+    if arguments.command not in _SERVER_COMMANDS:
+        return int(resolve_name("calibrd.cli.terminal:run_reporting")(resolve_name(arguments.action), arguments))
+    if sys.platform == "win32":
+        sys.exit(
+            f"calibrd: `{arguments.command}` needs Linux or macOS. On Windows, run it in WSL or in a container. "
+            "The library, the client and the other commands work here."
+        )
+    return int(resolve_name("calibrd.server.launch:run")(arguments))

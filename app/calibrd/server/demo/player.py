@@ -1,6 +1,6 @@
 """What a client and the job worker do to one calibrator, done at times of our choosing."""
 
-import uuid
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -9,20 +9,20 @@ from calibrd.data.batch import Upload
 from calibrd.data.forms import CalibrateForm, LabelsForm, ObservationsForm
 from calibrd.formats.decode import decode
 from calibrd.server.demo.world import Columns
-from calibrd.server.jobs.store import claim_tick, finish_job, get_job, start_job
+from calibrd.server.jobs.runner import Runner
 from calibrd.server.schemas.calibrators import CalibratorSettings
-from calibrd.server.schemas.jobs import Job, Refit, ScheduleRequest
+from calibrd.server.schemas.jobs import Job, ScheduleRequest
 from calibrd.server.schemas.monitoring import Status
 from calibrd.server.services.context import Context
 from calibrd.server.services.fit import fit_upload, store_fit
 from calibrd.server.services.labels import add_labels
 from calibrd.server.services.lifecycle import change_settings
 from calibrd.server.services.observe import observe
-from calibrd.server.services.refit import decide_refit
 from calibrd.server.services.status import status_of
 from calibrd.server.store.calibrators import get_calibrator
+from calibrd.server.store.jobs import list_jobs
 from calibrd.server.store.rows.predictions import Predictions, log_together
-from calibrd.server.store.schedules import put_schedule
+from calibrd.server.store.schedules import put_schedule, queue_due_ticks
 
 
 def _upload(columns: Columns, **fields: Any) -> Upload:
@@ -61,14 +61,12 @@ class Player:
             return status_of(connection, get_calibrator(connection, self.name), now)
 
     def refit_if_due(self, now: int) -> Job | None:
+        with self._database.write() as connection:
+            if not queue_due_ticks(connection, now):
+                return None
+        Runner(self._database, "demo", self._run_here, clock=lambda _: now).run_queued_jobs()
         with self._database.read() as connection:
-            calibrator = get_calibrator(connection, self.name)
-        job_id = uuid.uuid4().hex
-        claim_tick(self._database, job_id, calibrator.id, now)
-        job = start_job(self._database, job_id)
-        if job is None:
-            return None
-        decision = decide_refit(self._context, calibrator.id, Refit(**job.request), True, now)
-        finish_job(self._database, job_id, decision, now)
-        with self._database.read() as connection:
-            return get_job(connection, job_id)
+            return list_jobs(connection, get_calibrator(connection, self.name), limit=1)[0]
+
+    def _run_here(self, task: Callable[..., Any], *arguments: Any) -> Any:
+        return task(self._context, *arguments)

@@ -8,13 +8,18 @@ from calibrd.server.api.page.diagrams import Axes, fitted_curve, reliability_dia
 from calibrd.server.api.page.history import markers_of, read_switches
 from calibrd.server.api.page.periods import PERIODS, PeriodKey
 from calibrd.server.api.page.trends import Trends
-from calibrd.server.schemas.calibrators import Version, VersionSummary
 from calibrd.server.services.reports import stored_report
 from calibrd.server.services.status import status_of
 from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.events import list_events
 from calibrd.server.store.schedules import find_schedule, get_schedule
-from calibrd.server.store.versions import current_version, get_version, list_versions
+from calibrd.server.store.versions import (
+    current_version,
+    describe_version,
+    get_version,
+    list_versions,
+    summarize_versions,
+)
 
 Choice = int | Literal["all"] | None  # a version, all of them, or by default the live one
 
@@ -29,7 +34,7 @@ def detail(
     calibrator = get_calibrator(connection, name)
     number = choice if isinstance(choice, int) else None
     row = get_version(connection, calibrator, number or current_version(connection, calibrator).number)
-    version = Version.of(calibrator, row)
+    version = describe_version(connection, calibrator, row.number)
     trends = Trends.read(connection, calibrator, PERIODS[window], now)
     # The status and the curve are the live version's, so the figures beside them are too, once it has any.
     for scope in [calibrator.live_version, None] if choice is None else [number]:
@@ -65,7 +70,7 @@ def detail(
             "coverage": trends.coverage(calibrator.min_coverage, markers),
         },
         "groups": groups[:MOST_GROUPS],
-        "versions": [VersionSummary.of(calibrator, listed_row) for listed_row in listed],
+        "versions": summarize_versions(connection, calibrator, listed),
         "more_versions": len(newest) > MOST_VERSIONS,
         "events": events[:MOST_EVENTS],
         "more_events": len(events) > MOST_EVENTS,

@@ -14,12 +14,14 @@ from calibrd.server.api.page.diagrams import Axes
 from calibrd.server.api.page.overview import overview
 from calibrd.server.api.page.periods import DEFAULT_PERIOD, PeriodKey
 from calibrd.server.api.page.render import render
+from calibrd.server.api.policy import allow
 from calibrd.server.schemas.common import VersionNumber
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")
+@allow("read")
 def read_page(
     request: Request,
     services: ServicesDep,
