@@ -15,6 +15,7 @@ from calibrd.methods.method import Notice
 
 Stated = float | Sequence[float] | Mapping[str, float]
 
+LEAST_SHARE = 1e-9
 SUM_TOLERANCE = 0.005  # for each class: shares may have been rounded to whole percentages
 IMAGINED_ROWS = 0.5  # of each class (Jeffreys's prior), so that no estimate is 0 and no class is ruled out for good
 EM_STEPS, MOST_NEWTON_STEPS = 20, 50
@@ -52,10 +53,17 @@ def stated_shares(stated: Stated | None, signature: Signature, field: str = "pre
     if shares.shape != (count,):
         wanted = "the event rate" if count == 2 else f"a share for each of the {count} classes"
         raise BadData("bad_prevalence", f"{field} must be {wanted}.", field)
-    if not (shares > 0).all() or not abs(shares.sum() - 1) <= min(SUM_TOLERANCE * count, 0.1):
-        raise BadData("bad_prevalence", f"{field} takes shares above 0 and below 1, which sum to 1.", field)
+    if not (shares >= LEAST_SHARE).all() or not abs(shares.sum() - 1) <= min(SUM_TOLERANCE * count, 0.1):
+        raise BadData(
+            "bad_prevalence", f"{field} takes shares of at least {LEAST_SHARE:g} and below 1, which sum to 1.", field
+        )
     normalised: Floats = shares / shares.sum()
     return normalised
+
+
+def as_answered(shares: Floats) -> float | list[float]:
+    """The event rate, or each class's share."""
+    return float(shares[1]) if len(shares) == 2 else [float(share) for share in shares]
 
 
 def _class_names(signature: Signature, count: int) -> Sequence[Label]:

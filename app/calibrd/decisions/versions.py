@@ -8,6 +8,7 @@ import numpy as np
 from calibrd.data.sample import Calibrated, Floats, Ints, Sample
 from calibrd.decisions.decision import SELECTS_NOTHING, Decision
 from calibrd.decisions.learning import Evidence, Learnt, describe, learn_decision, unreachable
+from calibrd.decisions.prevalence import as_answered
 from calibrd.decisions.rates import Weights, quotient
 from calibrd.decisions.reference import Reference, reweighted
 from calibrd.decisions.rules import Rule
@@ -65,8 +66,13 @@ def complete_fit(
     return Completed(params, describe(rule, decision, evidence), warnings, details)
 
 
-def change_prevalence(params: Params, rule: Rule | None, log_ratios: Floats) -> Completed:
-    """Multiplies each class's probability by exp(`log_ratios`), and renews the decision as far as that can be done."""
+def change_prevalence(
+    params: Params, rule: Rule | None, log_ratios: Floats, new_rows: tuple[Calibrated, Weights] | None = None
+) -> Completed:
+    """Multiplies each class's probability by exp(`log_ratios`), and renews the decision as far as that can be done.
+
+    `new_rows` are unlabelled, with the answers from before the change. A budget is renewed on them if there are any.
+    """
     reference, decision = Reference.load(params), Decision.load(params)
     params = _shifted(params, log_ratios)
     if reference is None:
@@ -79,13 +85,12 @@ def change_prevalence(params: Params, rule: Rule | None, log_ratios: Floats) -> 
         detail = f"The threshold is as it was, and its {rule.name} is not assured until a refit on new labels."
         return Completed(params, describe(rule, decision, None), (Notice("decision_not_renewed", detail),), {})
     evidence = _at_prevalence(_as_rows(reference), reference)
-    decision, warnings = _renewed(rule, decision, evidence, log_ratios)
+    if rule.top_share is not None and new_rows is not None:
+        unlabelled = Evidence(reweighted(new_rows[0], log_ratios), np.empty(0, np.int8), new_rows[1])
+        decision, warnings = learn_decision(rule, unlabelled)
+    else:
+        decision, warnings = _renewed(rule, decision, evidence, log_ratios)
     return Completed(params | decision.params(), describe(rule, decision, evidence), warnings, {})
-
-
-def as_answered(shares: Floats) -> float | list[float]:
-    """The event rate, or each class's share."""
-    return float(shares[1]) if len(shares) == 2 else [float(share) for share in shares]
 
 
 def _renewed(rule: Rule, decision: Decision, evidence: Evidence, log_ratios: Floats) -> Learnt:

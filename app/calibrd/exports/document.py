@@ -20,11 +20,13 @@ from calibrd.decisions.rules import rule_of
 from calibrd.errors import BadData, Conflict, TooLarge
 from calibrd.exports.checks import Checks, answer_to, first_mismatch, make_checks
 from calibrd.exports.table import curve_of, tabulate, why_no_table
-from calibrd.limits import Limits
+from calibrd.limits import MAX_INTEGER, Limits
 from calibrd.methods.method import Params
 
 MOST_CHECKS = 1_000
 MOST_DIMENSIONS = 4
+
+Moment = Annotated[int, Meta(ge=0, lt=2**47)]  # epoch milliseconds, to beyond the year 6000
 
 
 class Contents(NamedTuple):
@@ -50,6 +52,8 @@ class _Table(Struct, forbid_unknown_fields=True):
 
 class _Document(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     calibrd_export: Literal[1]  # the layout; raise it when an older release would misread a document
+    name: str | None = None
+    version: int | None = None
     signature: dict[str, Any]
     findings: dict[str, Any]
     params: dict[str, _Array | bool | int | str | list[str | int]]
@@ -58,7 +62,50 @@ class _Document(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=
     table: _Table | None = None
 
 
-def to_json(contents: Contents, *, with_table: bool = True) -> bytes:
+class _Notice(Struct):
+    code: str
+    detail: str
+
+
+class _Point(Struct):
+    score: float
+    probability: float
+
+
+class _Figures(Struct):
+    log_loss: float | None
+    brier: float | None
+    ece: float | None
+
+
+class _Validation(Struct):
+    before: _Figures | None
+    after: _Figures
+
+
+class _ScoreReference(Struct):
+    edges: list[float]
+    shares: list[float]
+    rows: Annotated[float, Meta(gt=0)]
+
+
+class _Findings(Struct):
+    """What the service reads of a version's findings. The others pass as they are."""
+
+    options: dict[str, Any]
+    model: str | None
+    rows: Annotated[int, Meta(ge=0, le=MAX_INTEGER)] | None
+    fitted_through: Moment | None
+    validation: _Validation | None
+    warnings: list[_Notice]
+    details: dict[str, Any]
+    curve: list[_Point]
+    decision: dict[str, Any] | None
+    score_reference: _ScoreReference | None
+    adjusted_at: Moment | None = None
+
+
+def to_json(contents: Contents, *, with_table: bool = True, source: tuple[str, int] | None = None) -> bytes:
     params, signature, findings = contents
     table = None
     if with_table:
@@ -73,6 +120,7 @@ def to_json(contents: Contents, *, with_table: bool = True) -> bytes:
         checks=make_checks(params, signature, findings["curve"]),
         table=table,
     )
+    document.name, document.version = source or (None, None)
     document.digest = _digest(document, params)
     return msgspec.json.encode(document)
 
@@ -81,6 +129,7 @@ def from_json(data: bytes | bytearray | str, limits: Limits | None = None) -> Co
     """Refuses a document that is malformed, too large or altered, or whose map does not give its check pairs."""
     try:
         document = msgspec.json.decode(data, type=_Document)
+        msgspec.convert(document.findings, _Findings)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise _bad(f"This is not a JSON export that this release can read: {str(error)[:200]}.") from None
     params = {key: _read(key, value) for key, value in document.params.items()}

@@ -47,6 +47,11 @@ def tabulate(params: Params, signature: Signature) -> Table:
     raise _no_table(f"it would take over {MOST_POINTS:,} points to follow its curve")
 
 
+def is_costly_to_tabulate(params: Params, signature: Signature) -> bool:
+    """Whether `tabulate` will cut a curve into lines, which can take seconds."""
+    return not why_no_table(params) and (interpolation_table(params) is None or signature.scale is not None)
+
+
 def why_no_table(params: Params) -> str | None:
     if params["kind"] != "binary":
         return "it is multiclass"
