@@ -2,7 +2,7 @@
 
 For independent rows of equal weight they are the exact binomial ones (Clopper and Pearson 1934), which read the two
 counts as gamma variables and add one unseen row against the claim. With weights, each gamma variable takes its sum's
-mean and variance, and the unseen row a weight like that of its class (Fay and Feuer 1997). So a selection that
+mean and variance, and the unseen row the largest weight of its kind (Fay and Feuer 1997). So a selection that
 happens to hold none of the heavy, undersampled negatives is not taken for a pure one. Clusters multiply both
 variances by a design effect (Korn and Graubard 1998).
 """
@@ -15,8 +15,8 @@ from calibrd.data.sample import Bools, Floats, Ints, Sample, Selection
 
 TINY = 1e-300
 TAIL, Z_95 = 0.025, 1.959963984540054  # on each side of an interval, and its normal quantile
-# An unseen miss weighs as much as the misses so far and this many more, since weights may depend on the score.
-LOOK_AHEAD = 20
+# An unseen miss is as heavy as the heaviest of the misses so far and this many more, since weights may depend on the score.
+LOOK_AHEAD = 50
 # A variance estimated from c clusters is raised by 1 + this / c: about the square of Student's quantile over the
 # normal one.
 FEW_CLUSTERS = 3.0
@@ -48,6 +48,11 @@ class Weights(NamedTuple):
     def counts(self) -> Floats:
         """How many real rows each one is."""
         return self.sizes * quotient(self.sizes, self.squares)
+
+    @property
+    def each(self) -> Floats:
+        """The weight of one real row."""
+        return quotient(self.squares, self.sizes)
 
     def take(self, rows: Selection) -> Self:
         return type(self)(self.sizes[rows], self.squares[rows], None if self.clusters is None else self.clusters[rows])
@@ -118,11 +123,11 @@ def with_interval(name: str, value: float | None, low: float, high: float) -> di
 
 def rate_among(rows: Bools, is_hit: Bools, weights: Weights) -> Rate:
     """The rate of hits among some of the n rows."""
-    counts, by_cluster = [], []
+    counts, by_cluster, each = [], [], weights.each
     for side in (is_hit, ~is_hit):
         chosen = (side & rows).astype(np.float64)
         total, variance = weights.sizes @ chosen, weights.squares @ chosen
-        unseen = variance / total if total > 0 else weights.times(side).typical() or weights.typical()
+        unseen = (each * chosen).max(initial=0) or (each * side).max(initial=0) or each.max(initial=0)
         counts.append(Count(np.asarray(total), np.asarray(variance), unseen))
         if weights.clusters is not None:
             by_cluster.append(np.bincount(weights.clusters, weights.sizes * chosen))
@@ -170,7 +175,8 @@ def quotient(above: Floats | float, below: Floats | float) -> Floats:
 def _leading(side: Weights, ends: Ints, everything: Weights) -> Count:
     totals, variances, rows = running(side.sizes), running(side.squares), running(side.counts)
     ahead = np.minimum(np.searchsorted(rows, rows[ends] + LOOK_AHEAD), len(rows) - 1)
-    unseen = quotient(variances[ahead], totals[ahead]) if totals[-1] > 0 else everything.typical()
+    heaviest = np.maximum.accumulate(np.append(0.0, side.each))
+    unseen = heaviest[ahead] if totals[-1] > 0 else everything.each.max()
     return Count(totals[ends], variances[ends], unseen)
 
 

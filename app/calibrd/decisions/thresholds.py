@@ -55,7 +55,7 @@ def precision_threshold(
     starts = starts[passes[starts] & (rate.p_values(target, mid=True)[starts] <= start_level)]
     if not len(starts):
         return None
-    end = ends[starts[-1] + _leading_passes(passes[starts[-1] :]) - 1]
+    end = ends[starts[-1] + int(np.argmin(np.append(passes[starts[-1] :], False))) - 1]
     return 0.0 if end == len(values) else just_above(values[order[end]], values)
 
 
@@ -113,8 +113,8 @@ def _after_tail(values: Floats, weights: Weights, kept: float, confidence: float
     order = np.argsort(values)
     weights = weights.take(order)
     ends = _selections(values[order], running(weights.counts))[:-1]
-    passed = _leading_passes(trailing_rates(weights, ends).p_values(kept) <= 1 - confidence)
-    return float(values[order[ends[passed - 1]]]) if passed else None
+    passed = ends[trailing_rates(weights, ends).p_values(kept) <= 1 - confidence]
+    return float(values[order[passed[-1]]]) if len(passed) else None
 
 
 def _selections(ordered: Floats, rows: Floats) -> Ints:
@@ -141,7 +141,3 @@ def _level_for_each(sizes: Floats, level: float) -> float:
     quantiles = np.linspace(3, 0, 40) - ndtri(level)
     crossings = 2 * owens_t(quantiles[:, None], np.sqrt((1 - correlations) / (1 + correlations))).sum(axis=1)
     return float(ndtr(-np.interp(np.log(level), np.log(ndtr(-quantiles) + crossings), quantiles)))
-
-
-def _leading_passes(passes: Bools) -> int:
-    return int(np.argmin(np.append(passes, False)))

@@ -80,7 +80,7 @@ async def import_version(
     """Stores a JSON export as a new version, creating the calibrator if need be."""
     if len(name) > (longest := services.settings.max_name_length):
         raise TooLarge("name_too_long", f"The name has {len(name)} characters; the limit is {longest}.", "name")
-    version = await services.in_child(read_import, upload)
+    version = await services.in_child(read_import, upload, name)
     answer = await run_in_threadpool(store_version, services.database, name, version, promote, None, by, "imported")
     await run_in_threadpool(services.versions.refresh)
     return answer
