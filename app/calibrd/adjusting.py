@@ -1,7 +1,7 @@
 """Work on versions that needs no labels: a new version for a new prevalence, and a preview of what one would change."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta, field
@@ -47,11 +47,15 @@ class UnlabelledForm(Form, frozen=True, kw_only=True):
 
 
 class CompareForm(UnlabelledForm, frozen=True, kw_only=True):
+    example: ClassVar[dict[str, Any]] = {"versions": [1, 2], "scores": [0.05, 0.8]}
+
     versions: Annotated[tuple[Version, ...], Meta(min_length=2, max_length=2, description="The old and the new.")]
     threshold: Annotated[Share | None, Meta(description="For both versions, in place of their decisions.")] = None
 
 
 class AdjustForm(UnlabelledForm, frozen=True, kw_only=True):
+    example: ClassVar[dict[str, Any]] = {"scores": [0.05, 0.1, 0.8], "promote": "never"}
+
     prevalence: Annotated[Shares | None, Meta(description="The event rate, or each class's share, from now on.")] = None
     odds_ratio: Annotated[float, Meta(ge=1e-9, le=1e9, description="Binary: multiplies every row's odds.")] | None = (
         None

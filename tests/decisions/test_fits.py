@@ -87,11 +87,11 @@ def test_sets_per_class_cover_a_rare_class_and_always_hold_a_scarce_one():
 
 
 def test_a_stated_prevalence_gives_productions_probabilities_and_precision():
-    calibrator = fitted(rows_at(0.5, 20_000), {"precision": 0.6}, prevalence=[0.98, 0.02])
+    calibrator = fitted(rows_at(0.5, 20_000), {"precision": 0.4}, prevalence=[0.98, 0.02])
     scores = np.linspace(-4, 8, 7)
     assert_allclose(calibrator.apply(scores, {}).probabilities, expit(scores / 2 + np.log(0.02 / 0.98)), rtol=0.15)
     new = rows_at(0.02, 400_000, 1)
-    assert 0.58 < new.labels[answers(calibrator, new).decisions == 1].mean() < 0.8
+    assert 0.38 < new.labels[answers(calibrator, new).decisions == 1].mean() < 0.5
 
 
 def test_a_stated_prevalence_is_not_counted_twice_by_a_map_that_never_learnt_the_samples():

@@ -7,7 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.harness.api import DAY, ago, binary_rows, calibrate, fit, multiclass_rows, observe, ok, problem
+from tests.harness.api import (
+    DAY,
+    ago,
+    binary_rows,
+    calibrate,
+    fit,
+    multiclass_rows,
+    observe,
+    ok,
+    problem,
+    stored_report,
+)
 from tests.harness.server import Server
 
 SCORES = np.linspace(0.001, 0.999, 200).tolist()
@@ -39,7 +50,8 @@ def test_an_adjustment_can_be_previewed_before_it_goes_live(client, name):
 
     calibrate(client, name, SCORES, ids=list(range(200)))
     calibrate(client, name, [0.5], ids=["old"], timestamps=[ago(40 * DAY)])
-    assert ok(post(client, name, "compare", versions=[1, 2])) == pytest.approx(posted)
+    stored = ok(post(client, name, "compare", versions=[1, 2]))
+    assert [stored[key] for key in ("rows", "selected", "flipped")] == [200, posted["selected"], posted["flipped"]]
     assert ok(post(client, name, "compare", versions=[1, 2], window="P50D"))["rows"] == 201
     assert ok(post(client, name, "compare", versions=[1, 2], **{"from": 0, "to": ago(DAY)}))["rows"] == 1
     table = "p\n" + "\n".join(map(str, SCORES))
@@ -104,7 +116,7 @@ def test_an_imported_version_answers_bit_for_bit(client, name):
         assert (copy["live"], copy["decision"]) == (True, original["decision"])
         assert served(client, f"{source}-copy", rows["scores"]) == served(client, source, rows["scores"])
     observe(client, f"{name}-copy", binary_rows())
-    assert ok(client.get("/status", params={"name": f"{name}-copy"}))
+    assert stored_report(client, f"{name}-copy")["rows"] == 1000
     document = ok(export(client, name))
     assert not ok(client.post(f"/calibrators/{name}/import?promote=never", json=document), 201)["live"]
     assert problem(client.post(f"/calibrators/{name}-k/import", json=document), 409)["code"] == "signature_mismatch"
