@@ -4,7 +4,7 @@ import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats
 from calibrd.decisions.decision import Decision, Figures
-from calibrd.decisions.rates import Z_95, Weights, with_interval
+from calibrd.decisions.rates import Z_95, Weights, totals_by, with_interval
 from calibrd.decisions.reference import Reference, watched
 
 EVEN_ODDS = Decision(0.5)
@@ -83,7 +83,7 @@ class _Spread:
         slopes = part_slopes - value * whole_slope
         variance = self._luck @ slopes**2
         if self._cells is not None:
-            by_cell = np.bincount(self._cells, self._map_errors * slopes)
+            by_cell = totals_by(self._cells, self._map_errors * slopes)
             variance += by_cell @ by_cell
         reach = Z_95 * float(np.sqrt(variance)) / whole
         return with_interval(name, value, value - reach, value + reach)

@@ -8,7 +8,7 @@ import numpy as np
 from calibrd.data.sample import Calibrated, Floats
 from calibrd.data.signature import Label, Signature
 from calibrd.data.spelling import show_some, spell
-from calibrd.decisions.rates import TINY, Z_95, Weights, quotient
+from calibrd.decisions.rates import TINY, Z_95, Weights, normalised, quotient, totals_by
 from calibrd.decisions.reference import Reference, by_class
 from calibrd.errors import BadData
 from calibrd.methods.method import Notice
@@ -57,8 +57,7 @@ def stated_shares(stated: Stated | None, signature: Signature, field: str = "pre
         raise BadData(
             "bad_prevalence", f"{field} takes shares of at least {LEAST_SHARE:g} and below 1, which sum to 1.", field
         )
-    normalised: Floats = shares / shares.sum()
-    return normalised
+    return normalised(shares)
 
 
 def as_answered(shares: Floats) -> float | list[float]:
@@ -80,10 +79,10 @@ def estimate_shares(answer: Calibrated, weights: Weights, reference: Reference) 
     fitted = reference.as_fitted(answer)
     likelihoods = np.maximum(by_class(fitted), TINY) / reference.prior
     rows = float(weights.sizes.sum() ** 2 / weights.squares.sum())
-    parts = weights.sizes / weights.sizes.sum()
+    parts = normalised(weights.sizes)
     shares = _most_likely(likelihoods, parts, IMAGINED_ROWS / rows)
     errors = _standard_errors(likelihoods, parts, shares, rows, np.maximum(reference.class_rows, 1))
-    cells = np.bincount(reference.cells_of(fitted), parts, len(reference.sizes))
+    cells = totals_by(reference.cells_of(fitted), parts, len(reference.sizes))
     # Wilson's interval for the number of rows that would give these errors; it stays inside 0 to 1.
     worth = shares * (1 - shares) / np.maximum(errors**2, TINY**0.25)
     centres = (shares * worth + Z_95**2 / 2) / (worth + Z_95**2)
@@ -116,7 +115,7 @@ def _most_likely(likelihoods: Floats, parts: Floats, imagined: float) -> Floats:
         while objective(shares * (1 + length * step)) < before and length > 1e-6:
             length /= 2
         shares = shares * (1 + length * step)
-    return shares / shares.sum()
+    return normalised(shares)
 
 
 def _standard_errors(likelihoods: Floats, parts: Floats, shares: Floats, rows: float, class_rows: Floats) -> Floats:
@@ -127,13 +126,14 @@ def _standard_errors(likelihoods: Floats, parts: Floats, shares: Floats, rows: f
     """
     slopes = likelihoods / (likelihoods @ shares)[:, None]
     information = (slopes.T * parts) @ slopes + np.diag(IMAGINED_ROWS / rows / shares**2)
-    influences = slopes @ np.linalg.inv(information)
+    inverse = np.linalg.inv(information)
+    influences = slopes @ inverse
     from_fit = shares**2 / class_rows
     spread = parts * (1 / rows + slopes @ from_fit)
     variances = spread @ influences**2 - from_fit - shares**2 / rows
-    errors: Floats = np.sqrt(np.maximum(variances, shares * (1 - shares) / rows))
     # Scores that say nothing of the classes have no influence, and leave only the prior's own spread.
-    return np.maximum(errors, np.sqrt(np.maximum(np.diag(np.linalg.inv(information)) - shares**2, 0) / rows))
+    errors: Floats = np.sqrt(np.maximum(variances, np.maximum(np.diag(inverse) - shares**2, 0) / rows))
+    return errors
 
 
 def _check_explained(cells: Floats, rows: float, shares: Floats, reference: Reference) -> tuple[Notice, ...]:

@@ -15,7 +15,7 @@ from calibrd.data.sample import Bools, Floats, Ints, Sample, Selection
 
 TINY = 1e-300
 TAIL, Z_95 = 0.025, 1.959963984540054  # on each side of an interval, and its normal quantile
-# An unseen miss is as heavy as the heaviest of the misses so far and this many more, since weights may depend on the score.
+# An unseen miss is as heavy as the heaviest of the misses so far and this many more: weights may follow the score.
 LOOK_AHEAD = 50
 # A variance estimated from c clusters is raised by 1 + this / c: about the square of Student's quantile over the
 # normal one.
@@ -130,7 +130,7 @@ def rate_among(rows: Bools, is_hit: Bools, weights: Weights) -> Rate:
         unseen = (each * chosen).max(initial=0) or (each * side).max(initial=0) or each.max(initial=0)
         counts.append(Count(np.asarray(total), np.asarray(variance), unseen))
         if weights.clusters is not None:
-            by_cluster.append(np.bincount(weights.clusters, weights.sizes * chosen))
+            by_cluster.append(totals_by(weights.clusters, weights.sizes * chosen))
     rate = Rate(counts[0], counts[1])
     if not by_cluster:
         return rate
@@ -155,7 +155,7 @@ def trailing_rates(weights: Weights, ends: Ints) -> Rate:
     rate = Rate(Count(next(rest), next(rest), weights.typical()), misses)
     if weights.clusters is None:
         return rate
-    totals = np.bincount(weights.clusters, weights.sizes)
+    totals = totals_by(weights.clusters, weights.sizes)
     squares = running(_cluster_products(weights.sizes, weights.sizes, weights.clusters)[0])[ends]
     with_totals = running(weights.sizes * totals[weights.clusters])[ends]
     return _clustered(rate, totals @ totals - 2 * with_totals + squares, with_totals - squares, squares)
@@ -164,6 +164,16 @@ def trailing_rates(weights: Weights, ends: Ints) -> Rate:
 def running(values: Floats) -> Floats:
     """The sums of the first 0, 1, … n values."""
     return np.append(0.0, np.cumsum(values))
+
+
+def totals_by(keys: Ints, values: Floats | None, length: int = 0) -> Floats:
+    """The sum of the values, or else the number of rows, for each key from 0."""
+    return np.bincount(keys, values, length).astype(np.float64, copy=False)
+
+
+def normalised(sizes: Floats) -> Floats:
+    shares: Floats = sizes / sizes.sum()
+    return shares
 
 
 def quotient(above: Floats | float, below: Floats | float) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats, Ints
-from calibrd.decisions.rates import TINY, Weights, quotient, running
+from calibrd.decisions.rates import TINY, Weights, normalised, quotient, running, totals_by
 from calibrd.methods.method import Params, nest, unnest
 from calibrd.numerics.links import clip_to_open_interval
 
@@ -35,7 +35,7 @@ class Reference(NamedTuple):
         known = weights.times(labels >= 0)
         places = np.searchsorted(edges, values, "right") * classes + np.maximum(labels, 0)
         sizes, squares = (
-            np.bincount(places, column, (len(edges) + 1) * classes).reshape(-1, classes)
+            totals_by(places, column, (len(edges) + 1) * classes).reshape(-1, classes)
             for column in (known.sizes, known.squares)
         )
         errors = (labels == (1 if answer.predicted is None else answer.predicted)) - values
@@ -54,8 +54,7 @@ class Reference(NamedTuple):
     @property
     def prevalence(self) -> Floats:
         """The classes' shares that the version assumes now."""
-        shares: Floats = self.prior * np.exp(self.log_ratios - self.log_ratios.max())
-        return shares / shares.sum()
+        return normalised(self.prior * np.exp(self.log_ratios - self.log_ratios.max()))
 
     @property
     def class_rows(self) -> Floats:
@@ -113,13 +112,14 @@ def _edges(values: Floats, weights: Weights, growth: float) -> Floats:
     # A tie that spans a cut gets a cell of its own.
     starts = np.union1d(np.searchsorted(values, tops, "right"), np.searchsorted(values, tops[tops == values[-1]]))
     starts = starts[(starts > 0) & (starts < len(values))]
-    return np.maximum((values[starts - 1] + values[starts]) / 2, np.nextafter(values[starts - 1], np.inf))
+    edges: Floats = np.maximum((values[starts - 1] + values[starts]) / 2, np.nextafter(values[starts - 1], np.inf))
+    return edges
 
 
 def _design_effect(errors: Floats, weights: Weights) -> float:
     if weights.clusters is None:
         return 1.0
-    totals = np.bincount(weights.clusters, weights.sizes * errors)
+    totals = totals_by(weights.clusters, weights.sizes * errors)
     return max(float(quotient(totals @ totals, weights.squares @ errors**2)), 1.0)
 
 
@@ -137,5 +137,4 @@ def _implied_prior(probabilities: Floats, weights: Weights, class_sizes: Floats)
         ratios *= step
         if np.abs(step - 1).max() < MATCHED:
             break
-    prior: Floats = (class_sizes + imagined) / ratios
-    return prior / prior.sum()
+    return normalised((class_sizes + imagined) / ratios)

@@ -9,7 +9,7 @@ from calibrd.data.sample import Calibrated, Floats, Ints, Sample
 from calibrd.decisions.decision import SELECTS_NOTHING, Decision
 from calibrd.decisions.learning import Evidence, Learnt, describe, learn_decision, unreachable
 from calibrd.decisions.prevalence import as_answered
-from calibrd.decisions.rates import Weights, quotient
+from calibrd.decisions.rates import Weights, quotient, totals_by
 from calibrd.decisions.reference import Reference, reweighted
 from calibrd.decisions.rules import Rule
 from calibrd.maps import load_map, shifted
@@ -138,9 +138,9 @@ def _thinned(sample: Sample) -> tuple[Sample, Weights]:
     if len(sample) <= most:
         return sample, Weights.of(sample)
     places: Ints = sample.labels + np.intp(1)
-    counts = np.bincount(places)
+    counts = totals_by(places, None)
     chances = np.minimum(quotient(most / np.count_nonzero(counts), counts), 1)
     is_kept = np.random.default_rng(0).random(len(sample), np.float32) < chances.astype(np.float32)[places]
     rows = np.flatnonzero(is_kept)
-    kept, factors = sample.take(rows), quotient(counts, np.bincount(places[rows], minlength=len(counts)))
+    kept, factors = sample.take(rows), quotient(counts, totals_by(places[rows], None, len(counts)))
     return kept, Weights.of(kept).times(factors[places[rows]])

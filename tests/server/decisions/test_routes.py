@@ -53,7 +53,7 @@ def test_an_adjustment_can_be_previewed_before_it_goes_live(client, name):
     stored = ok(post(client, name, "compare", versions=[1, 2]))
     assert [stored[key] for key in ("rows", "selected", "flipped")] == [200, posted["selected"], posted["flipped"]]
     assert ok(post(client, name, "compare", versions=[1, 2], window="P50D"))["rows"] == 201
-    assert ok(post(client, name, "compare", versions=[1, 2], **{"from": 0, "to": ago(DAY)}))["rows"] == 1
+    assert ok(post(client, name, "compare", versions=[1, 2], **{"from": "2020-01-01", "to": ago(DAY)}))["rows"] == 1
     table = "p\n" + "\n".join(map(str, SCORES))
     path, as_csv = f"/calibrators/{name}/compare?versions=1,2", {"content-type": "text/csv"}
     assert ok(client.post(f"{path}&score_column=p", content=table, headers=as_csv))["flipped"] == posted["flipped"]
