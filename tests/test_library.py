@@ -138,7 +138,12 @@ def test_every_kind_of_column_gives_the_same_calibrator(tmp_path):
         dict(BINARY, groups=SIDES, timestamps=[time.isoformat() for time in times]),
         {"scores": scores[:, None], "labels": labels == 1, "groups": frame[["side"]], "timestamps": zoned},
         {"scores": tuple(scores), "labels": labels * 1.0, "groups": frame.side.astype("category"), "timestamps": times},
-        {"scores": list(scores), "labels": list(labels), "groups": frame.side, "timestamps": frame.timestamp.values},
+        {
+            "scores": list(scores),
+            "labels": list(labels),
+            "groups": frame.side,
+            "timestamps": frame.timestamp.dt.tz_convert(None).to_numpy(),
+        },
         {"scores": frame.score, "labels": frame.label.astype("UInt8"), "groups": SIDES, "timestamps": zoned},
         {
             "scores": polars_frame["score"],

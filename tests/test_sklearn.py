@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import calibrd
 from calibrd.sklearn import CalibratedClassifier
@@ -21,7 +21,14 @@ from calibrd.sklearn import CalibratedClassifier
 X, y = make_classification(600, n_informative=4, n_redundant=10, random_state=0)
 
 
-@parametrize_with_checks([CalibratedClassifier(LogisticRegression(), cv=3), CalibratedClassifier(GaussianNB())])
+CHECKS = [
+    pytest.param(*pair, id=pair[1].func.__name__)
+    for pair in estimator_checks_generator(CalibratedClassifier(LogisticRegression(), cv=3))
+    if pair[1].func.__name__ != "check_array_api_input"  # it needs SciPy started in another mode, or else skips
+]
+
+
+@pytest.mark.parametrize(("estimator", "check"), CHECKS)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

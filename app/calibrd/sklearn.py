@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
-from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils import Tags, _safe_indexing, assert_all_finite, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, has_fit_parameter
@@ -98,10 +98,13 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         self
         """
         targets = column_or_1d(y, warn=True)
+        assert_all_finite(targets, input_name="y")
         check_classification_targets(targets)
         X, targets = indexable(X, targets)
         weights = None if sample_weight is None else column_or_1d(sample_weight, dtype=np.float64)
         check_consistent_length(targets, weights, clusters)
+        if weights is not None and not weights.any():
+            raise BadData("bad_weight", "Every `sample_weight` is zero, which leaves no rows.", "sample_weight")
         if isinstance(self.estimator, FrozenEstimator):
             self.estimator_ = self.estimator
             self.classes_ = np.asarray(self.estimator.classes_)
@@ -110,15 +113,22 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             self.estimator_ = _trained(self.estimator, X, targets, weights)
             self.classes_ = np.asarray(self.estimator_.classes_)
             rows, scores = self._score_out_of_fold(X, targets, weights, clusters)
+        labels = _columns_of(targets[rows], self.classes_)
+        weights = np.ones(len(rows)) if weights is None else weights[rows]
+        are_counts = bool((weights % 1 == 0).all())
+        if clusters is not None:
+            clusters = np.asarray(clusters)[rows]
+        elif are_counts:
+            scores, labels, weights = _counted_in_order(scores, labels, weights)
         self.calibrator_ = fit(
             scores,
-            _columns_of(targets[rows], self.classes_),
+            labels,
             method=self.method,
             options=self.options,
             score_type=_score_type(self.estimator_, self.classes_),
-            weights=None if weights is None else weights[rows],
-            weight_type="count" if weights is not None and (weights % 1 == 0).all() else "sampling",
-            clusters=None if clusters is None else np.asarray(clusters)[rows],
+            weights=None if (weights == 1).all() else weights,
+            weight_type="count" if are_counts else "sampling",
+            clusters=clusters,
         )
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
@@ -198,6 +208,20 @@ def _scores(estimator: Any, X: Any, classes: NDArray[Any]) -> Floats:
         widened[:, _columns_of(estimator.classes_, classes)] = scores
         scores = widened
     return scores[:, 1] if len(classes) == 2 else scores
+
+
+def _counted_in_order(scores: Floats, labels: Ints, counts: Floats) -> tuple[Floats, Ints, Floats]:
+    """Each distinct row once, with its count, in the order of the scores.
+
+    The calibrator's own folds are random. This makes them the same whether copies came as rows or as weights, and in
+    whichever order, as scikit-learn expects of an estimator.
+    """
+    matrix = scores.reshape(len(scores), -1)
+    order = np.lexsort((matrix @ np.arange(1.0, matrix.shape[1] + 1), labels))
+    order = order[counts[order] != 0]
+    matrix, labels = matrix[order], labels[order]
+    starts = np.flatnonzero(np.r_[True, (matrix[1:] != matrix[:-1]).any(axis=1) | (labels[1:] != labels[:-1])])
+    return scores[order[starts]], labels[starts], np.add.reduceat(counts[order], starts)
 
 
 def _columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> Ints:
