@@ -1,7 +1,6 @@
 """`calibrd serve`, `worker` and `migrate`."""
 
 import argparse
-import logging
 import shutil
 import signal
 import sys
@@ -20,6 +19,7 @@ from calibrd.server.demo.session import play_demo, temporary_database
 from calibrd.server.jobs.supervisor import supervised_worker
 from calibrd.server.jobs.worker import run_worker
 from calibrd.server.migrate import migrate
+from calibrd.server.processes.logs import configure_logging
 from calibrd.server.services.counters import shared_folder
 from calibrd.server.settings import Settings
 
@@ -27,7 +27,7 @@ _SHUTDOWN_SECONDS = 20
 
 
 def run(arguments: argparse.Namespace) -> int:
-    logging.basicConfig(format="%(levelname)s:  %(name)s: %(message)s")
+    configure_logging()
     # An exception rather than the default sudden end, so that the worker is stopped and temporary files go.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as cleanup:

@@ -1,6 +1,8 @@
 """Settings, read from `CALIBRD_*` environment variables."""
 
+import base64
 import re
+from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -74,3 +76,11 @@ class Settings(BaseSettings, Limits):
         if url is not None and not (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
             raise ValueError("it must be an address that starts with https:// or http://")
         return url
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _check_secret(cls, secret: str | None) -> str | None:
+        with suppress(ValueError):
+            if secret is None or base64.b64decode(secret.removeprefix("whsec_"), validate=True):
+                return secret
+        raise ValueError("it must be base64, as from: echo whsec_$(openssl rand -base64 32)")

@@ -52,8 +52,8 @@ def test_every_route_lets_in_exactly_its_roles(guarded):
     "path",
     ["/calibrators/x/predictions%0A?id=a", "/calibrators/x/versions/1/blob/", "/calibrators/x/versions/01/%62lob"],
 )
-def test_another_spelling_of_an_admin_route_needs_admin_too(guarded, path):
-    problem(guarded.get(path, headers=bearer("r"), follow_redirects=True), 403)
+def test_another_spelling_of_an_admin_route_lets_no_reader_in(guarded, path):
+    assert guarded.get(path, headers=bearer("r"), follow_redirects=True).json()["code"] in ("forbidden", "unknown_route")
 
 
 def test_health_is_open_and_both_keys_of_a_role_work(guarded):
@@ -88,7 +88,7 @@ def test_without_keys_only_local_names_are_served(sqlite_client, headers):
 def test_without_keys_a_remote_client_is_refused():
     check = Access(Settings(api_keys={}, auth="on")).check
     with pytest.raises(Forbidden):
-        check(Policy("read"), ("203.0.113.9", 1), "GET", {b"host": b"localhost"})
+        check(Policy("read"), ("203.0.113.9", 1), "GET", "1.1", {b"host": b"localhost"})
 
 
 @pytest.mark.parametrize(

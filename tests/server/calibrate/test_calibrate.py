@@ -36,7 +36,7 @@ def test_the_score_type_is_not_guessed_for_each_batch(client, name):
 
 
 @pytest.mark.parametrize(
-    "scores", ["[0.5, NaN]", "[0.5, 1e999]", "[0.5, true]", '[0.5, "0.5"]', "[0.5, null]", "[0.5, [1]]"]
+    "scores", ["[0.5, NaN]", "[0.5, 1e999]", "[0.5, true]", '[0.5, "half"]', "[0.5, null]", "[0.5, [1]]"]
 )
 def test_non_numbers_are_refused_with_field_and_row(client, name, scores):
     fit(client, name)

@@ -17,12 +17,12 @@ from calibrd.server.api.dependencies import refuse_unknown_parameters
 from calibrd.server.api.gateway import Gateway
 from calibrd.server.api.openapi import complete
 from calibrd.server.api.page.routes import router as page
-from calibrd.server.api.problems import handle_error
+from calibrd.server.api.problems import problem_response
 from calibrd.server.api.routes import find_routers
 from calibrd.server.db.engine import Database
 from calibrd.server.migrate import migrate
+from calibrd.server.processes.logs import configure_logging
 from calibrd.server.processes.tuning import tune_process
-from calibrd.server.services.counters import Counters
 from calibrd.server.services.runtime import Services
 from calibrd.server.settings import Settings
 
@@ -41,7 +41,7 @@ class Calibrd(FastAPI):
             version=__version__,
             summary="Turns classifier scores into probabilities, and keeps them true in production.",
             lifespan=_lifespan,
-            redoc_url=None,
+            openapi_url=None,  # routes/docs.py serves it, and /docs
             dependencies=[Depends(refuse_unknown_parameters)],
             generate_unique_id_function=lambda route: route.name,
             telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
@@ -49,7 +49,7 @@ class Calibrd(FastAPI):
         for router in ROUTERS:
             self.include_router(router)
         for error in (Problem, RequestValidationError, HTTPException, Exception):
-            self.add_exception_handler(error, handle_error)
+            self.add_exception_handler(error, problem_response)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -63,11 +63,11 @@ class Calibrd(FastAPI):
 
 @asynccontextmanager
 async def _lifespan(application: Calibrd) -> AsyncIterator[dict[str, Gateway]]:
+    configure_logging()
     settings = Settings()
     database = Database(settings.database_url)
     migrate(database)
-    counters = Counters((method, route.path) for route in ROUTES for method in route.methods or ())
-    services = application.state.services = Services(settings, database, counters)
+    services = application.state.services = Services(settings, database)
     application.gateway = Gateway(services, super(Calibrd, application).__call__, ROUTES)
     services.start()
     threadpool_limits(1)  # spinning BLAS threads cost a server more CPU than they save

@@ -1,4 +1,4 @@
-"""Large bodies, in and out, within a budget of memory and of time."""
+"""Bodies, in and out, within a budget of memory and of time."""
 
 import asyncio
 import time
@@ -7,19 +7,33 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Send
 
 from calibrd.errors import TimedOut, TooLarge, Unavailable
-from calibrd.server.processes.tuning import available_memory
+from calibrd.server.api.access import Headers
+from calibrd.server.api.problems import BadRequest
+from calibrd.server.processes.memory import available_memory
 from calibrd.server.settings import Settings
 
-PIECE_BYTES = 2**20
+_PIECE_BYTES = 2**20
+_ALWAYS_TAKEN_BYTES = 2**18
 _SLOWEST_BYTES_PER_SECOND = 2**16
 
 
-def too_large(limit: int) -> TooLarge:
+def body_too_large(limit: int) -> TooLarge:
     return TooLarge("body_too_large", f"The body is larger than this route's limit of {limit:,} bytes.")
 
 
 def _crowded() -> Unavailable:
     return Unavailable("overloaded", "Too many large requests are under way. Retry shortly.")
+
+
+def _check_whole(headers: Headers, size: int) -> None:
+    """uvicorn's own protocol drops the body of a request that offers an upgrade, and calls it complete."""
+    dropped_chunks = not size and b"upgrade" in headers and b"transfer-encoding" in headers
+    if size < int(headers.get(b"content-length", 0)) or dropped_chunks:
+        detail = (
+            "The body was lost on its way, so nothing was done. Plain uvicorn loses it when a request offers HTTP/2: "
+            "have the client use HTTP/1.1, or run `calibrd serve`."
+        )
+        raise BadRequest("body_lost", detail)
 
 
 class Bodies:
@@ -30,29 +44,33 @@ class Bodies:
         self._patience = settings.body_timeout_seconds
         self._held = 0
 
-    async def read(self, message: Message, receive: Receive, limit: int) -> bytearray:
-        """Reads on from a first message. The caller must `release` the result's length."""
+    async def read(self, headers: Headers, receive: Receive, limit: int) -> bytearray:
+        """The whole body. The caller must `release` its length."""
+        if int(headers.get(b"content-length", 0)) > limit:
+            raise body_too_large(limit)
         body = bytearray()
         started = time.monotonic()
         try:
-            while message["type"] == "http.request":
-                piece = message.get("body", b"")
-                if len(body) + len(piece) > limit:
-                    raise too_large(limit)
-                # Counted as they come, so that a client cannot hold the budget with a promise. A small body, or one
-                # that is alone, always fits.
-                if self._held + len(piece) > self._budget and self._held > len(body) > PIECE_BYTES // 4:
-                    raise _crowded()
-                body += piece
-                self._held += len(piece)
-                if not message.get("more_body"):
-                    return body
+            while True:
                 try:
                     async with self._deadline(started, len(body)):
                         message = await receive()
                 except TimeoutError:
                     raise TimedOut("body_timeout", "The body stopped arriving, or came too slowly.") from None
-            raise ClientDisconnect
+                if message["type"] != "http.request":
+                    raise ClientDisconnect
+                piece = message.get("body", b"")
+                if len(body) + len(piece) > limit:
+                    raise body_too_large(limit)
+                # Counted as they come, so that a client cannot hold the budget with a promise. A small body, or one
+                # that is alone, always fits.
+                if self._held + len(piece) > self._budget and self._held > len(body) > _ALWAYS_TAKEN_BYTES:
+                    raise _crowded()
+                body += piece
+                self._held += len(piece)
+                if not message.get("more_body"):
+                    _check_whole(headers, len(body))
+                    return body
         except BaseException:
             self._held -= len(body)
             raise
@@ -60,16 +78,20 @@ class Bodies:
     def release(self, size: int) -> None:
         self._held -= size
 
-    async def send(self, head: Message, body: bytes, send: Send, own_bytes: int) -> None:
-        """In pieces, so that the bytes stay counted until a slow client has taken them, or is given up on."""
-        if self._held - own_bytes > self._budget:
+    async def send(self, head: Message, body: bytes, send: Send, request_bytes: int) -> None:
+        """A large body goes in pieces, and stays counted until a slow client has taken it or is given up on."""
+        if len(body) <= _PIECE_BYTES:
+            await send(head)
+            await send({"type": "http.response.body", "body": body})
+            return
+        if self._held - request_bytes > self._budget:
             raise _crowded()
         self._held += len(body)
         started = time.monotonic()
         try:
             await send(head)
-            for start in range(0, len(body), PIECE_BYTES):
-                end = start + PIECE_BYTES
+            for start in range(0, len(body), _PIECE_BYTES):
+                end = start + _PIECE_BYTES
                 piece = memoryview(body)[start:end]
                 async with self._deadline(started, start):
                     await send({"type": "http.response.body", "body": piece, "more_body": end < len(body)})
@@ -79,5 +101,6 @@ class Bodies:
             self._held -= len(body)
 
     def _deadline(self, started: float, moved: int) -> asyncio.Timeout:
+        """A transfer may pause for the whole of our patience, less the time by which it has fallen behind."""
         ahead = moved / _SLOWEST_BYTES_PER_SECOND - (time.monotonic() - started)
         return asyncio.timeout(self._patience + min(ahead, 0))

@@ -1,128 +1,166 @@
-"""The door that every request passes: access, the body's limits, metrics, and a short cut to /calibrate."""
+"""The door that every request passes: its route, access, the body's limits, a turn at the database, and metrics."""
 
+import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
+from http import HTTPStatus
 from time import perf_counter
 
 from fastapi.routing import APIRoute
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from calibrd.data.batch import Upload
+from calibrd.errors import NotFound
 from calibrd.server.api.access import Access, Client, Headers
-from calibrd.server.api.bodies import PIECE_BYTES, Bodies, too_large
-from calibrd.server.api.policy import Policy, policy_of
-from calibrd.server.api.problems import problem_response
-from calibrd.server.services.calibrate import Calibration
+from calibrd.server.api.bodies import Bodies, body_too_large
+from calibrd.server.api.links import link_to, route_path
+from calibrd.server.api.problems import WrongMethod, problem_response
+from calibrd.server.api.routes.calibrate import calibrate
+from calibrd.server.api.routing import NOWHERE, Destination, RouteTable
+from calibrd.server.processes.lanes import Lane
+from calibrd.server.services.calibrate import Reply
 from calibrd.server.services.runtime import Services
 
-_CALIBRATE = Policy("serve", "batch")
 _SMALL_BODY_BYTES = 2**16
-_CLIENT_LEFT = 499
+_CLIENT_LEFT = 499  # as nginx counts it
 
 
-def _upload(headers: Headers, query: bytes, body: bytes | bytearray) -> Upload:
+def _upload(headers: Headers, query: bytes | bytearray, body: bytes | bytearray) -> Upload:
     content_type = headers.get(b"content-type", b"").decode("latin-1")
     return Upload(body, content_type, headers.get(b"content-encoding", b"").decode("latin-1"), query.decode("latin-1"))
 
 
-def _accept(headers: Headers) -> str:
-    return headers.get(b"accept", b"").decode("latin-1")
+async def _raise(error: Exception) -> Reply:
+    raise error
 
 
 class Gateway:
-    def __init__(self, services: Services, routes: ASGIApp, table: list[APIRoute]) -> None:
-        self._policies = [(route, policy_of(route)) for route in table]
-        self._routes = routes
-        self._check_access = Access(services.settings).check
-        self._bodies = Bodies(services.settings)
-        self._calibration = Calibration(services)
-        self._counters = services.counters
-        self._calibrate_slot = services.counters.slot("POST", "/calibrate")
-        self._max_body_bytes = services.settings.max_body_bytes
+    """Stands in front of `application`, which has the `routes`."""
 
-    def answer_at_once(self, client: Client, headers: Headers, query: bytes, body: bytes) -> tuple[bytes, bytes] | None:
-        """The body and content type for a small POST /calibrate, or None if it must go through `handle`."""
+    def __init__(self, services: Services, application: ASGIApp, routes: list[APIRoute]) -> None:
+        self.patience_seconds = services.settings.body_timeout_seconds
+        self._services = services
+        self._application = application
+        self._routes = RouteTable(routes)
+        self._access = Access(services.settings)
+        self._bodies = Bodies(services.settings)
+        self._max_body_bytes = services.settings.max_body_bytes
+        self._root_path = services.settings.root_path
+        # Narrow, so that a crowd of dashboards leaves connections and the interpreter to logging. Reads share by route
+        # and changes by calibrator, so that neither one slow query nor one held lock takes a whole lane.
+        self._reading = Lane("read", width=4, share=2, uses_database=True)
+        self._changing = Lane("change", width=4, share=2, uses_database=True)
+        self._calibrate = self._routes.find("POST", "/calibrate")
+        self._counters = counters = services.counters
+        self._calibrate_successes = counters.requests.labels("POST", "/calibrate", "200")
+        self._calibrate_durations = counters.durations.labels("POST", "/calibrate")
+
+    def begin_calibrate(self, client: Client, headers: Headers, query: bytearray, body: bytes) -> Reply | Awaitable[Reply]:
+        """For a POST /calibrate that has come whole, over HTTP/1.1. Anything to be awaited must go on to `handle`."""
         started = perf_counter()
-        if len(body) > self._max_body_bytes:
-            return None
         try:
-            self._check_access(_CALIBRATE, client, "POST", headers)
-            answer = self._calibration.answer_at_once(_upload(headers, query, body), _accept(headers))
-        except Exception:  # nothing has changed, so `handle` meets the same error, and reports it
-            return None
-        if answer:
-            self._counters.count_request(self._calibrate_slot, 200, perf_counter() - started)
-        return answer
+            self._access.check(self._calibrate.policy, client, "POST", "1.1", headers)
+            if len(body) > self._max_body_bytes:
+                raise body_too_large(self._max_body_bytes)
+            reply = calibrate(self._services, _upload(headers, query, body), headers.get(b"accept", b"").decode("latin-1"))
+        except Exception as error:
+            return _raise(error)
+        if isinstance(reply, tuple):
+            self._counters.rows_served.inc(reply[3])
+            self._calibrate_successes.inc()
+            self._calibrate_durations.observe(perf_counter() - started)
+        return reply
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
-        method, path = scope["method"], scope["path"]
-        if root := scope.get("root_path"):
-            path = path.removeprefix(root)
-        headers = dict(scope["headers"])
-        # FastAPI's routing and middleware alone would triple the cost of a small request.
-        short_cut = path == "/calibrate" and method == "POST"
-        held = 0
+        if self._root_path:
+            scope["root_path"] = self._root_path
+        begun = scope.get("state", {}).get("begun")
+        destination = self._calibrate if begun else self._routes.find(scope["method"], route_path(scope))
         try:
-            policy = _CALIBRATE if short_cut else self._policy(method, path)
-            scope["actor"] = self._check_access(policy, scope.get("client"), method, headers)
-            takes_batch = policy.body == "batch"
-            limit = self._max_body_bytes if takes_batch else _SMALL_BODY_BYTES
-            if int(headers.get(b"content-length", 0)) > limit:
-                raise too_large(limit)
-            message = await receive()
-            body = message.get("body")
-            if body is None or message.get("more_body") or len(body) > limit:
-                body = await self._bodies.read(message, receive, limit)
-                held = len(body)
-            upload = _upload(headers, scope["query_string"], body)
-            if short_cut:
-                content, content_type = await self._calibration.answer(upload, _accept(headers))
-                answer_headers = ((b"content-type", content_type), (b"content-length", b"%d" % len(content)))
-                head = {"type": "http.response.start", "status": 200, "headers": answer_headers}
-                if len(content) <= PIECE_BYTES:
-                    await send(head)
-                    await send({"type": "http.response.body", "body": content})
-                else:
-                    await self._bodies.send(head, content, send, held)
-                status = 200
+            if begun:
+                status = await self._send_reply(await begun, send)
             else:
-                status = await self._route(scope, headers, upload, takes_batch, send)
+                status = await self._admit(destination, scope, receive, send)
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except Exception as error:
-            response = problem_response(error)
+            response = await problem_response(Request(scope), error)
             status = response.status_code
             await response(scope, receive, send)
+        self._counters.requests.labels(destination.method, destination.template, int(status)).inc()
+        self._counters.durations.labels(destination.method, destination.template).observe(perf_counter() - started)
+
+    async def _admit(self, destination: Destination, scope: Scope, receive: Receive, send: Send) -> int:
+        headers, policy = dict(scope["headers"]), destination.policy
+        scope["actor"] = self._access.check(policy, scope.get("client"), scope["method"], scope["http_version"], headers)
+        if destination is NOWHERE:
+            return await self._redirect_or_refuse(scope, receive, send)
+        limit = self._max_body_bytes if policy.body == "batch" else _SMALL_BODY_BYTES
+        body = await self._bodies.read(headers, receive, limit)
+        try:
+            upload = scope["upload"] = _upload(headers, scope["query_string"], body)
+            if destination == self._calibrate:
+                reply = calibrate(self._services, upload, headers.get(b"accept", b"").decode("latin-1"))
+                return await self._send_reply(reply if isinstance(reply, tuple) else await reply, send, len(body))
+            # A small body can only be JSON, whatever `curl -d` says that it is.
+            scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
+            return await self._pass_on(destination, scope, b"" if policy.body == "batch" else bytes(body), receive, send)
         finally:
-            if held:
-                self._bodies.release(held)
-        slot = self._calibrate_slot if short_cut else self._counters.slot_of_path(method, path)
-        self._counters.count_request(slot, status, perf_counter() - started)
+            self._bodies.release(len(body))
 
-    def _policy(self, method: str, path: str) -> Policy:
-        for route, policy in self._policies:
-            if ("GET" if method == "HEAD" else method) in (route.methods or ()) and route.path_regex.match(path):
-                return policy
-        return Policy("read")
+    async def _redirect_or_refuse(self, scope: Scope, receive: Receive, send: Send) -> int:
+        path = route_path(scope)
+        if allowed := self._routes.methods_at(path):
+            raise WrongMethod(allowed)
+        if not path:  # the prefix alone, from which relative links would lead outside the service
+            location = f"{scope['root_path']}/"
+        elif self._routes.methods_at(path.rstrip("/")):
+            location = link_to(scope, path.rstrip("/"), scope["query_string"].decode("latin-1"))
+        else:
+            raise NotFound("unknown_route", "There is no such route. /docs lists them.")
+        await RedirectResponse(location)(scope, receive, send)
+        return HTTPStatus.TEMPORARY_REDIRECT
 
-    async def _route(self, scope: Scope, headers: Headers, upload: Upload, takes_batch: bool, send: Send) -> int:
-        scope["upload"] = upload
-        # The other bodies can only be JSON, whatever `curl -d` says that they are.
-        scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
-        status = 500
+    async def _send_reply(self, reply: Reply, send: Send, request_bytes: int = 0) -> int:
+        body, content_type, headers, rows = reply
+        headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *headers]
+        await self._bodies.send({"type": "http.response.start", "status": 200, "headers": headers}, body, send, request_bytes)
+        self._counters.rows_served.inc(rows)
+        return HTTPStatus.OK
+
+    async def _pass_on(self, destination: Destination, scope: Scope, body: bytes, receive: Receive, send: Send) -> int:
+        """Lets FastAPI answer. A route that uses the database waits its turn, which ends when its answer begins."""
+        unread = [{"type": "http.request", "body": body}]
+        status = int(HTTPStatus.INTERNAL_SERVER_ERROR)
+        turn = None
+        if destination.uses_database:
+            is_read = destination.method == "GET"
+            turn = await (self._reading.wait(destination.template) if is_read else self._changing.wait(destination.calibrator))
 
         async def replay() -> Message:
-            return {"type": "http.request", "body": b"" if takes_batch else bytes(upload.body)}
+            return unread.pop() if unread else await receive()
 
         async def watch(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
-            await send(message)
+                if turn:
+                    turn.end(scope.get("problem"))
+            # A client that stops reading a stream must not keep it open for ever.
+            async with asyncio.timeout(self.patience_seconds):
+                await send(message)
 
-        # The router has answered, through the handler for `Exception`, before it raises.
-        with suppress(Exception):
-            await self._routes(scope, replay, watch)
+        try:
+            if turn and destination.method == "GET" and await Request(scope, receive).is_disconnected():
+                raise ClientDisconnect
+            # FastAPI has answered, through the handler for `Exception`, before it raises.
+            with suppress(Exception):
+                await self._application(scope, replay, watch)
+        finally:
+            if turn:
+                turn.end()
         return status

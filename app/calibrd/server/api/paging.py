@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Query, Request, Response
 
 from calibrd.limits import MAX_INTEGER
+from calibrd.server.api.links import link_to, route_path
 
 T = TypeVar("T")
 
@@ -25,7 +26,8 @@ class Page:
     def cut(self, items: list[T], key: Callable[[T], object]) -> list[T]:
         if len(items) > self.limit:
             following = self.request.url.include_query_params(after=key(items[self.limit - 1]))
-            self.response.headers["Link"] = f'<{following.path}?{following.query}>; rel="next"'
+            link = link_to(self.request.scope, route_path(self.request.scope), following.query)
+            self.response.headers["Link"] = f'<{link}>; rel="next"'
         return items[: self.limit]
 
 

@@ -8,14 +8,13 @@ from typing import get_args
 import sqlalchemy as sa
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4 as CONTENT_TYPE
 from prometheus_client import Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from calibrd.clock import now_ms
 from calibrd.errors import Unavailable
 from calibrd.server.db.tables.calibrators import version_counters
 from calibrd.server.db.tables.jobs import jobs
 from calibrd.server.schemas.monitoring import State, Status
-from calibrd.server.services.counters import SECONDS, STATUSES, Counters
 from calibrd.server.services.runtime import Services
 from calibrd.server.services.status import statuses
 
@@ -43,23 +42,7 @@ def scrape(services: Services) -> bytes:
         with suppress(Unavailable), services.database.read() as connection:
             stored = list(_stored_metrics(connection))
     up = GaugeMetricFamily("calibrd_database_up", "Whether the database answered.", float(bool(stored)))
-    return generate_latest(_Collector([*_request_metrics(services.counters), up, *stored]))
-
-
-def _request_metrics(counters: Counters) -> Iterator[Metric]:
-    seconds, buckets, answers, rows = counters.totals()
-    requests = CounterMetricFamily("calibrd_requests", "Requests answered.", labels=["method", "route", "status"])
-    latency = HistogramMetricFamily("calibrd_request_duration_seconds", "Time to answer.", labels=["method", "route"])
-    bounds = [*map(str, SECONDS), "+Inf"]
-    for route, total, by_bucket, by_status in zip(counters.routes, seconds, buckets, answers, strict=True):
-        if by_bucket.any():
-            latency.add_metric(route, list(zip(bounds, by_bucket.cumsum(), strict=True)), total)
-        for status, count in zip(STATUSES, by_status, strict=True):
-            if count:
-                requests.add_metric([*route, str(status)], count)
-    yield requests
-    yield latency
-    yield CounterMetricFamily("calibrd_rows_served", "Rows that /calibrate has answered.", rows)
+    return generate_latest(services.counters.registry) + generate_latest(_Collector([up, *stored]))
 
 
 def _stored_metrics(connection: sa.Connection) -> Iterator[Metric]:

@@ -1,82 +1,139 @@
-"""uvicorn's HTTP protocol, but a small /calibrate that needs no database is answered as soon as it is parsed.
+"""uvicorn's HTTP protocol, with three changes.
 
-ASGI's scope, task, event, messages and two writes cost more than such a request's whole work. Whatever cannot be
-answered at once, every error included, is replayed to uvicorn as if it had never been held back.
+A small /calibrate is begun as soon as it is parsed, since ASGI's scope, task, messages and two writes cost more than
+its whole work. If the answer is not ready at once, uvicorn takes over the request with the work that is under way.
+
+A request's head is limited in size and in time. And an offer to change protocol, such as `Upgrade: h2c`, is declined
+by parsing the head again without it, since the parser would otherwise skip the body.
 """
 
-from asyncio import TimerHandle
+import asyncio
+from collections.abc import Awaitable, Iterable
+from http import HTTPStatus
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from calibrd.errors import Problem, TimedOut
 from calibrd.server.api.access import Headers
-from calibrd.server.services.calibrate import INLINE_BYTES
+from calibrd.server.api.gateway import Gateway
+from calibrd.server.api.problems import PROBLEM_TYPE, BadRequest, HeadTooLarge, problem_json
+from calibrd.server.services.calibrate import INLINE_BYTES, Reply
 
-_ANSWER_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
-_SETTLE_SECONDS = 1
+MAX_HEAD_BYTES = 2**16
+_ANSWER_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n%b\r\n"
+_TICK_SECONDS = 1
 
 
 class DirectProtocol(HttpToolsProtocol):
+    """One connection. uvicorn hears of a request only when it is handed over."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._target = bytearray()
-        self._sent_headers: Headers = {}
-        self._headers: Headers = {}  # with lower-case names
-        self._held: list[bytes] | None = None  # the body so far, of a request that uvicorn has not been told of
-        self._settling: TimerHandle | None = None
+        self._sent_headers: Headers = {}  # as they were spelt
+        self._headers: Headers = {}
+        self._held: list[bytes] | None = None  # the body so far, of a request that has not been handed over
+        self._is_declining = False
+        self._awaits_more = True  # a request has begun to arrive, or the connection has yet to bring one
+        self._head_bytes = 0
+        self._head_seconds = 0
+        self._tick: asyncio.TimerHandle | None = None
         # The parser calls these without entering Python. Of a repeated header the last stands, as in the gateway.
         self.on_url = self._target.extend  # type: ignore[method-assign, assignment]
         self.on_header = self._sent_headers.__setitem__  # type: ignore[method-assign, assignment]
         super().__init__(*arguments, **options)
+        self._gateway: Gateway = self.app_state["gateway"]
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_ticking()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._tick is not None:
+            self._tick.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._tick is None or self.timeout_keep_alive_task is not None:
+            self._start_ticking()
+        self._awaits_more = True
+        # Every piece of a body puts the count back to 0, so it grows with heads and trailers alone.
+        self._head_bytes += len(data)
+        while True:
+            try:
+                self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as head_end:
+                if self._is_declining:
+                    data = self._decline_upgrade() + data[head_end.args[0] :]
+                    continue
+                self._refuse(BadRequest("bad_request", "This service opens no tunnels."))
+            except httptools.HttpParserError as error:
+                malformed = BadRequest("bad_request", f"The request is not valid HTTP/1.1: {error}.")
+                self._refuse(error.__context__ if isinstance(error.__context__, Problem) else malformed)
+            break
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self._refuse(_head_too_large())
 
     def on_message_begin(self) -> None:
+        self._awaits_more = True
         self._target.clear()
         self._sent_headers.clear()
 
     def on_headers_complete(self) -> None:
-        parser = self.parser
+        parser, target = self.parser, self._target
         headers = self._headers = {name.lower(): value for name, value in self._sent_headers.items()}
+        if self._head_bytes > MAX_HEAD_BYTES and len(target) + len(_lines(self._headers.items())) > MAX_HEAD_BYTES:
+            raise _head_too_large()
+        self._head_bytes = self._head_seconds = 0
+        if b"upgrade" in headers and parser.should_upgrade():
+            self._is_declining = True
+            return
         self._held = []
         if not (
-            (self._target == b"/calibrate" or self._target.startswith(b"/calibrate?"))
+            (target == b"/calibrate" or target.startswith(b"/calibrate?"))
             and parser.get_method() == b"POST"
             and 0 < int(headers.get(b"content-length", 0)) <= INLINE_BYTES
-            and parser.get_http_version() == "1.1"
             and parser.should_keep_alive()
-            and not (b"expect" in headers or b"upgrade" in headers or self.flow.write_paused)
-            and self._is_idle()
+            and parser.get_http_version() == "1.1"
+            and not (b"expect" in headers or self.flow.write_paused)
+            and (self.cycle is None or self.cycle.response_complete)
         ):
             self._hand_over()
-        elif self._settling is None:  # one timer a second, where uvicorn sets and cancels one for each request
-            self._settling = self.loop.call_later(_SETTLE_SECONDS, self._settle)
 
     def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
         if self._held is None:
             super().on_body(body)
         else:
             self._held.append(body)
 
     def on_message_complete(self) -> None:
+        if self._is_declining:
+            return
+        self._awaits_more = False
         if self._held is not None:
-            query, body = self._target.partition(b"?")[2], b"".join(self._held)
-            if answer := self.app_state["gateway"].answer_at_once(self.client, self._headers, query, body):
-                content, content_type = answer
+            query, body = self._target[len(b"/calibrate?") :], b"".join(self._held)
+            reply = self._gateway.begin_calibrate(self.client, self._headers, query, body)
+            if isinstance(reply, tuple):
+                body, content_type, headers, _ = reply
+                head = _ANSWER_HEAD % (content_type, len(body), _lines(headers) if headers else b"")
                 self._held = None
-                self.transport.writelines((_ANSWER_HEAD % (content_type, len(content)), content))
+                self.transport.writelines((head, body))
                 return
-            self._hand_over()
+            self._hand_over(reply)
         super().on_message_complete()
 
     def shutdown(self) -> None:
         self._hand_over()
         super().shutdown()
 
-    def _is_idle(self) -> bool:
-        return self.cycle is None or self.cycle.response_complete
-
-    def _hand_over(self) -> None:
+    def _hand_over(self, begun: Awaitable[Reply] | None = None) -> None:
+        """Tells uvicorn of the request, as if it had never been held back."""
         held, self._held = self._held, None
         if held is not None:
             super().on_message_begin()
+            self.scope["state"]["begun"] = begun
             super().on_url(bytes(self._target))
             for name, value in self._headers.items():
                 super().on_header(name, value)
@@ -84,10 +141,50 @@ class DirectProtocol(HttpToolsProtocol):
             for piece in held:
                 super().on_body(piece)
 
-    def _settle(self) -> None:
-        """Puts a slow body, or a quiet connection, under the usual time limits."""
-        self._settling = None
-        if not self.transport.is_closing():
-            self._hand_over()
-            if self._is_idle():
-                self.on_response_complete()
+    def _decline_upgrade(self) -> bytes:
+        """Starts a new parser, and gives the head for it."""
+        self._is_declining = False
+        del self._headers[b"upgrade"]
+        line = b"%b %b HTTP/%b" % (self.parser.get_method(), self._target, self.parser.get_http_version().encode())
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's own is
+        return b"%b\r\n%b\r\n" % (line, _lines(self._headers.items()))
+
+    def _start_ticking(self) -> None:
+        """One timer a second, where uvicorn would set and cancel one for each request."""
+        self._unset_keepalive_if_required()
+        self._tick = self._tick or self.loop.call_later(_TICK_SECONDS, self._check_progress)
+
+    def _check_progress(self) -> None:
+        self._tick = None
+        if self.transport.is_closing():
+            return
+        self._hand_over()  # which puts a slow body under the gateway's time limits
+        if self.cycle is None or self.cycle.response_complete:
+            if not self._awaits_more:
+                self.on_response_complete()  # which starts the keep-alive timer
+                return
+            self._head_seconds += _TICK_SECONDS
+            if self._head_seconds > self._gateway.patience_seconds:
+                self._refuse(TimedOut("head_timeout", "The request line and headers came too slowly."))
+                return
+        if self._awaits_more:
+            self._start_ticking()
+
+    def _refuse(self, problem: Problem) -> None:
+        """Ends the connection. It is told why, unless it has sent nothing or another answer is under way."""
+        is_silent = isinstance(problem, TimedOut) and not self._target
+        is_answering = self.cycle is not None and self.cycle.response_started and not self.cycle.response_complete
+        if not (is_silent or is_answering or self.transport.is_closing()):
+            body = problem_json(problem)
+            head = f"HTTP/1.1 {problem.status} {HTTPStatus(problem.status).phrase}\r\ncontent-type: {PROBLEM_TYPE}\r\n"
+            self.transport.write(f"{head}content-length: {len(body)}\r\nconnection: close\r\n\r\n".encode() + body)
+        self.transport.close()
+
+
+def _lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"".join(b"%b: %b\r\n" % header for header in headers)
+
+
+def _head_too_large() -> HeadTooLarge:
+    return HeadTooLarge("head_too_large", f"The request line and headers take more than {MAX_HEAD_BYTES:,} bytes.")

@@ -5,19 +5,22 @@ import socket
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+_BUFFER_BYTES = 2**22
 
-class VersionWanted(NamedTuple):
-    """From the child, in the middle of a task. The parent's cache answers even while the database is down."""
 
-    name: str
-    number: int | None
+class Question(NamedTuple):
+    """What a child asks its parent in the middle of a task."""
+
+    arguments: tuple[Any, ...]
 
 
 class Channel:
+    """One end of the socket pair."""
+
     def __init__(self, connection: socket.socket) -> None:
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):
-            connection.setsockopt(socket.SOL_SOCKET, option, 2**22)
-        self.socket = connection
+            connection.setsockopt(socket.SOL_SOCKET, option, _BUFFER_BYTES)
+        self._socket = connection
         self._file = connection.makefile("rwb")
 
     def send(self, message: object) -> None:
@@ -31,4 +34,4 @@ class Channel:
     def close(self) -> None:
         with suppress(OSError):
             self._file.close()
-        self.socket.close()
+        self._socket.close()

@@ -6,42 +6,29 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from importlib import import_module
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from calibrd.errors import Problem, internal_error, out_of_memory
-from calibrd.server.processes.channel import Channel, VersionWanted
+from calibrd.server.processes.channel import Channel, Question
+from calibrd.server.processes.logs import configure_logging
 from calibrd.server.processes.spawn import when_parent_ends
 from calibrd.server.processes.tuning import tune_process
 
-if TYPE_CHECKING:
-    from calibrd.server.services.context import Context
-
-_WARM_MODULES = ("calibrd.server.services.fit", "calibrd.server.services.evaluate", "joblib")
+# Linux then gives a child about half the CPU of an ordinary busy process. At 15 it would get a thirtieth, and starve.
+_NICENESS = 3
 
 
-def _make_context(channel: Channel) -> "Context":
-    # Imported only now, once the process has given way to the server.
-    from calibrd.server.db.engine import Database
-    from calibrd.server.services.context import Context
-    from calibrd.server.store.loaded_versions import LoadedVersion
-
-    class ParentVersions:
-        def find(self, name: str, number: int | None) -> LoadedVersion:
-            channel.send(VersionWanted(name, number))
-            answer = channel.receive()
-            if isinstance(answer, Problem):
-                raise answer
-            return LoadedVersion(answer)
-
-    for module in _WARM_MODULES:
-        import_module(module)
-    settings = channel.receive()
-    return Context(settings, Database(settings.database_url), ParentVersions())
+def _ask_parent(channel: Channel, *arguments: Any) -> Any:
+    channel.send(Question(arguments))
+    answer = channel.receive()
+    if isinstance(answer, Problem):
+        raise answer
+    return answer
 
 
-def _run_next(context: "Context", channel: Channel) -> object:
+def _run_next(context: object, channel: Channel) -> object:
     task, arguments = channel.receive()
     try:
         return task(context, *arguments)
@@ -55,15 +42,17 @@ def _run_next(context: "Context", channel: Channel) -> object:
 
 
 def main() -> None:
-    os.nice(10)
+    os.nice(_NICENESS)
     with suppress(OSError):  # Linux only: when memory runs out, the kernel takes this process and not the server
         Path("/proc/self/oom_score_adj").write_text("1000")
     # A signal to the whole group is for the parent, which lets running work finish and then ends this process.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     when_parent_ends(lambda: os._exit(0))
+    configure_logging()
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     with suppress(EOFError, ConnectionError):
-        context = _make_context(channel)
+        make_context = channel.receive()
+        context = make_context(partial(_ask_parent, channel))
         tune_process()
         while True:
             channel.send(_run_next(context, channel))

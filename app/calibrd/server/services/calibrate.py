@@ -1,74 +1,161 @@
-"""POST /calibrate, from bytes to bytes."""
+"""POST /calibrate, from bytes to bytes: decode, find the version, apply it, log, encode.
+
+A small request that needs no database takes every step on the event loop, with no coroutine. For any other, the same
+steps run in a thread or a child, and the caller gets something to await.
+"""
 
 import asyncio
+import json
+import logging
+import zlib
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from calibrd.clock import now_ms
 from calibrd.data.batch import Batch, Upload
 from calibrd.data.forms import CalibrateForm
-from calibrd.errors import TooLarge
-from calibrd.formats.decode import decode
+from calibrd.data.sample import Calibrated, Ints
+from calibrd.errors import Problem, internal_error
+from calibrd.formats.decode import decode, unpacked_size
 from calibrd.formats.encode import encode_calibrated
+from calibrd.server.services.children import ChildContext
 from calibrd.server.services.context import Context
-from calibrd.server.services.runtime import Services, shrunk
+from calibrd.server.services.runtime import Services
+from calibrd.server.store.loaded_versions import LoadedVersion, StoredVersion
 from calibrd.server.store.rows.predictions import Predictions, log_together
 
+logger = logging.getLogger(__name__)
+
+# The body, its content type, any other headers, and the number of rows. A plain tuple, as it is made for every request.
+Reply = tuple[bytes, bytes, list[tuple[bytes, bytes]], int]
+
 INLINE_BYTES = 2**18  # about a millisecond of work; a hand-over to a thread would cost a tenth of that
+_INLINE_VALUES = 2**15  # about as long to encode
+_LARGEST_HANDED_BACK_ROWS = 100_000  # a child logs more than these itself, which keeps them out of the server's memory
+_LONGEST_HEADER = 1024  # proxies refuse an answer whose headers pass 4 KiB
+_GZIP_ONLY = zlib.MAX_WBITS | 16
 
 
-def _is_logged(form: CalibrateForm, batch: Batch) -> bool:
-    return batch.ids is not None and form.log
+class Unlogged(NamedTuple):
+    """A request whose rows have their probabilities, and wait to be stored."""
+
+    predictions: Predictions
+    if_possible: bool
+    ids: list[str]
+    served: Calibrated
+    accept: str
+    notes: dict[str, Any]
+
+    def reply(self, served: Calibrated, versions: Ints | None) -> Reply:
+        """An id that was logged before keeps its first answer, so the store has the last word on what is served."""
+        return _encode(self.predictions.version, served, self.accept, self.notes, self.ids, versions)
 
 
-class Calibration:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._inline_limits = shrunk(services.settings, INLINE_BYTES)
-        self._peek = services.versions.peek
-        self._count_rows = services.counters.count_rows
-
-    def answer_at_once(self, upload: Upload, accept: str) -> tuple[bytes, bytes] | None:
-        """None if the answer needs the database."""
-        form, batch = decode(upload, CalibrateForm, self._inline_limits)
-        version = self._peek(form.name, form.version)
-        if version is None or _is_logged(form, batch):
-            return None
-        _, served = version.calibrate(form, batch)
-        self._count_rows(batch.rows)
-        return encode_calibrated(form.name, version.number, served, version.signature, accept, batch.ids)
-
-    async def answer(self, upload: Upload, accept: str) -> tuple[bytes, bytes]:
-        """The body and its content type."""
-        if len(upload.body) > INLINE_BYTES:
-            return await self._answer_elsewhere(upload, accept)
-        try:
-            form, batch = decode(upload, CalibrateForm, self._inline_limits)
-        except TooLarge:
-            return await self._answer_elsewhere(upload, accept)
-        name = form.name
-        version = self._peek(name, form.version) or await asyncio.to_thread(
-            self._services.versions.find, name, form.version
-        )
-        scores, served = version.calibrate(form, batch)
-        versions = None
-        if _is_logged(form, batch):
-            predictions = Predictions.of(version, form, batch, scores, served, now_ms())
-            served, versions = await self._services.committer.log(predictions)
-        self._count_rows(batch.rows)
-        return encode_calibrated(name, version.number, served, version.signature, accept, batch.ids, versions)
-
-    async def _answer_elsewhere(self, upload: Upload, accept: str) -> tuple[bytes, bytes]:
-        answer, rows = await self._services.in_thread_or_child(answer_large, upload, accept, stores=False)
-        self._count_rows(rows)
-        return answer
+def calibrate(services: Services, upload: Upload, accept: str) -> Reply | Awaitable[Reply]:
+    """The reply if it is ready at once, and otherwise the rest of the work."""
+    if upload.content_encoding:
+        upload = _unpack_if_small(upload, min(INLINE_BYTES, services.settings.max_body_bytes))
+    size = unpacked_size(upload)
+    if size is None or size > INLINE_BYTES:
+        return _finish(services, services.compute(_decode_and_serve, upload, accept))
+    form, batch = decode(upload, CalibrateForm, services.settings)
+    version = services.versions.peek(form.name, form.version, form.model)
+    if version is None:
+        return _finish(services, services.in_database_thread(form.name, _find_and_serve, services, form, batch, accept))
+    served = _serve(version, form, batch, accept)
+    return _log(services, served) if isinstance(served, Unlogged) else served
 
 
-def answer_large(context: Context, upload: Upload, accept: str) -> tuple[tuple[bytes, bytes], int]:
-    form, batch = decode(upload, CalibrateForm, context.settings)
-    version = context.versions.find(form.name, form.version)
+def _unpack_if_small(upload: Upload, most: int) -> Upload:
+    """Spares a client that gzips every request the trip to a child. Anything but small, whole gzip is left as it is."""
+    if upload.content_encoding == "gzip" and len(upload.body) <= most:
+        unpacker = zlib.decompressobj(_GZIP_ONLY)
+        with suppress(zlib.error):
+            body = unpacker.decompress(upload.body, most)
+            if unpacker.eof and not unpacker.unused_data:
+                return upload._replace(body=body, content_encoding="")
+    return upload
+
+
+def _decode_and_serve(context: Context, upload: Upload, accept: str) -> Reply | Unlogged:
+    form, batch = context.decode(upload, CalibrateForm)
+    served = _find_and_serve(context, form, batch, accept)
+    logs_here = isinstance(context, ChildContext) and batch.rows > _LARGEST_HANDED_BACK_ROWS
+    if logs_here and isinstance(served, Unlogged) and not served.if_possible:
+        return served.reply(*log_together(context.database, [served.predictions])[0])
+    return served
+
+
+def _find_and_serve(place: Context | Services, form: CalibrateForm, batch: Batch, accept: str) -> Reply | Unlogged:
+    return _serve(place.versions.find(form.name, form.version, form.model), form, batch, accept)
+
+
+def _serve(version: LoadedVersion, form: CalibrateForm, batch: Batch, accept: str) -> Reply | Unlogged:
     scores, served = version.calibrate(form, batch)
-    versions = None
-    if _is_logged(form, batch):
+    notes: dict[str, Any] = {}
+    if batch.columns is not None:
+        notes["columns"] = batch.columns
+    if batch.groups and (unseen := version.calibrator.unseen_groups(batch.groups)):
+        notes["unseen_groups"] = unseen
+    if_possible = form.log == "if_possible"
+    if batch.ids is not None and form.log:
         predictions = Predictions.of(version, form, batch, scores, served, now_ms())
-        served, versions = log_together(context.database, [predictions])[0]
-    answer = encode_calibrated(form.name, version.number, served, version.signature, accept, batch.ids, versions)
-    return answer, batch.rows
+        return Unlogged(predictions, if_possible, batch.ids, served, accept, notes)
+    if if_possible:
+        notes |= {"logged": False, "log_error": "no_ids"}
+    return _encode(version.stored, served, accept, notes, batch.ids)
+
+
+async def _finish(services: Services, serving: Awaitable[Reply | Unlogged]) -> Reply:
+    served = await serving
+    return await _log(services, served) if isinstance(served, Unlogged) else served
+
+
+async def _log(services: Services, request: Unlogged) -> Reply:
+    served, versions = request.served, None
+    storing = services.committer.log(request.predictions)
+    if not request.if_possible:
+        served, versions = await storing
+    else:
+        try:
+            # Only the wait is given up. The commit that the rows have joined goes on, and may yet succeed.
+            served, versions = await asyncio.wait_for(storing, services.settings.log_wait_seconds)
+            request.notes["logged"] = True
+        except Exception as error:
+            request.notes.update(logged=False, log_error=_code_of(error))
+    if served.probabilities.size > _INLINE_VALUES:
+        return await services.in_thread(request.reply, served, versions)
+    return request.reply(served, versions)
+
+
+def _code_of(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "timed_out"
+    if isinstance(error, Problem):
+        return error.code
+    logger.error("Predictions could not be logged", exc_info=error)
+    return internal_error().code
+
+
+def _encode(
+    version: StoredVersion,
+    served: Calibrated,
+    accept: str,
+    notes: dict[str, Any],
+    ids: list[str] | None,
+    versions: Ints | None = None,
+) -> Reply:
+    body, content_type = encode_calibrated(
+        version.name, version.number, served, version.signature, accept, ids, versions, notes
+    )
+    headers = [_as_header(*note) for note in notes.items()] if notes and content_type.startswith(b"text/csv") else []
+    return body, content_type, headers, len(served.probabilities)
+
+
+def _as_header(field: str, value: object) -> tuple[bytes, bytes]:
+    """CSV has no place for what is said of the whole batch. JSON's escapes keep users' text from ending the header."""
+    text = json.dumps(value, separators=(",", ":"))
+    if len(text) > _LONGEST_HEADER:
+        text = json.dumps("Too long for a header; ask for JSON or Arrow.")
+    return f"calibrd-{field.replace('_', '-')}".encode(), text.encode()
