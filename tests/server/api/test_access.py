@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -17,6 +18,9 @@ LEAST_ROLES = {
     "POST /risk-bound": "read",
     "POST /calibrators/{name}/observations": "serve",
     "POST /calibrators/{name}/labels": "serve",
+    "POST /calibrators/{name}/compare": "read",
+    "GET /calibrators/{name}/versions/{number}/export": "serve",
+    "GET /calibrators/{name}/rows": "admin",
     "GET /calibrators/{name}/predictions": "admin",
     "GET /calibrators/{name}/versions/{number}/blob": "admin",
 }
@@ -35,7 +39,7 @@ def guarded(tmp_path_factory):
 def test_every_route_lets_in_exactly_its_roles(guarded):
     paths = ok(guarded.get("/openapi.json", headers=bearer("r")))["paths"]
     for template in paths.keys() - {"/healthz", "/readyz"}:
-        path = template.format(name="absent", number=1, batch=1, id="x")
+        path = re.sub(r"\{\w+\}", "1", template)
         for method in map(str.upper, paths[template]):
             least = LEAST_ROLES.get(f"{method} {template}", "read" if method == "GET" else "admin")
             refused = [
@@ -53,7 +57,10 @@ def test_every_route_lets_in_exactly_its_roles(guarded):
     ["/calibrators/x/predictions%0A?id=a", "/calibrators/x/versions/1/blob/", "/calibrators/x/versions/01/%62lob"],
 )
 def test_another_spelling_of_an_admin_route_lets_no_reader_in(guarded, path):
-    assert guarded.get(path, headers=bearer("r"), follow_redirects=True).json()["code"] in ("forbidden", "unknown_route")
+    assert guarded.get(path, headers=bearer("r"), follow_redirects=True).json()["code"] in (
+        "forbidden",
+        "unknown_route",
+    )
 
 
 def test_health_is_open_and_both_keys_of_a_role_work(guarded):

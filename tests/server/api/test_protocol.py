@@ -41,7 +41,7 @@ def test_a_body_may_come_in_pieces(connection, name, pause):
     whole = request({"name": name, "scores": [0.25]})
     connection.sendall(whole[:-9])
     time.sleep(pause)
-    connection.sendall(whole[-9:] + request({"name": name, "scores": [0.75]}, version="1.0"))
+    connection.sendall(whole[-9:] + request({"name": name, "scores": [0.75]}, "Connection: close\r\n"))
     assert re.findall(r'"probabilities":\[(.*?)\]', read_to_the_end(connection)) == ["0.25", "0.75"]
 
 

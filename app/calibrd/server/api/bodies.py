@@ -100,6 +100,14 @@ class Bodies:
         finally:
             self._held -= len(body)
 
+    async def send_piece(self, message: Message, send: Send) -> None:
+        """Of a stream, which a client that stops reading must not keep open for ever."""
+        try:
+            async with asyncio.timeout(self._patience):
+                await send(message)
+        except TimeoutError:
+            raise ClientDisconnect from None
+
     def _deadline(self, started: float, moved: int) -> asyncio.Timeout:
         """A transfer may pause for the whole of our patience, less the time by which it has fallen behind."""
         ahead = moved / _SLOWEST_BYTES_PER_SECOND - (time.monotonic() - started)

@@ -1,6 +1,5 @@
 """The door that every request passes: its route, access, the body's limits, a turn at the database, and metrics."""
 
-import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 from http import HTTPStatus
@@ -57,14 +56,18 @@ class Gateway:
         self._calibrate_successes = counters.requests.labels("POST", "/calibrate", "200")
         self._calibrate_durations = counters.durations.labels("POST", "/calibrate")
 
-    def begin_calibrate(self, client: Client, headers: Headers, query: bytearray, body: bytes) -> Reply | Awaitable[Reply]:
+    def begin_calibrate(
+        self, client: Client, headers: Headers, query: bytearray, body: bytes
+    ) -> Reply | Awaitable[Reply]:
         """For a POST /calibrate that has come whole, over HTTP/1.1. Anything to be awaited must go on to `handle`."""
         started = perf_counter()
         try:
             self._access.check(self._calibrate.policy, client, "POST", "1.1", headers)
             if len(body) > self._max_body_bytes:
                 raise body_too_large(self._max_body_bytes)
-            reply = calibrate(self._services, _upload(headers, query, body), headers.get(b"accept", b"").decode("latin-1"))
+            reply = calibrate(
+                self._services, _upload(headers, query, body), headers.get(b"accept", b"").decode("latin-1")
+            )
         except Exception as error:
             return _raise(error)
         if isinstance(reply, tuple):
@@ -95,7 +98,9 @@ class Gateway:
 
     async def _admit(self, destination: Destination, scope: Scope, receive: Receive, send: Send) -> int:
         headers, policy = dict(scope["headers"]), destination.policy
-        scope["actor"] = self._access.check(policy, scope.get("client"), scope["method"], scope["http_version"], headers)
+        scope["actor"] = self._access.check(
+            policy, scope.get("client"), scope["method"], scope["http_version"], headers
+        )
         if destination is NOWHERE:
             return await self._redirect_or_refuse(scope, receive, send)
         limit = self._max_body_bytes if policy.body == "batch" else _SMALL_BODY_BYTES
@@ -107,7 +112,9 @@ class Gateway:
                 return await self._send_reply(reply if isinstance(reply, tuple) else await reply, send, len(body))
             # A small body can only be JSON, whatever `curl -d` says that it is.
             scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
-            return await self._pass_on(destination, scope, b"" if policy.body == "batch" else bytes(body), receive, send)
+            return await self._pass_on(
+                destination, scope, b"" if policy.body == "batch" else bytes(body), receive, send
+            )
         finally:
             self._bodies.release(len(body))
 
@@ -127,7 +134,9 @@ class Gateway:
     async def _send_reply(self, reply: Reply, send: Send, request_bytes: int = 0) -> int:
         body, content_type, headers, rows = reply
         headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *headers]
-        await self._bodies.send({"type": "http.response.start", "status": 200, "headers": headers}, body, send, request_bytes)
+        await self._bodies.send(
+            {"type": "http.response.start", "status": 200, "headers": headers}, body, send, request_bytes
+        )
         self._counters.rows_served.inc(rows)
         return HTTPStatus.OK
 
@@ -138,7 +147,9 @@ class Gateway:
         turn = None
         if destination.uses_database:
             is_read = destination.method == "GET"
-            turn = await (self._reading.wait(destination.template) if is_read else self._changing.wait(destination.calibrator))
+            turn = await (
+                self._reading.wait(destination.template) if is_read else self._changing.wait(destination.calibrator)
+            )
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
@@ -150,9 +161,7 @@ class Gateway:
                 message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
                 if turn:
                     turn.end(scope.get("problem"))
-            # A client that stops reading a stream must not keep it open for ever.
-            async with asyncio.timeout(self.patience_seconds):
-                await send(message)
+            await (self._bodies.send_piece(message, send) if message.get("more_body") else send(message))
 
         try:
             if turn and destination.method == "GET" and await Request(scope, receive).is_disconnected():

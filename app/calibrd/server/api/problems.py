@@ -9,6 +9,7 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from calibrd.errors import BadData, MethodNotAllowed, Problem, Unavailable, internal_error, out_of_memory
 from calibrd.server.api.access import SAFE_METHODS
@@ -47,7 +48,9 @@ class WrongMethod(MethodNotAllowed):
 def problem_json(problem: Problem) -> bytes:
     # Text quoted from a request may hold a lone surrogate, which JSON cannot.
     document = problem.document()
-    return orjson.dumps({k: v.encode(errors="replace").decode() if isinstance(v, str) else v for k, v in document.items()})
+    return orjson.dumps(
+        {k: v.encode(errors="replace").decode() if isinstance(v, str) else v for k, v in document.items()}
+    )
 
 
 async def problem_response(request: Request, error: Exception) -> Response:
@@ -90,6 +93,8 @@ def _as_problem(error: Exception) -> Problem:
             return _invalid(error)
         case HTTPException(status_code=400):
             return BadData("bad_json", "The body is not valid JSON.")
+        case ClientDisconnect():  # nobody reads this, and there is nothing to log
+            return BadRequest("client_left", "The client stopped reading the answer.")
         case MemoryError():
             return out_of_memory()
     logger.error("A request failed", exc_info=error)

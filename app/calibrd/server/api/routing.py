@@ -27,7 +27,10 @@ class RouteTable:
     def __init__(self, routes: list[APIRoute]) -> None:
         # A route that is not `async` runs in a thread, because it waits for the database.
         self._routes = [
-            (route.path_regex, Destination(method, route.path_format, policy_of(route), not iscoroutinefunction(route.endpoint)))
+            (
+                route.path_regex,
+                Destination(method, route.path_format, policy_of(route), not iscoroutinefunction(route.endpoint)),
+            )
             for route in routes
             for method in route.methods or ()
         ]

@@ -116,7 +116,7 @@ class ProcessPool:
         return Unavailable("process_died", f"The process doing the work {how}. Retry, or send less.")
 
 
-def ChildPool(*arguments: Any) -> Any:  # noqa: N802
+def ChildPool(*arguments: Any) -> Any:
     from calibrd.server.services.children import Children
 
     return Children(*arguments)

@@ -96,7 +96,9 @@ def _serve(version: LoadedVersion, form: CalibrateForm, batch: Batch, accept: st
     notes: dict[str, Any] = {}
     if batch.columns is not None:
         notes["columns"] = batch.columns
-    if batch.groups and (unseen := version.calibrator.unseen_groups(batch.groups)):
+    if (find_unseen := getattr(version.calibrator, "find_unseen_groups", None)) and (
+        unseen := find_unseen(batch.groups)
+    ):
         notes["unseen_groups"] = unseen
     if_possible = form.log == "if_possible"
     if batch.ids is not None and form.log:
@@ -120,7 +122,7 @@ async def _log(services: Services, request: Unlogged) -> Reply:
     else:
         try:
             # Only the wait is given up. The commit that the rows have joined goes on, and may yet succeed.
-            served, versions = await asyncio.wait_for(storing, services.settings.log_wait_seconds)
+            served, versions = await asyncio.wait_for(asyncio.shield(storing), services.settings.log_wait_seconds)
             request.notes["logged"] = True
         except Exception as error:
             request.notes.update(logged=False, log_error=_code_of(error))

@@ -24,7 +24,9 @@ class Children(ProcessPool):
 
     def __init__(self, settings: Settings, versions: VersionFinder) -> None:
         super().__init__(
-            partial(_make_context, settings), lambda *wanted: versions.find(*wanted).stored, settings.job_timeout_seconds
+            partial(_make_context, settings),
+            lambda *wanted: versions.find(*wanted).stored,
+            settings.job_timeout_seconds,
         )
 
 

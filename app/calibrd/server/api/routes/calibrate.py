@@ -35,7 +35,9 @@ class Probabilities(BaseModel):
     sets: list[list[Label]] = Field(default=[], description="If the version's `decision` is a `coverage`.")
     ids: list[str] = Field(default=[], description="If they were sent.")
     versions: list[int] = Field(default=[], description="Each row's, if a retry met predictions of an earlier version.")
-    logged: bool = Field(default=False, description='With `log: "if_possible"`: whether the rows are known to be stored.')
+    logged: bool = Field(
+        default=False, description='With `log: "if_possible"`: whether the rows are known to be stored.'
+    )
     log_error: str = Field(default="", description="Why `logged` is false: an error's `code`, `timed_out` or `no_ids`.")
     unseen_groups: dict[str, list[str]] = Field(
         default={}, description="If the version uses groups: up to 10 values of each attribute that its fit never met."
