@@ -42,6 +42,8 @@ __all__ = [
     "Unavailable",
     "UnknownFormat",
     "Unreachable",
+    "adjust",
+    "compare",
     "evaluate",
     "fit",
     "load",
@@ -50,7 +52,7 @@ __all__ = [
 if TYPE_CHECKING:
     from calibrd.calibrator import Calibrator
     from calibrd.client import Client
-    from calibrd.library import evaluate, fit, load
+    from calibrd.library import adjust, compare, evaluate, fit, load
     from calibrd.report import Report
 else:
     # Each is imported on first use, so that a command starts without numpy, and a fit without an HTTP client.
@@ -58,6 +60,8 @@ else:
         "Calibrator": "calibrator",
         "Client": "client",
         "Report": "report",
+        "adjust": "library",
+        "compare": "library",
         "evaluate": "library",
         "fit": "library",
         "load": "library",

@@ -180,11 +180,11 @@ class Calibrator:
         return write_blob(self.params)
 
     @overload
-    def export(self, format: Literal["json", "sql"] = "json", *, column: str = "score") -> str: ...
+    def export(self, format: Literal["json", "sql"] = "json", *, column: str = "score", table: bool = True) -> str: ...
     @overload
     def export(self, format: Literal["onnx"]) -> bytes: ...
 
-    def export(self, format: str = "json", *, column: str = "score") -> str | bytes:
+    def export(self, format: str = "json", *, column: str = "score", table: bool = True) -> str | bytes:
         """The map in a form that other languages read.
 
         Parameters
@@ -193,6 +193,8 @@ class Calibrator:
             JSON holds any calibrator whole. The other two need a binary map of the score alone.
         column : str, default="score"
             The column that the SQL expression reads.
+        table : bool, default=True
+            Whether the JSON has the table that other languages interpolate in. calibrd itself does not need it.
 
         Returns
         -------
@@ -204,7 +206,7 @@ class Calibrator:
         if self.signature.class_count == _ANY_CLASS_COUNT:
             detail = "This blob of release 0.1.0 does not say how many classes it has. Export it from the service."
             raise BadData("unknown_class_count", detail)
-        content = export(Contents(self.params, self.signature, self.findings), format, column=column)
+        content = export(Contents(self.params, self.signature, self.findings), format, column=column, with_table=table)
         return content if format == "onnx" else content.decode()
 
     def __repr__(self) -> str:

@@ -105,7 +105,15 @@ class UnknownFormat(Problem):
 
 
 class BadData(Problem, ValueError):
-    """The input cannot be used, and nothing was changed. It is also a `ValueError`."""
+    """The input cannot be used, and nothing was changed. It is also a `ValueError`.
+
+    Examples
+    --------
+    >>> import calibrd
+    >>> calibrd.fit([0.2, 0.7], [1, 1])
+    Traceback (most recent call last):
+    calibrd.errors.BadData: A fit needs more than one class, but got 2 positives and 0 negatives ...
+    """
 
     status = 422
 

@@ -20,6 +20,7 @@ from calibrd.decisions.rules import Rule, parse_rule
 from calibrd.decisions.versions import complete_fit
 from calibrd.errors import Conflict
 from calibrd.fitting.curve import plot_curve
+from calibrd.fitting.dependence import group_copies
 from calibrd.fitting.pipeline import fit_calibrator
 from calibrd.fitting.validation import HeldOut
 from calibrd.maps import load_map
@@ -85,7 +86,7 @@ def fit_sample(
     result = fit(cross_fit=cross_fit)
     completed = complete_fit(
         result.params,
-        sample,
+        sample if rule is None else group_copies(sample),  # or five copies of a row would count as five in a guarantee
         rule,
         prevalence=prevalence,
         held_out=lambda: (result if cross_fit else fit(cross_fit=True)).held_out,

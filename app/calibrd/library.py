@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from calibrd import adjusting
 from calibrd.answers import Answer
 from calibrd.calibrator import Calibrator
+from calibrd.clock import now_ms
 from calibrd.data.forms import EvaluateForm, FitForm
 from calibrd.data.sample import Strategy, WeightType
 from calibrd.data.signature import Label, SentScoreType
@@ -17,6 +19,7 @@ from calibrd.formats.calls import read_call
 from calibrd.report import Report
 
 Column = Any  # a list, a numpy array, or a pandas or polars series or data frame
+Shares = float | Sequence[float] | Mapping[Label, float]  # the event rate, or a share for each class
 
 
 def fit(
@@ -34,7 +37,7 @@ def fit(
     positive_label: Label | None = None,
     classes: Sequence[Label] | None = None,
     decision: Mapping[str, Any] | None = None,
-    prevalence: float | Sequence[float] | Mapping[Label, float] | None = None,
+    prevalence: Shares | None = None,
     model: str | None = None,
     source: Calibrator | None = None,
     **headers: str | Sequence[str],
@@ -190,6 +193,104 @@ def evaluate(
     }
     form, batch = read_call(EvaluateForm, columns, fields | _checked_headers(headers))
     return Report(Answer.of(evaluate_batch(form, batch, calibrator)))
+
+
+def adjust(
+    calibrator: Calibrator,
+    scores: Column = None,
+    *,
+    prevalence: Shares | None = None,
+    odds_ratio: float | None = None,
+    fitted_prevalence: Shares | None = None,
+    weights: Column = None,
+    groups: Column = None,
+    timestamps: Column = None,
+    **headers: str | Sequence[str],
+) -> Calibrator:
+    """Makes a calibrator for a new prevalence, which is stated or is estimated from unlabelled scores.
+
+    This is right when the classes have become more or less common and each still looks as it did. It is wrong when
+    the mix of cases has changed, and then an estimate comes with a warning if the scores show it.
+
+    Parameters
+    ----------
+    calibrator : Calibrator
+    scores : array-like of shape (n,) or (n, K), optional
+        New scores to estimate the prevalence from, by expectation maximisation (Saerens et al. 2002).
+    prevalence : float, sequence or dict, optional
+        The event rate, or each class's share, from now on.
+    odds_ratio : float, optional
+        Multiplies the odds of every row of a binary calibrator.
+    fitted_prevalence : float, sequence or dict, optional
+        That of the fit's rows. Only a blob of release 0.1.0 needs it.
+    weights, groups, timestamps, **headers
+        Of the scores, as in `fit`.
+
+    Returns
+    -------
+    Calibrator
+        Its `details` has `prevalence` and, for an estimate, the 95% interval `prevalence_low` to `prevalence_high`.
+
+    Examples
+    --------
+    >>> import calibrd
+    >>> fitted = calibrd.fit([0.1, 0.3, 0.35, 0.6, 0.8, 0.9], [0, 0, 1, 0, 1, 1])
+    >>> rarer = calibrd.adjust(fitted, prevalence=0.1)
+    >>> bool(rarer.predict(0.5) < fitted.predict(0.5))
+    True
+    """
+    columns = {"scores": scores, "weights": weights, "groups": groups, "timestamps": timestamps}
+    fields = {"prevalence": prevalence, "odds_ratio": odds_ratio, "fitted_prevalence": fitted_prevalence}
+    form, batch = read_call(adjusting.AdjustForm, columns, fields | _checked_headers(headers))
+    return adjusting.adjust(calibrator, form, adjusting.unlabelled_rows(calibrator, form, batch), now_ms())
+
+
+def compare(
+    old: Calibrator,
+    new: Calibrator,
+    scores: Column,
+    *,
+    threshold: float | None = None,
+    weights: Column = None,
+    groups: Column = None,
+    timestamps: Column = None,
+    **headers: str | Sequence[str],
+) -> Answer:
+    """Shows what going from one calibrator to another would change. It needs no labels.
+
+    Parameters
+    ----------
+    old, new : Calibrator
+    scores : array-like of shape (n,) or (n, K)
+        As in `fit`, it may be a whole table.
+    threshold : float, optional
+        Takes the place of both calibrators' own decisions.
+    weights, groups, timestamps, **headers
+        As in `fit`.
+
+    Returns
+    -------
+    dict
+        `rows`; the share `selected` by each, and the share `flipped`; and how far the probabilities move, such as
+        `mean_absolute_change`.
+
+    Examples
+    --------
+    >>> import calibrd
+    >>> old = calibrd.fit([0.1, 0.3, 0.35, 0.6, 0.8, 0.9], [0, 0, 1, 0, 1, 1], method="identity")
+    >>> new = calibrd.adjust(old, odds_ratio=2)
+    >>> calibrd.compare(old, new, [0.1, 0.4, 0.6, 0.9], threshold=0.5).flipped
+    0.25
+    """
+    columns = {"scores": scores, "weights": weights, "groups": groups, "timestamps": timestamps}
+    form, batch = read_call(
+        adjusting.CompareForm, columns, _checked_headers(headers) | {"versions": (1, 2), "threshold": threshold}
+    )
+    rows = adjusting.unlabelled_rows(old, form, batch)
+    if rows is None:
+        raise BadData("missing_field", "`scores` is missing.", "scores")
+    comparison: Answer = Answer.of(adjusting.compare(old, new, rows, form.threshold))
+    return comparison
 
 
 def load(file: str | os.PathLike[str] | bytes | IO[bytes]) -> Calibrator:

@@ -140,3 +140,61 @@ def test_sending_a_file_imports_no_numerics(sqlite_server, name):
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
     assert "version 1 (live)" in printed
     assert printed.endswith("set()\n")
+
+
+def test_evaluating_a_file_needs_no_service(calibrd, sqlite_client, tmp_path):
+    nowhere = ("--url", f"http://127.0.0.1:{free_port()}")
+    served = ok(sqlite_client.post("/evaluate", content=EXAMPLE.read_bytes(), headers={"content-type": CSV}))
+    assert json.loads(calibrd("evaluate", EXAMPLE, "--json", *nowhere)) == served
+    assert "from 'score'" in calibrd("evaluate", EXAMPLE, *nowhere)
+    assert "Expected" in calibrd("evaluate", saved(tmp_path, "probability\n0.2\n0.7"), *nowhere)
+    assert "--score-type" in calibrd("evaluate", saved(tmp_path, "score,label\n-2,0\n3,1"), code=1)
+
+
+def test_labels_that_all_wait_are_said_to(calibrd, capsys, name, tmp_path):
+    calibrd("fit", name, EXAMPLE)
+    assert main(["observe", name, str(saved(tmp_path, "id,label\na,1\nb,0"))]) == 0
+    assert "No label was joined" in capsys.readouterr().err
+
+
+def test_late_labels_can_come_through_a_pipe(calibrd, sqlite_server, name):
+    calibrd("fit", name, EXAMPLE)
+    command = [sys.executable, "-m", "calibrd", "observe", name, "-", "--url", sqlite_server.url]
+    assert "1 waiting" in subprocess.run(command, input="id,label\na,1", capture_output=True, text=True).stdout
+
+
+def test_a_calibrator_is_run_from_the_command_line(calibrd, running, sqlite_url, monkeypatch, tmp_path):
+    monkeypatch.setenv("CALIBRD_URL", running(Server(sqlite_url)).url)
+    assert "or more is selected" in calibrd("fit", "churn", EXAMPLE, "--decision", "recall=0.8,confidence=0.95")
+    calibrd("observe", "churn", EXAMPLE)
+    assert "Refit stored version 2" in calibrd("refit", "churn", "--wait", "--method", "platt", "--promote", "never")
+    assert "decisions flip" in calibrd("compare", "churn", 1, 2, EXAMPLE)
+    assert "Version 2 of churn is live" in calibrd("promote", "churn", 2, "--reason", "smoother")
+    assert "not live" in calibrd("rollback", "churn", "--from-version", 1, code=1)
+    assert "Version 1 of churn is live. Refits do not" in calibrd("rollback", "churn")
+    assert [line.split()[:2] for line in calibrd("versions", "churn").splitlines()][1] == ["1", "yes"]
+    assert "smoother" in calibrd("events", "churn", "--type", "promotion")
+    assert json.loads(calibrd("status", "churn", "--json"))[0]["state"] in calibrd("status")
+
+    assert "P90D" in calibrd("settings", "churn", "--retention", "P90D", "--alarm-tolerance", 0.2)
+    changed = json.loads(calibrd("settings", "churn", "--retention", "none", "--json"))
+    assert (changed["retention"], changed["alarm_tolerance"]) == (None, 0.2)
+    assert calibrd("schedule", "churn", "30 4 * * *", "--timezone", "Asia/Tokyo") == calibrd("schedule", "churn")
+    assert "CRON" in calibrd("schedule", "churn", "--timezone", "UTC", code=2)
+    calibrd("schedule", "churn", "--off")
+    calibrd("schedule", "churn", code=1)
+
+    assert "Prevalence: 0.0500" in calibrd("adjust", "churn", "--prevalence", 0.05, "--promote", "never")
+    calibrd("rows", "churn", "-o", tmp_path / "rows.csv")
+    assert calibrd("rows", "churn") == (tmp_path / "rows.csv").read_text()
+    assert pyarrow.csv.read_csv(tmp_path / "rows.csv").num_rows == 1000
+    assert '"p"' in calibrd("export", "churn", "--format", "sql", "--column", "p")
+    calibrd("export", "churn", "-o", tmp_path / "churn.json")
+    assert "Imported copy version 1 (live)" in calibrd("import", "copy", tmp_path / "churn.json")
+    assert calibrd("calibrate", "copy", EXAMPLE) == calibrd("calibrate", "churn", EXAMPLE)
+
+
+def test_a_failed_download_leaves_the_earlier_file(calibrd, name, tmp_path):
+    earlier = saved(tmp_path, "kept", "out.csv")
+    calibrd("calibrate", name, EXAMPLE, "-o", earlier, code=1)
+    assert earlier.read_text() == "kept"

@@ -80,6 +80,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     },
     "decision": {"type": _object, "metavar": "RULE", "help": "such as precision=0.95, top_share=0.01 or coverage=0.9"},
     "prevalence": {"type": _shares, "metavar": "RATE", "help": "in production: the event rate, or shares as a,b,c"},
+    "fitted_prevalence": {"type": _shares, "metavar": "RATE", "help": "of the fit's rows, if release 0.1.0 made it"},
     "odds_ratio": {"type": float, "metavar": "FACTOR", "help": "multiply the odds by this"},
     "threshold": {"type": float, "help": "act on probabilities of at least this (default: the version's)"},
     "log": {"action": "store_const", "const": True, "help": "store rows with ids, for late labels"},
@@ -98,7 +99,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "state": {"help": "only calibrators in this state, such as miscalibrated"},
     "after": {"type": int, "metavar": "ID", "help": "only events after this one"},
     "type": {"action": "append", "help": "only this type, such as promotion or alarm_on; it may be repeated"},
-    "window": {"metavar": "DURATION", "help": "how far back to learn from, such as P30D"},
+    "window": {"metavar": "DURATION", "help": "how far back to take stored rows, such as P30D"},
     "timezone": {"metavar": "ZONE", "help": "of the schedule (default: UTC)"},
     "cron": {"metavar": "CRON", "dest": "cron_option", "help": "the same as CRON"},
     "from_version": {"type": int, "metavar": "VERSION", "help": "refuse unless this is still the live version"},
@@ -121,6 +122,7 @@ _COLUMNS = {
     "excluded": "true where the outcome will never be known",
 }
 _OPTIONAL = {"nargs": "?"}
+_PROMOTE_WITHOUT_ROWS = {"choices": ("always", "never", "model")}
 _REFIT = {
     "method": {"help": "fit this method afresh (default: follow the drift from the live version)"},
     "promote": {"choices": ("if_better", "always", "never"), "help": "default: if_better"},
@@ -157,16 +159,16 @@ FILE_COMMANDS = {
     "compare": Command(
         "show what going from one version to another would change",
         "calibrator numbers file",
-        "threshold from to model",
+        "threshold from to window",
         "score weight group timestamp",
         {"file": _OPTIONAL | {"help": "scores to compare on (default: the stored rows)"}},
     ),
     "adjust": Command(
         "make a version for a new prevalence, stated or estimated from unlabelled scores",
         "calibrator file",
-        "prevalence odds_ratio from to model promote reason",
-        "score weight group cluster timestamp",
-        {"file": _OPTIONAL | {"help": "unlabelled scores to estimate it from"}},
+        "prevalence odds_ratio fitted_prevalence from to window model promote reason",
+        "score weight group timestamp",
+        {"file": _OPTIONAL | {"help": "unlabelled scores to estimate it from"}, "promote": _PROMOTE_WITHOUT_ROWS},
     ),
 }
 SERVICE_COMMANDS = {
@@ -215,7 +217,10 @@ SERVICE_COMMANDS = {
         "make an export, or a saved calibrator, a new version",
         "calibrator file",
         "promote reason",
-        own={"file": {"help": "from `calibrd export` or `Calibrator.save`; - is standard input"}},
+        own={
+            "file": {"help": "from `calibrd export` or `Calibrator.save`; - is standard input"},
+            "promote": _PROMOTE_WITHOUT_ROWS,
+        },
     ),
 }
 

@@ -143,4 +143,9 @@ def _labels(answer: Answer) -> list[display.Paragraph]:
 
 
 def _comparison(answer: Answer) -> list[display.Paragraph]:
-    return [str(answer)]
+    paragraphs: list[display.Paragraph] = [f"Compared on {answer.rows:,.0f} rows.", *display.columns_read(answer)]
+    changes = (answer.mean_absolute_change, answer.max_absolute_change)
+    paragraphs.append("Probabilities move by {} on average, and by at most {}.".format(*map(display.number, changes)))
+    old, new = (f"{share:.2%}" for share in answer.selected)
+    flips = f"{answer.flipped_rows:,.0f} decisions flip ({answer.flipped:.2%})"
+    return [*paragraphs, f"The share selected goes from {old} to {new}, and {flips}."]

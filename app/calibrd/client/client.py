@@ -13,7 +13,7 @@ from urllib.parse import quote
 from calibrd.answers import Answer
 from calibrd.client.requests import Progress, Requests, counting_once, fingerprint, path_of
 from calibrd.client.transport import Body, Transport
-from calibrd.errors import TimedOut
+from calibrd.errors import Conflict, TimedOut
 from calibrd.formats.arguments import as_fields, as_json
 from calibrd.formats.media import ARROW, CSV, FILE_FORMATS, JSON, PARQUET
 from calibrd.outputs import replacing
@@ -147,13 +147,13 @@ class Client:
         """A version to predict with in process: by default the live one, or that of `model`."""
         from calibrd.library import load
 
-        return load(self.export(name, "json", version, model=model).encode())
+        return load(self.export(name, "json", version, model=model, table=False).encode())
 
     def push(
         self, name: str, calibrator: "Calibrator", *, promote: str | None = None, reason: str | None = None
     ) -> Answer:
         """Makes a local fit a version, creating the calibrator if need be. It answers as `fit` does."""
-        content = calibrator.export("json").encode()
+        content = calibrator.export("json", table=False).encode()
         body = Body(lambda: content, {"content-type": JSON}, {"promote": promote, "reason": reason})
         return self._requests.send(path_of(name, "import"), body, idempotent=False)
 
@@ -206,11 +206,16 @@ class Client:
 
         It raises `Conflict` if `from_version`, by default the version that is live now, has meanwhile been replaced.
         """
-        if from_version is None:  # so that a retry cannot go back two steps
-            state = self.settings(name)
-            of_model = (entry.live_version for entry in state.models if entry.model == model)
-            from_version = next(of_model, state.live_version)
-        return self._post(path_of(name, "rollback"), from_version=from_version, model=model, reason=reason)
+        path = path_of(name, "rollback")
+        # Naming the version keeps a retry from going back two steps.
+        fields = {"from_version": from_version or _live_version(self.settings(name), model), "model": model}
+        try:
+            return self._post(path, **fields, reason=reason)
+        except Conflict as conflict:
+            state = self.settings(name) if conflict.code == "not_live" and from_version is None else None
+            if state is None or not (state.held or any(entry.held for entry in state.models if entry.model == model)):
+                raise
+            return state  # an earlier try, whose answer was lost, has rolled back
 
     def models(self, name: str) -> list[Answer]:
         """The upstream models that have a live version."""
@@ -388,6 +393,13 @@ class Client:
             with replacing(output) if isinstance(output, str | os.PathLike) else nullcontext(output) as file:
                 file.writelines(response.iter_bytes())
             return response.headers
+
+
+def _live_version(state: Answer, model: str | None) -> int | None:
+    version: int | None = next(
+        (entry.live_version for entry in state.models if entry.model == model), state.live_version
+    )
+    return version
 
 
 def _with_window(fields: dict[str, Any]) -> dict[str, Any]:

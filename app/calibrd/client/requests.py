@@ -20,6 +20,7 @@ from calibrd.formats.media import ARROW, JSON
 Progress = Callable[[int, int], None]  # told the bytes of a file that have been sent, and its size
 
 _PIECE_BYTES = 2**20
+_LARGEST_PAGE = 10_000
 
 
 def path_of(name: str, *parts: object) -> str:
@@ -56,7 +57,7 @@ class Requests:
     def read_all(self, path: str, query: Mapping[str, Any] | None = None, limit: int | None = None) -> list[Answer]:
         """A list's items from page after page, up to `limit`."""
         items: list[Answer] = []
-        parameters = as_fields({**(query or {}), "limit": limit and min(limit, 10_000)})
+        parameters = as_fields({"limit": limit and min(limit, _LARGEST_PAGE), **(query or {})})
         while True:
             with self.transport.stream("GET", path, parameters) as response:
                 items += Answer.of(self.transport.read_json(response))
