@@ -123,7 +123,7 @@ def test_a_weeks_work_calls_every_route(client, proxy, service, name, tmp_path):
     ("rows", "fields"),
     [
         (BINARY, {"method": "venn_abers", "decision": {"top_share": 0.2}}),
-        (BINARY, {"method": "multicalibrate", "groups": {"scores": ["NA", "x"] * 200, "label": [1, 2.5] * 200}}),
+        (BINARY, {"method": "multicalibrate", "groups": {"region": ["NA", "x"] * 200, "size": [1, 2.5] * 200}}),
         (multiclass_rows(400), {"classes": ["a", "b", "c"], "decision": {"error_rate": 0.2}}),
         (multiclass_rows(400), {"method": "temperature", "decision": {"coverage": 0.9}}),
     ],

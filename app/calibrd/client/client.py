@@ -26,7 +26,7 @@ Time = str | int | date  # ISO 8601, epoch milliseconds, a date or a datetime
 Output = str | os.PathLike[str] | IO[bytes]
 
 _COLUMNS = ("weights", "groups", "ids", "timestamps", "clusters", "excluded", "probabilities")
-_SAID_IN_HEADERS = ("columns", "logged", "unseen_groups")
+_SAID_IN_HEADERS = ("columns", "logged", "log_error", "unseen_groups")
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 1.0
 
 

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import IO, Any, NamedTuple
@@ -50,9 +51,7 @@ class Transport:
             trust_env=base.host not in _LOOPBACK,  # so that no proxy is handed what is meant for this machine
             verify=base.scheme == "https",  # loading the certificates takes longer than a small request
         )
-
-    def close(self) -> None:
-        self._http.close()
+        self.close = weakref.finalize(self, self._http.close)  # a script need not close its client
 
     @contextmanager
     def stream(
