@@ -10,7 +10,7 @@ from calibrd.server.settings import Settings
 from tests.harness.api import binary_rows, fit, ok, problem
 from tests.harness.server import CALIBRD, Server, environment
 
-KEYS = "admin:a-old,admin:a-new,serve:s:colon,read:r"
+KEYS = "admin:a-old,admin/alice@example.org:a-new,serve:s:colon,read:r"
 KEY_OF = {"read": "r", "serve": "s:colon", "admin": "a-new"}
 LEAST_ROLES = {
     "POST /calibrate": "serve",
@@ -69,6 +69,13 @@ def test_health_is_open_and_both_keys_of_a_role_work(guarded):
         ok(guarded.post("/calibrators/rotated/fit", json=binary_rows(50), headers=bearer(key)), 201)
 
 
+def test_events_name_the_key_or_else_its_role(guarded):
+    for key in ("a-old", "a-new"):
+        ok(guarded.post("/calibrators/named/fit", json=binary_rows(50), headers=bearer(key)), 201)
+    events = ok(guarded.get("/calibrators/named/events?type=fit", headers=bearer("r")))
+    assert [event["actor"] for event in events] == ["admin", "alice@example.org"]
+
+
 def test_a_request_that_would_succeed_still_needs_its_role(guarded):
     ok(guarded.post("/calibrators/guarded/fit", json=binary_rows(50), headers=bearer("a-new")), 201)
     body = {"name": "guarded", "scores": [0.5]}
@@ -77,17 +84,23 @@ def test_a_request_that_would_succeed_still_needs_its_role(guarded):
 
 
 def test_browsers_sign_in_with_basic_for_reads_only(guarded):
-    assert guarded.get("/calibrators").headers["www-authenticate"].startswith("Basic ")
+    challenges = guarded.get("/calibrators").headers.get_list("www-authenticate")
+    assert [challenge.split()[0] for challenge in challenges] == ["Basic", "Bearer"]
     ok(guarded.get("/calibrators", auth=("anyone", "s:colon")))
     problem(guarded.post("/calibrators/x/rollback", auth=("anyone", "a-new")), 401)
     problem(guarded.get("/calibrators", headers={"authorization": "Basic !not-base64"}), 401)
 
 
 @pytest.mark.parametrize(
-    "headers", [{"host": "rebound.example"}, {"host": "localhost.example:80"}, {"x-forwarded-for": "203.0.113.9"}]
+    "headers",
+    [{"host": "rebound.example"}, {"host": "localhost.example:80"}]
+    + [{sign: "a"} for sign in ("Forwarded", "Via", "X-Real-IP", "X-Forwarded-For", "X-Forwarded-Proto")],
 )
 def test_without_keys_only_local_names_are_served(sqlite_client, headers):
-    assert problem(sqlite_client.get("/calibrators", headers=headers), 403)["code"] == "loopback_only"
+    for method, path in (("GET", "/calibrators"), ("POST", "/calibrate")):
+        refusal = problem(sqlite_client.request(method, path, content="{}", headers=headers), 403)
+        assert refusal["code"] == "loopback_only"
+        assert "CALIBRD_API_KEYS" in refusal["detail"]
     for host in ("localhost:8000", "[::1]:8000", "127.0.0.1"):
         ok(sqlite_client.get("/calibrators", headers={"host": host}))
 
@@ -127,6 +140,8 @@ def test_auth_off_lifts_the_local_rules(running, sqlite_url):
     [
         (["--host", "calibrd.invalid"], {}, "without keys"),
         ([], {"api_keys": "s3cret"}, "CALIBRD_API_KEYS: entry 1"),
+        ([], {"api_keys": "read/a:s3cret,read/b:s3cret"}, "CALIBRD_API_KEYS: entry 2"),
+        ([], {"webhook_url": "s3cret.example/hook"}, "CALIBRD_WEBHOOK_URL"),
         ([], {"max_bins": "many"}, "CALIBRD_MAX_BINS"),
         ([], {"database_url": "mysql://user:s3cret@db/calibrd"}, "sqlite or postgresql"),
     ],

@@ -53,6 +53,26 @@ def test_every_refusal_is_a_problem_document(sqlite_client, method, path, conten
     assert problem(sqlite_client.request(method, path, content=content), status).get("field") == field
 
 
+@pytest.mark.parametrize(
+    ("path", "allowed"), [("/calibrate", "POST"), ("/calibrators/x", "DELETE, GET, HEAD, PATCH"), ("/", "GET, HEAD")]
+)
+def test_a_405_lists_every_method_of_the_path(sqlite_client, path, allowed):
+    response = sqlite_client.put(path)
+    assert (response.status_code, response.headers["allow"]) == (405, allowed)
+
+
+def test_head_takes_the_parameters_of_get(sqlite_client):
+    assert sqlite_client.head("/calibrators?limit=1").status_code == 200
+
+
+def test_a_browser_gets_a_page_in_which_its_text_stays_text(sqlite_client):
+    response = sqlite_client.get("/calibrators?<script>=1", headers={"accept": "text/html,*/*;q=0.8"})
+    assert (response.status_code, response.headers["content-type"]) == (422, "text/html; charset=utf-8")
+    assert "&lt;script&gt;" in response.text
+    assert "<script>" not in response.text
+    problem(sqlite_client.get("/nowhere", headers={"accept": "text/html, image/gif, image/jpeg, */*; q=.2"}), 404)
+
+
 def test_an_unknown_format_is_415(sqlite_client):
     problem(sqlite_client.post("/calibrate", content="<a/>", headers={"content-type": "application/xml"}), 415)
 
