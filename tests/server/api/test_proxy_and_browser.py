@@ -17,7 +17,8 @@ OFFLINE = "--disable-gpu --disable-quic --disable-background-networking --disabl
 # The service is not told of /stripped. It gets /kept with each request, and has that as CALIBRD_ROOT_PATH.
 NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
 http {{
-    access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
     server {{
         listen 127.0.0.1:{port};
         proxy_http_version 1.0;  # the default before nginx 1.29.7
