@@ -184,3 +184,15 @@ def test_the_bound_on_what_a_body_unpacks_to():
 def test_a_plain_arrow_stream_needs_no_stream_reader(monkeypatch):
     monkeypatch.delattr(pa.ipc, "RecordBatchStreamReader")
     assert contents(as_arrow(TWO, 1), ARROW)["scores"] == TWO["score"]
+
+
+@EVERY_FORMAT
+def test_times_that_are_not_logged_matter_only_to_a_map_that_depends_on_them(media_type):
+    def batch(**column):
+        return read(WRITERS[media_type](TWO | column), media_type, "name=a", CalibrateForm)[1]
+
+    assert batch(timestamp=[NINE] * 2).certain_timestamps().tolist() == [NINE] * 2
+    assert batch().certain_timestamps() is None
+    for unread in (batch(timestamp=["soon"] * 2), batch(date=["2027-01-04"] * 2)):
+        with pytest.raises(BadData):
+            unread.certain_timestamps()

@@ -61,6 +61,7 @@ def spark_folder(path):
 def workbook(path, hidden=True):
     with pd.ExcelWriter(path, engine="openpyxl") as writer:
         pd.DataFrame().to_excel(writer, sheet_name="Empty")
+        pd.DataFrame({"About": ["From the test set", "Version 2"]}).to_excel(writer, sheet_name="Notes", index=False)
         NOTED.to_excel(writer, sheet_name="Scores", startrow=2, startcol=1)
         writer.sheets["Scores"]["A1"] = "January's scores"
         FRAME.to_excel(writer, sheet_name="Old")
@@ -91,6 +92,7 @@ BINARY = {
     "pandas-indented.json": lambda path: NOTED.to_json(path, orient="records", indent=2),
     "python-lists.json": text(json.dumps(NOTED.to_dict("list"))),
     "python-records.jsonl": lines(NOTED.to_dict("records")),
+    "polars.jsonl": pl.from_pandas(FRAME).write_json,
     "polars.json": pl.from_pandas(FRAME).write_json,
     "polars-lines.json": pl.from_pandas(FRAME).write_ndjson,
     "polars.arrow": pl.from_pandas(NOTED).write_ipc,

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from calibrd.data.sample import Bools, Floats, Groups, Ints
-from calibrd.errors import Problem
+from calibrd.errors import BadData, Problem
 
 LineFinder = Callable[[int], int]  # from a row, counted from 0, to its line in a text file, counted from 1
 Headers = dict[str, str | list[str]]  # from a column of the batch to the header or headers that it was read from
+
+UNREAD_TIMES = "unread_timestamps"  # the code of a warning
 
 
 class Upload(NamedTuple):
@@ -81,6 +83,13 @@ class Batch:
 
     def __len__(self) -> int:
         return self.rows
+
+    def certain_timestamps(self) -> Ints | None:
+        """`timestamps`, for a map that depends on them: a table whose times were not read is refused."""
+        for code, detail in self.warnings:
+            if code == UNREAD_TIMES:
+                raise BadData("ambiguous_column", detail, "timestamp_column")
+        return self.timestamps
 
 
 def locate(problem: Problem, find_line: LineFinder | None) -> Problem:

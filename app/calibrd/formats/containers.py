@@ -9,6 +9,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,12 +18,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from calibrd.errors import BadData
-from calibrd.formats.media import CSV, FILE_FORMATS, JSON, recognise
+from calibrd.formats.media import CSV, FILE_FORMATS, JSON, JSON_LINES, recognise
 
 _START_BYTES = 512
+_SHEET_HEAD_ROWS = 100
 _MOST_LAYERS = 4  # an archive can hold itself
 
 
@@ -64,6 +66,8 @@ def open_body(
             file_format = encoding = None
         by_start = JSON if start.lstrip().startswith((b'{"', b"[{")) else CSV
         media_type = FILE_FORMATS.get(kind or file_format or PurePath(name.lower()).suffix[1:], by_start)
+        if media_type == JSON_LINES and start.lstrip().startswith(b"["):  # one array, whatever its extension says
+            media_type = JSON
         headers = {
             "content-type": f"{media_type}; charset={encoding}" if encoding else media_type,
             "content-length": str(file.seek(0, os.SEEK_END)),
@@ -137,6 +141,7 @@ def _from_spreadsheet(file: IO[bytes], sink: IO[bytes]) -> str:
             visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
             sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in visible]
             sheets = [sheet for sheet in sheets if sheet.start is not None]
+            sheets = [sheet for sheet in sheets if _has_numbers(sheet.to_python(nrows=_SHEET_HEAD_ROWS))] or sheets
     except CalamineError as error:
         raise ValueError(error) from None
     if len(sheets) != 1:
@@ -147,6 +152,11 @@ def _from_spreadsheet(file: IO[bytes], sink: IO[bytes]) -> str:
     csv.writer(text).writerows(map(_as_shown, row) for row in sheets[0].to_python(skip_empty_area=False))
     text.detach()
     return _SHEET
+
+
+def _has_numbers(rows: list[list[Any]]) -> bool:
+    """Tells a sheet of data from one of notes. A number may be stored as text."""
+    return sum(any(re.fullmatch(r"[-+\d.,eE% ]*\d%?", str(value)) for value in row) for row in rows) > 1
 
 
 def _as_shown(value: object) -> object:

@@ -36,10 +36,9 @@ FILE_FORMATS = {
     "arrows": ARROW,
     "feather": ARROW,
 }
-GZIP_START = b"\x1f\x8b"
 
 _STARTS = {
-    GZIP_START: "gzip",
+    b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
     **{b"BZh%d1AY&SY" % level: "bzip2" for level in range(1, 10)},
     b"\xfd7zXZ\0": "xz",

@@ -52,7 +52,8 @@ class Wanted:
     sought: tuple[Sought, ...]
     ignored: frozenset[str]  # folded headers that the query gave for columns that this route does not read
     classes: tuple[str, ...]  # whose columns are the scores, if nothing else is
-    stamps_rows: bool  # rows without times would be stored as of now, and nobody has said that this is right
+    assumes_now: bool  # rows without times are taken to be of now, and nobody has said that this is right
+    needs_times: bool  # it stores the rows; otherwise times that cannot be read are a warning
 
     @cached_property
     def required_headers(self) -> list[set[str]]:
@@ -88,13 +89,16 @@ def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
     required = list(form.required_columns)
     optional = [column for column in form.optional_columns if column != "groups"]
     if isinstance(form, CalibrateForm):
-        # Logging a table has to be asked for, and then needs ids. The other columns are only ever logged.
+        # Logging a table has to be asked for, and then needs ids. Times choose a seasonal map; the rest is only logged.
         required += ["ids"] if form.log else []
-        optional = optional if form.log else ["ids"]
+        optional = optional if form.log else ["ids", "timestamps"]
     if isinstance(form, LabelsForm):
         optional.remove("timestamps")  # a column that is merely called `timestamp` is the prediction's
     declined = {column for column, names in headers.items() if names == ("none",) and column not in required}
     named = {column: names for column, names in headers.items() if column not in (*declined, *form.unused_columns)}
+    needs_times = "timestamps" in required or (
+        bool(form.log) if isinstance(form, CalibrateForm) else not isinstance(form, FitForm)
+    )
     sought = []
     if isinstance(form, EvaluateForm):
         judged = ("scores",) if form.name else ("probabilities", "scores")  # the file of a fit can be judged as it is
@@ -103,7 +107,7 @@ def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
             sought.append(Sought(sum(map(_usual_headers, judged), ()), required=True))
     for column in dict.fromkeys(required + optional):
         if column not in headers:
-            dispensable = column == "timestamps" and isinstance(form, FitForm) and column not in required
+            dispensable = column == "timestamps" and not needs_times
             choices = _usual_headers(column)
             if column == "labels" and "excluded" in optional:  # a table may do nothing but exclude rows
                 choices += () if "excluded" in headers else _usual_headers("excluded")
@@ -114,7 +118,8 @@ def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
         tuple(sought),
         frozenset(fold(header) for column in form.unused_columns for header in headers.get(column, ())),
         tuple(map(str, form.classes or ())),
-        stamps_rows="timestamps" in optional and "timestamps" not in headers and not isinstance(form, FitForm),
+        assumes_now="timestamps" in optional and "timestamps" not in headers and not isinstance(form, FitForm),
+        needs_times=needs_times,
     )
 
 

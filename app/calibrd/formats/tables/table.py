@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from calibrd.data.batch import Batch, Headers, LineFinder, locate
+from calibrd.data.batch import UNREAD_TIMES, Batch, Headers, LineFinder, locate
 from calibrd.data.forms import Form
 from calibrd.data.spelling import show
 from calibrd.data.validate import Columns, build_batch, checked_times
@@ -38,7 +38,7 @@ def read_table(table: Table, form: Form, wanted: Wanted, limits: Limits) -> Batc
                 if not source.dispensable:
                     raise
                 detail = f"Column {show(names[0])} was not read as times. {locate(problem, table.find_line).detail}"
-                warnings.append(("unread_timestamps", detail))
+                warnings.append((UNREAD_TIMES, detail))
                 continue
             if source.column == "groups":
                 columns.setdefault("groups", {})[source.attribute] = column
@@ -46,8 +46,10 @@ def read_table(table: Table, form: Form, wanted: Wanted, limits: Limits) -> Batc
             else:
                 columns[source.column] = column
                 headers[source.column] = names[0] if len(names) == 1 else list(names)
-        if wanted.stamps_rows and "timestamps" not in columns:
-            _refuse_unread_times(table)
+        if wanted.assumes_now and "timestamps" not in columns and not warnings and (doubt := _unread_times(table)):
+            if wanted.needs_times:
+                raise BadData("ambiguous_column", doubt, "timestamp_column")
+            warnings.append((UNREAD_TIMES, doubt))
         batch = build_batch(form, columns, limits, table.find_line)
     except Problem as problem:
         if problem.code in ("bad_value", "bad_time", "ambiguous_time", "ambiguous_number"):  # perhaps the wrong column
@@ -67,13 +69,13 @@ def _read_source(table: Table, source: Source, names: tuple[str, ...], limits: L
     return checked_times(column) if source.dispensable else column
 
 
-def _refuse_unread_times(table: Table) -> None:
-    """Rows without times are stored as of now, which would pass old rows off as today's."""
+def _unread_times(table: Table) -> str | None:
+    """Rows without times are taken to be of now, which would pass old rows off as today's."""
     read = {place for source in table.sources for place in source.places}
     for place, name in enumerate(table.names):
         if place not in read and looks_like_times(name, table.sample(place)):
-            detail = (
-                f"Column {show(name)} holds times, but is not read, so these rows would be stored as of now. If it "
-                "says when they were predicted, name it with `timestamp_column`. If not, set that to none."
+            return (
+                f"Column {show(name)} holds times, but is not read, so these rows would count as of now. If it says "
+                "when they were predicted, name it with `timestamp_column`. If not, set `timestamp_column` to none."
             )
-            raise BadData("ambiguous_column", detail, "timestamp_column")
+    return None
