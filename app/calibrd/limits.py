@@ -2,8 +2,11 @@
 
 import os
 import sys
+from functools import cache
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from calibrd.errors import BadData
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 MAX_INTEGER = 2**31 - 1  # what an integer column holds
@@ -19,12 +22,20 @@ class Limits(BaseModel):
     max_name_length: PositiveInt = 128
 
 
-# For the library and the commands that need no service, where the memory is the caller's own to spend.
-LOCAL_LIMITS = Limits.model_validate(
-    {"max_body_bytes": sys.maxsize, "max_score_values": sys.maxsize, "max_groups": 10_000}
-    | {
-        name: os.environ[variable]
-        for name in Limits.model_fields
-        if (variable := f"CALIBRD_{name.upper()}") in os.environ
+@cache
+def local_limits() -> Limits:
+    """For the library and the commands that need no service, where the memory is the caller's own to spend."""
+    values: dict[str, int | str] = {
+        "max_body_bytes": sys.maxsize,
+        "max_score_values": sys.maxsize,
+        "max_groups": 10_000,
     }
-)
+    variables = {name: f"CALIBRD_{name.upper()}" for name in Limits.model_fields}
+    values |= {name: os.environ[variable] for name, variable in variables.items() if variable in os.environ}
+    try:
+        return Limits.model_validate(values)
+    except ValidationError as error:
+        variable = variables[str(error.errors()[0]["loc"][0])]
+        raise BadData(
+            "bad_setting", f"{variable} is {os.environ[variable]!r}, but must be a positive integer."
+        ) from None

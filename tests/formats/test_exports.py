@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import re
 import zipfile
 
 import numpy as np
@@ -18,6 +19,7 @@ from calibrd.data.forms import CalibrateForm, EvaluateForm, FitForm, Observation
 from calibrd.data.sample import UNLABELLED
 from calibrd.errors import BadData
 from calibrd.formats.files import read_file
+from tests.harness.server import ROOT
 
 SCORES, LABELS = [0.125, 0.4385, 0.625, 0.875], [0, 1, 0, 1]
 FRAME = pd.DataFrame({"score": SCORES, "label": LABELS})
@@ -161,6 +163,12 @@ def test_a_binary_export_is_fitted_and_evaluated_as_the_clean_table(name, tmp_pa
         assert (sample.scores.tolist(), sample.labels.tolist(), sample.score_type) == (SCORES, LABELS, "probability")
 
 
+def test_the_keys_of_json_have_no_numbers(tmp_path):
+    FRAME.rename(columns={"score": "p"}).to_json(tmp_path / "a.json")
+    with pytest.raises(BadData, match="no order"):
+        sample_of(tmp_path / "a.json", **BY_NUMBER)
+
+
 @pytest.mark.parametrize("name", WITHOUT_HEADER)
 def test_columns_by_number(name, tmp_path):
     WITHOUT_HEADER[name](tmp_path / name)
@@ -279,3 +287,9 @@ def test_what_is_refused_names_its_true_cause(name, tmp_path):
     write(tmp_path / name)
     with pytest.raises(BadData, match=cause):
         sample_of(tmp_path / name)
+
+
+def test_the_recipe_for_several_labels_runs_and_helps():
+    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/files.md").read_text(), re.DOTALL)
+    exec(recipe, names := {})
+    assert abs(names["probabilities"] - names["scores"] ** 2).mean() < 0.05

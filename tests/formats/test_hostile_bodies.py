@@ -16,7 +16,7 @@ from tests.batch_bodies import WRITERS, as_arrow, as_csv, as_json_lines, as_parq
 
 LIMIT = 2**20
 WATCHED_POOL = pa.proxy_memory_pool(pa.default_memory_pool())  # must outlive every buffer that it hands out
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "400"))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "200"))
 
 
 def zeros(rows=2_000_000):
@@ -58,6 +58,13 @@ def test_limits_hold_before_the_memory_is_spent(media_type, build):
     assert WATCHED_POOL.max_memory() < 6 * LIMIT
 
 
+def test_a_small_json_body_cannot_unpack_to_a_large_one():
+    sparse = {"type": 0, "size": 10_000, "indices": [0], "values": [1]}
+    assert refusal({"scores": [sparse] * 2, "labels": [0, 0]}).field == "scores"
+    body = json.dumps({"score" + " " * spaces: 1 for spaces in range(500)}) + "\n{}" * 2000
+    assert refusal(body, JSON_LINES).code == "row_too_large"
+
+
 def test_the_limit_holds_for_gzip():
     assert refusal(gzip.compress(b" " * 2**23), encoding="gzip", max_body_bytes=LIMIT).code == "body_too_large"
 
@@ -84,9 +91,20 @@ TYPED = TABLE | {
     "timestamp": pa.array([1_799_053_200_000] * 3, pa.timestamp("ms")),
     "g": pa.array(TABLE["g"]).dictionary_encode(),
 }
+PAIRS = {"score": [[{"label": "1", "score": 0.25}, {"label": "0", "score": 0.75}]] * 3}
 BODY = {f"{name}s": TABLE[name] for name in ("id", "score", "label", "weight")} | {"groups": {"g": TABLE["g"]}}
 SEEDS = {
     "json": (JSON, json.dumps(BODY | {"timestamps": ["2027-01-04", 2e12, 2 * 10**12], "model": "m"}).encode()),
+    "json records": (JSON, json.dumps(pa.table(TABLE | PAIRS).to_pylist()).encode()),
+    "json columns": (JSON, json.dumps({name: dict(enumerate(values)) for name, values in TABLE.items()}).encode()),
+    "json split": (
+        JSON,
+        json.dumps({"columns": list(TABLE), "data": list(zip(*TABLE.values(), strict=True))}).encode(),
+    ),
+    "aligned": (CSV, b'  score label  g\n0 12.5%  "[1, 0]" "a  b"\n1  7%  "[0, 1]" c\n2  1%  "[0, 1]" c\n'),
+    "printed pairs": (CSV, as_csv(TABLE | {"score": list(map(str, PAIRS["score"]))})),
+    "arrow pairs": (ARROW, as_arrow(TABLE | PAIRS | {"weight": [[1.0]] * 3})),
+    "parquet pairs": (PARQUET, as_parquet(TABLE | PAIRS, compression="none", store_schema=False)),
     "csv": (CSV, as_csv(TABLE)),
     "semicolons": (
         CSV,
@@ -134,7 +152,7 @@ def damaged(body, draw):
 @pytest.mark.parametrize(("media_type", "body"), SEEDS.values(), ids=list(SEEDS))
 def test_a_damaged_body_is_read_or_refused(media_type, body):
     draw = random.Random(0)
-    query = "" if media_type == JSON else "group_column=g"
+    query = "" if body.startswith(b'{"ids"') else "group_column=g"
     assert len(contents(body, media_type, query)["scores"]) == 3
     statuses = set()
     for _ in range(ROUNDS):

@@ -31,8 +31,12 @@ def read_time(value: str | float, field: str, row: int | None = None) -> int:
     try:
         return to_milliseconds(datetime.fromisoformat(value.upper()))
     except ValueError:
-        detail = f"{show(value)} is not a time. Send ISO 8601, such as 2027-01-04T09:00:00Z, or epoch milliseconds."
-        raise BadData("bad_time", detail, field, row) from None
+        raise not_a_time(value, field, row) from None
+
+
+def not_a_time(text: str, field: str = "timestamps", row: int | None = None) -> BadData:
+    detail = f"{show(text)} is not a time. Send ISO 8601, such as 2027-01-04T09:00:00Z, or epoch milliseconds."
+    return BadData("bad_time", detail, field, row)
 
 
 def numbers_as_times(numbers: Floats) -> Ints:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from calibrd.data.batch import Categories, Numbers
+from calibrd.data.class_rows import ClassRows, names_classes
 from calibrd.data.sample import Floats, Ints, code_type
-from calibrd.data.spelling import MULTI_LABEL_ADVICE, show, show_some, spell
+from calibrd.data.spelling import MULTI_LABEL_ADVICE, show, spell
 from calibrd.data.times import numbers_as_times, read_time
 from calibrd.data.validate import check_size, most_categories, too_many_values
 from calibrd.errors import BadData
@@ -70,26 +71,30 @@ def _numbers(pieces: Pieces, field: str, limits: Limits) -> Floats | Numbers:
     """From numbers, text that spells them, rows of either, or rows that name each class."""
     packed = bytearray()
     rows = 0
-    width = names = None
-    from_percent = by_class = False
+    width = classes = None
+    from_percent = False
     for piece in pieces:
         if not rows and piece and type(first := piece[0]) is not float:
-            if by_class := _names_classes(first):
-                names, first = _class_row(first, None, field, 0, limits)
+            if names_classes(first):
+                classes = ClassRows(first, field)
+                (first,) = classes.numbers([first], 0)
             width = len(first) if isinstance(first, _ROWS) else None
             start = first[0] if width else first
             from_percent = isinstance(start, str) and start.rstrip().endswith("%")
-        if by_class:
-            piece = [_class_row(value, names, field, row, limits)[1] for row, value in enumerate(piece, rows)]
         check_size((rows + len(piece)) * (width or 1), width or 0, field, limits)
+        if classes:
+            piece = classes.numbers(piece, rows)
         if from_percent or (data := _packed(piece, width)) is None:
             data = _packed(
                 [_read_row(value, width, from_percent, field, row) for row, value in enumerate(piece, rows)], width
             )
         packed += data or b""
         rows += len(piece)
-    numbers = np.frombuffer(packed) if width is None else np.frombuffer(packed).reshape(rows, width)
-    return Numbers(numbers, names, from_percent, ordered=names is None) if names or from_percent else numbers
+    numbers = np.frombuffer(packed)
+    numbers = numbers if width is None else numbers.reshape(rows, width)
+    if classes and classes.names:
+        return Numbers(numbers, classes.names, from_percent, ordered=False)
+    return Numbers(numbers, from_percent=True) if from_percent else numbers
 
 
 def _packed(piece: list[Any], width: int | None) -> bytes | None:
@@ -134,55 +139,6 @@ def _read_number(value: Any, from_percent: bool, field: str, row: int) -> float:
         elif type(value) not in _TRUTHS:
             return float(value)
     raise _wrong(value, field, row, "a percentage, as the first row does" if from_percent else "a plain number")
-
-
-def _names_classes(value: Any) -> bool:
-    return isinstance(value, dict) or (isinstance(value, _ROWS) and len(value) > 0 and isinstance(value[0], dict))
-
-
-def _class_row(
-    value: Any, names: tuple[str, ...] | None, field: str, row: int, limits: Limits
-) -> tuple[tuple[str, ...] | None, list[Any]]:
-    """The names of the classes and a number for each, in the order of `names` if it is known.
-
-    A row is `{"cat": 0.9, …}`, `[{"label": "cat", "score": 0.9}, …]` or one of Spark's vectors, which has no names.
-    """
-    try:
-        if isinstance(value, dict) and {"type", "values"} <= value.keys():
-            return None, _spark_vector(value, field, limits)
-        numbers = {
-            _spelt(name): number for name, number in (value.items() if isinstance(value, dict) else map(_pair, value))
-        }
-    except (TypeError, ValueError, LookupError, AttributeError):
-        raise _wrong(value, field, row, "a number for each class, or a label and a probability for each") from None
-    if names is None and not row:
-        names = tuple(sorted(numbers, key=lambda name: (len(name) if name.isdecimal() else 0, name)))
-    if names is None or len(names) < 2 or len(value) != len(names) or numbers.keys() != set(names):
-        detail = (
-            f"Row {row} of `{field}` has the classes {show_some(numbers)}, but every row needs a number for each of "
-            f"the model's classes, and the first has {show_some(names or ())}."
-        )
-        raise BadData("ragged_rows", detail, field, row)
-    return names, [numbers[name] for name in names]
-
-
-@lru_cache(maxsize=2**14, typed=True)
-def _spelt(name: Any) -> str:
-    return spell(name)
-
-
-def _pair(entry: dict[str, Any]) -> tuple[Any, Any]:
-    name = next((key for key in ("label", "class", "name", "token", "key") if key in entry), "label")
-    (number,) = (number for key, number in entry.items() if key != name)
-    return entry[name], number
-
-
-def _spark_vector(vector: dict[str, Any], field: str, limits: Limits) -> list[Any]:
-    if vector["type"] == 1:  # dense
-        return list(vector["values"])
-    check_size(0, vector["size"], field, limits)
-    numbers = dict(zip(vector["indices"], vector["values"], strict=True))
-    return [numbers.get(index, 0.0) for index in range(vector["size"])]
 
 
 def _weights(pieces: Pieces, field: str, limits: Limits) -> Floats:

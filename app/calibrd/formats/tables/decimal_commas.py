@@ -10,6 +10,7 @@ from calibrd.errors import BadData
 from calibrd.formats.tables.chunks import NUMBER_COLUMNS, Chunks
 from calibrd.formats.tables.headers import Source
 
+_FIRST_ROWS = 64
 _WITH_COMMA = r"^\s*[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+|[^0-9]{0,3}%)?\s*$"
 _THOUSANDS = r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$"
 
@@ -19,10 +20,10 @@ def with_decimal_points(sources: Sequence[Source], table: dict[int, Chunks], sem
     fields = {
         place: source.field for source in sources if source.column in NUMBER_COLUMNS for place in source.all_places
     }
-    commas = [place for place in fields if _holds(table[place], b",") and _count(table[place], _WITH_COMMA)]
+    commas = [place for place in fields if _holds(table[place], b",") and _any_match(table[place], _WITH_COMMA)]
     if not commas:
         return table
-    unclear = [place for place in commas if _count(table[place], _THOUSANDS) == _count(table[place], _WITH_COMMA)]
+    unclear = [place for place in commas if not _any_match(table[place], _WITH_COMMA, but=_THOUSANDS)]
     if points := [place for place in fields if _holds(table[place], b".")]:
         place, pattern = (unclear[0], _WITH_COMMA) if unclear else (points[0], r"\.")
         reason = "the file's numbers have both points and commas, so one of them may mark thousands"
@@ -31,7 +32,7 @@ def with_decimal_points(sources: Sequence[Source], table: dict[int, Chunks], sem
         raise _ambiguous(table[commas[0]], _WITH_COMMA, fields[commas[0]], "its comma may mark decimals or thousands")
     changed = dict(table)
     for place in commas:
-        changed[place] = [pc.replace_substring(values, ",", ".") for values in table[place]]
+        changed[place] = list(map(_commas_to_points, table[place]))
     for source in sources:
         pattern = r"^([0-9]+),(0)$" if source.column == "ids" else r"^(\s*-?[0-9]+),([0-9]+\s*)$"
         for place in source.all_places if source.column not in (*NUMBER_COLUMNS, "timestamps") else ():
@@ -44,8 +45,19 @@ def _holds(chunks: Chunks, character: bytes) -> bool:
     return any(character in values.buffers()[2].to_pybytes() for values in chunks)
 
 
-def _count(chunks: Chunks, pattern: str) -> int:
-    return sum(pc.match_substring_regex(values, pattern).true_count for values in chunks)
+def _any_match(chunks: Chunks, pattern: str, but: str | None = None) -> bool:
+    for values in (chunks[0][:_FIRST_ROWS], *chunks):  # the first rows nearly always settle it
+        matches = values.filter(pc.match_substring_regex(values, pattern))
+        if len(matches) > (pc.match_substring_regex(matches, but).true_count if but else 0):
+            return True
+    return False
+
+
+def _commas_to_points(values: pa.Array) -> pa.Array:
+    """Lengths stay the same, so the column's bytes are changed all at once."""
+    validity, offsets, data = values.buffers()
+    buffers = [validity, offsets, pa.py_buffer(data.to_pybytes().replace(b",", b"."))]
+    return pa.Array.from_buffers(values.type, len(values), buffers, offset=values.offset)
 
 
 def _ambiguous(chunks: Chunks, pattern: str, field: str, reason: str) -> BadData:

@@ -51,7 +51,7 @@ class Wanted:
     named: Mapping[str, tuple[str, ...]]  # columns of the batch, with the headers that the query gave
     sought: tuple[Sought, ...]
     ignored: frozenset[str]  # folded headers that the query gave for columns that this route does not read
-    classes: tuple[str, ...]  # whose columns are the scores, if nothing else is
+    classes: frozenset[str]  # the keys of the classes whose columns are the scores, if nothing else is
     assumes_now: bool  # rows without times are taken to be of now, and nobody has said that this is right
     needs_times: bool  # it stores the rows; otherwise times that cannot be read are a warning
 
@@ -60,7 +60,7 @@ class Wanted:
         """For each column that must be there, the folded headers that would do."""
         named = [{fold(header)} for headers in self.named.values() for header in headers]
         usual = [{header for header, _ in sought.choices} for sought in self.sought if sought.required]
-        return named + [headers | set(map(fold, self.classes)) if "score" in headers else headers for headers in usual]
+        return named + [headers | self.classes if "score" in headers else headers for headers in usual]
 
     @cached_property
     def width(self) -> int:
@@ -80,8 +80,7 @@ class Wanted:
         """Whether a header could be read, as any column or as that one, whatever the table's other headers are."""
         if column is not None:
             return self._column_of.get(fold(header)) == column
-        by_class = any(name_key(name) in name_key(header) for name in self.classes)
-        return fold(header) in self._column_of or by_class or self.numbered()
+        return fold(header) in self._column_of or name_key(header) in self.classes
 
 
 def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
@@ -117,7 +116,7 @@ def wanted_by(form: Form, headers: Mapping[str, tuple[str, ...]]) -> Wanted:
         named,
         tuple(sought),
         frozenset(fold(header) for column in form.unused_columns for header in headers.get(column, ())),
-        tuple(map(str, form.classes or ())),
+        frozenset(map(name_key, form.classes or ())),
         assumes_now="timestamps" in optional and "timestamps" not in headers and not isinstance(form, FitForm),
         needs_times=needs_times,
     )
@@ -193,9 +192,8 @@ def _by_class(sought: Sought, wanted: Wanted, names: Sequence[str]) -> Source:
     """The columns that are called as the request's `classes` are, or else the refusal for a missing column."""
     header, column = sought.choices[0]
     if wanted.classes and column in ("scores", "probabilities"):
-        keys = set(map(name_key, wanted.classes))
-        places = [place for place, name in enumerate(names) if name_key(name) in keys]
-        if len(places) == len(keys):
+        places = [place for place, name in enumerate(names) if name_key(name) in wanted.classes]
+        if len(places) == len(wanted.classes):
             return Source(sought.choices[-1][1], tuple(places))
     repeat = ", once for each class if there are several" if column in ("scores", "probabilities") else ""
     detail = f"There is no column {show(header)}. Name it with `{header}_column`{repeat}. {list_headers(names)}"

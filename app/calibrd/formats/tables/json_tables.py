@@ -16,12 +16,13 @@ from calibrd.data.validate import check_size
 from calibrd.data.values import read_values
 from calibrd.errors import BadData, Problem, TooLarge
 from calibrd.formats.json_body import ARRAYS, NOT_JSON, OBJECTS, plain
-from calibrd.formats.tables.headers import Source, Wanted, find_sources
+from calibrd.formats.tables.headers import Source, Wanted, find_sources, list_headers
 from calibrd.formats.tables.table import Table
 from calibrd.formats.tables.times import SAMPLED_ROWS, read_times
 from calibrd.limits import Limits
 
 _ROWS_AT_ONCE = 2**10
+_MOST_ABSENT_PER_VALUE = 100  # so that a small body cannot unpack to a large one
 _MOST_KEYS = 100_000
 
 
@@ -43,7 +44,8 @@ def open_json_table(document: Any, wanted: Wanted, limits: Limits) -> Table:
         return _table({name: _wanted_values(name, values, wanted) for name, values in document.items()}, wanted)
     if not all(isinstance(values, OBJECTS) for values in document.values()):
         raise BadData("bad_json", "The body is neither an object of columns and fields, nor a table.")
-    if not any(map(wanted.may_read, document)) and any(map(wanted.may_read, next(iter(document.values())))):
+    inner_keys = () if wanted.numbered() else next(iter(document.values()))  # numbers would match a frame's index
+    if not any(map(wanted.may_read, document)) and any(map(wanted.may_read, inner_keys)):
         return _table(_gather(map(plain, document.values()), wanted, limits), wanted)  # pandas' `index`
     return _table(_from_indexed_columns(document, wanted), wanted)
 
@@ -81,10 +83,10 @@ def _from_indexed_columns(document: Mapping[str, Any], wanted: Wanted) -> dict[s
     columns = {name: plain(values) for name, values in document.items() if wanted.may_read(name)}
     index = list(next(iter(columns.values()), ()))
     for name, values in columns.items():
-        if values.keys() != set(index):
-            raise BadData("unequal_lengths", f"Column {show(name)} has other rows than the first column has.")
+        if list(values) != index:
+            raise BadData("unequal_lengths", f"Column {show(name)} has other rows than the first, or another order.")
     return {
-        name: [columns[name][key] for key in index] if name in columns else list(islice(values.values(), SAMPLED_ROWS))
+        name: list(columns[name].values() if name in columns else islice(values.values(), SAMPLED_ROWS))
         for name, values in document.items()
     }
 
@@ -97,19 +99,21 @@ def _wanted_values(name: str, values: Any, wanted: Wanted) -> list[Any]:
 def _gather(records: Iterable[Any], wanted: Wanted, limits: Limits) -> dict[str, list[Any]]:
     """Every key of any row, as some writers leave out nulls. Of those that will not be read, only a few values."""
     columns: dict[str, list[Any]] = {}
-    absent: dict[str, str | None] = {}  # for each key that is read, what stands in where a row lacks it
-    rows = 0
+    # For each key that is read, what stands in where a row lacks it. Only a null that is written excludes a row.
+    absent: dict[str, str | None] = {}
+    rows = written = 0
     records = iter(records)
     while piece := list(islice(records, _ROWS_AT_ONCE)):
         if set(map(type, piece)) != {dict}:
             row = next(row for row, record in enumerate(piece) if type(record) is not dict)
             raise BadData("bad_json", f"Each row must be a JSON object, not {show(piece[row])}.", row=rows + row)
-        for key in [key for key in dict.fromkeys(chain.from_iterable(piece)) if key not in columns]:
-            if wanted.may_read(key):
-                absent[key] = "" if wanted.may_read(key, "labels") else None  # only a written null excludes a row
+        new = [key for key in dict.fromkeys(chain.from_iterable(piece)) if key not in columns]
+        absent |= {key: "" if wanted.may_read(key, "labels") else None for key in new if wanted.may_read(key)}
+        written += len(piece) + sum(map(len, piece))
+        if len(columns) + len(new) > _MOST_KEYS or (rows + len(piece)) * len(absent) > _MOST_ABSENT_PER_VALUE * written:
+            raise TooLarge("row_too_large", "The rows have too many different keys, of which each has few.", row=rows)
+        for key in new:
             columns[key] = [absent[key]] * rows if key in absent else [row.get(key) for row in piece[:SAMPLED_ROWS]]
-            if len(columns) > _MOST_KEYS:
-                raise TooLarge("row_too_large", f"The rows have more than {_MOST_KEYS:,} different keys.", row=rows)
         rows += len(piece)
         check_size(rows * wanted.width, 0, "scores", limits)
         for key, default in absent.items():
@@ -121,9 +125,11 @@ def _gather(records: Iterable[Any], wanted: Wanted, limits: Limits) -> dict[str,
 
 def _table(columns: dict[str, list[Any]], wanted: Wanted, find_line: LineFinder | None = None) -> Table:
     names, values = list(columns), dict(enumerate(columns.values()))
-    return Table(
-        names, find_sources(wanted, names), values, _read, lambda place: values[place][:SAMPLED_ROWS], find_line
-    )
+    sources = find_sources(wanted, names)
+    if not all(wanted.may_read(names[place]) for source in sources for place in source.places):
+        detail = f"The keys of JSON objects have no order, so they cannot be given by number. {list_headers(names)}"
+        raise BadData("missing_column", detail)
+    return Table(names, sources, values, _read, lambda place: values[place][:SAMPLED_ROWS], find_line)
 
 
 def _read(source: Source, columns: list[list[Any]], names: tuple[str, ...], limits: Limits) -> Any:

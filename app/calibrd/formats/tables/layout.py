@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
+import numpy as np
+
 from calibrd.data.spelling import show_some
 from calibrd.errors import BadData
 from calibrd.formats.tables.chunks import NUMBER_COLUMNS
@@ -18,11 +20,8 @@ from calibrd.formats.tables.times import SAMPLED_ROWS
 _DELIMITERS = ",;\t| "
 _MOST_ROWS_ABOVE_HEADER = 50
 _HEAD_BYTES = 2**20
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 _NUMBER = re.compile(r"\s*[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?%?\s*")
 _COMMENT_MARK = re.compile(r"^#+ *(?=[^\s#])")  # `savetxt` writes its header as a comment
-_PADDED = re.compile(rb"  |^ | \r?$", re.MULTILINE)
-_PADDING = re.compile(rb'("[^"]*")|(?<![^\r\n]) +| +(?![^\r\n])|( ) +')
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Layout:
     def first_rows(self) -> list[list[str]]:
         rows: list[list[str]] = []
         with suppress(BadData):
-            head = replace(self, body=self.body[: self.start + _HEAD_BYTES])
+            head = replace(self, body=self.body[: self.start + _HEAD_BYTES])  # a stream over it is a copy
             rows.extend(values for _, values in islice(head.records(), SAMPLED_ROWS))
         return rows
 
@@ -73,8 +72,8 @@ def find_layout(body: bytes | bytearray, wanted: Wanted) -> tuple[Layout, list[S
     bare = _without_header(body, wanted) if wanted.numbered() else None
     layout, above = (bare, []) if bare else _find_header(body, wanted)
     aligned = layout.delimiter == " " and any(len(values) != len(layout.names) for values in layout.first_rows)
-    if aligned and _PADDED.search(body, 0, _HEAD_BYTES) and (unpadded := _PADDING.sub(rb"\1\2", body)) != body:
-        return find_layout(unpadded, wanted)  # a run of spaces is one delimiter
+    if aligned and len(unpadded := _without_padding(body)) < len(body):
+        return find_layout(unpadded, wanted)
     if _has_row_names(layout):
         layout = replace(layout, names=["", *layout.names])
     try:
@@ -91,8 +90,23 @@ def find_layout(body: bytes | bytearray, wanted: Wanted) -> tuple[Layout, list[S
     return layout, sources
 
 
+def _without_padding(body: bytes | bytearray) -> bytes:
+    """Aligned columns with one space between them, and none at the ends of lines. Quoted text keeps its spaces."""
+    text = np.frombuffer(b"\n" + body + b"\n", np.uint8)
+    spaces = text == ord(" ")
+    if b'"' in body:
+        spaces &= ~np.logical_xor.accumulate(text == ord('"'))
+    text = text[1:][~(spaces[1:] & spaces[:-1])]
+    return (b"\n" + text.tobytes()).replace(b"\n ", b"\n").replace(b" \r", b"\r").replace(b" \n", b"\n")[1:-1]
+
+
 def _lines(body: bytes | bytearray) -> list[bytes]:
-    return [line[0] for line in islice(_LINE.finditer(body, 0, _HEAD_BYTES), 4 * _MOST_ROWS_ABOVE_HEADER)]
+    """The first lines, with their ends: enough for a header and for quoted line breaks above it."""
+    for size in (2**12, 2**16, _HEAD_BYTES):
+        lines = bytes(body[:size]).splitlines(keepends=True)
+        if len(lines) > 2 * _MOST_ROWS_ABOVE_HEADER:
+            break
+    return lines[: 2 * _MOST_ROWS_ABOVE_HEADER]
 
 
 def _layout(body: bytes | bytearray, delimiter: str, names: list[str], lines_above: list[bytes]) -> Layout:

@@ -22,6 +22,7 @@ _COLUMNS_AT_ONCE = 32  # whole cache lines of each row are written together
 _LIST_OPENERS, _LIST_CLOSERS = "[({", "])}"
 # What Python, numpy, torch, Spark and R print around numbers: `np.float32(`, `tensor(`, `c(`, `, dtype=float32)`.
 _PRINTED_CALLS = r",\s*\w+=[^)]*|[\w.]*\(|\)"
+_AFTER_PERCENTAGE = "% \u00a0\u202f"
 _LONGEST_PRINTED_ROW = 2**20
 
 
@@ -127,11 +128,10 @@ def _split_printed(texts: pa.Array, first: str, field: str, limits: Limits) -> p
     """Lists as programs print them: `[0.1, 0.9]`, `[0.1 0.9]`, `{0.1,0.9}` or `array([0.1, 0.9])`."""
     check_size(pc.sum(pc.count_substring(texts, ",")).as_py(), 0, field, limits)
     if "(" in first:
-        if not first.endswith("])") or not first.startswith("("):  # as Spark's sparse `(3,[0],[1.0])` does
-            texts = pc.replace_substring_regex(texts, _PRINTED_CALLS, "")
-        elif "],[" in first:
+        if first.startswith("(") and "],[" in first:
             detail = f"`{field}` holds {show(first)}, a sparse vector as Spark prints it. Save the table as Parquet."
             raise BadData("bad_value", detail, field, 0)
+        texts = pc.replace_substring_regex(texts, _PRINTED_CALLS, "")
     bare = pc.ascii_trim(pc.replace_substring(texts, ",", " "), f"{_LIST_OPENERS}{_LIST_CLOSERS} \t\r\n")
     return pc.ascii_split_whitespace(bare)
 
@@ -155,8 +155,10 @@ def _from_text(texts: pa.Array, field: str, from_percent: bool) -> pa.Array:
             advice = "Send a plain number, such as 0.25, with no thousands separator."
             return cast_values(pc.utf8_trim_whitespace(texts), pa.float64(), field, advice)
     texts = pc.utf8_trim_whitespace(texts)
-    if (row := pc.index(pc.match_substring_regex(texts, r"^[-+]?(\d+\.?\d*|\.\d+)[\s\pZ]*%$"), False).as_py()) >= 0:
+    if (
+        row := pc.index(pc.match_substring_regex(texts, r"^[-+]?(\d+\.?\d*|\.\d+)[ \x{a0}\x{202f}]*%$"), False).as_py()
+    ) >= 0:
         detail = f"`{field}` holds {show(texts[row].as_py())}. Send a percentage, such as 25%, as the first row does."
         raise BadData("bad_value", detail, field, row)
     # An exponent rounds once, as the same fraction in a file would, where a division would round twice.
-    return pc.replace_substring_regex(texts, r"[\s\pZ]*%", "e-2").cast(pa.float64())
+    return pc.binary_join_element_wise(pc.utf8_rtrim(texts, _AFTER_PERCENTAGE), "e-2", "").cast(pa.float64())

@@ -1,10 +1,10 @@
 """Columns of times: typed, as numbers, or as databases and spreadsheets spell them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from calibrd.data.sample import Ints
 from calibrd.data.spelling import show
-from calibrd.data.times import numbers_as_times, read_time, to_milliseconds
+from calibrd.data.times import not_a_time, numbers_as_times, read_time, to_milliseconds
+from calibrd.data.validate import first_row
 from calibrd.errors import BadData
 from calibrd.formats.tables.chunks import Chunks, filled, is_number, is_text, read_each
 
@@ -23,6 +24,7 @@ _MOMENT = re.compile(
     r"(?:(?:T|,? )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)\s?(?P<half>[AP]M)?"
     r" ?(?:UTC|GMT|Z)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?"
 )
+_DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?P<clock>(?:[Tt]|,? )\d\d?:.*|)$"
 _PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
 _STARTS_AS_DATE = re.compile(
@@ -60,16 +62,22 @@ def _looks_like_time(header: str, value: date | str | float) -> bool:
 def _read_spelt_times(texts: pa.ChunkedArray) -> Ints:
     """Whether 03/04/2027 is in March or April is settled by the rest of the column, or refused."""
     with suppress(pa.ArrowInvalid):
+        texts[:1].cast(pa.float64())  # a cast that fails still goes through every row
         return numbers_as_times(texts.cast(pa.float64()).to_numpy())
     iso = pc.replace_substring(texts, " UTC", "Z") if texts[0].as_py().endswith(" UTC") else texts
     for zone in ("UTC", None):
         with suppress(pa.ArrowInvalid):
+            iso[:1].cast(pa.timestamp("us", zone))
             times: Ints = iso.cast(pa.timestamp("us", zone)).cast(pa.int64()).to_numpy() // 1000
             return times
+    # Days repeat, and so do times of day, so each is read once.
+    parts = pc.extract_regex(texts.combine_chunks(), _DAY_AND_CLOCK)
+    days, clocks = (parts.field(name).dictionary_encode() for name in ("day", "clock"))
+    clock_times = _read_distinct(clocks, texts, lambda clock: _read_moment(f"1970-01-01{clock}", _DAY_FIRST))
     readings, faults = [], []
     for order in (_DAY_FIRST, _MONTH_FIRST):
         try:
-            readings.append(np.fromiter(_read_each(texts, order), np.int64))
+            readings.append(_read_distinct(days, texts, partial(_read_moment, order=order)) + clock_times)
         except BadData as fault:
             faults.append(fault)
     if not readings:
@@ -84,14 +92,25 @@ def _read_spelt_times(texts: pa.ChunkedArray) -> Ints:
     return readings[0]
 
 
-def _read_each(texts: pa.ChunkedArray, order: str) -> Iterator[int]:
-    previous, time = None, 0
-    for start in range(0, len(texts), 2**14):
-        for row, text in enumerate(texts[start : start + 2**14].to_pylist(), start):
-            if text != previous:
-                spelt = _read_spelt(text, order)
-                previous, time = text, read_time(text, "timestamps", row) if spelt is None else spelt
-            yield time
+def _read_distinct(parts: pa.DictionaryArray, texts: pa.ChunkedArray, read: Callable[[str], int]) -> Ints:
+    codes = parts.indices.to_numpy()
+    times = np.empty(len(parts.dictionary), np.int64)
+    for code, part in enumerate(parts.dictionary.to_pylist()):
+        try:
+            times[code] = read(part)
+        except BadData as problem:
+            row = first_row(codes == code)
+            text = texts[row].as_py()
+            raise BadData(
+                problem.code, (problem if text == part else not_a_time(text)).detail, "timestamps", row
+            ) from None
+    rows: Ints = times[codes]
+    return rows
+
+
+def _read_moment(text: str, order: str) -> int:
+    spelt = _read_spelt(text, order)
+    return read_time(text, "timestamps") if spelt is None else spelt
 
 
 def _read_spelt(text: str, order: str) -> int | None:
