@@ -2,11 +2,8 @@
 
 import os
 import sys
-from functools import cache
 
-from pydantic import BaseModel, PositiveInt, ValidationError
-
-from calibrd.errors import BadData
+from pydantic import BaseModel, PositiveInt
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 MAX_INTEGER = 2**31 - 1  # what an integer column holds
@@ -22,20 +19,13 @@ class Limits(BaseModel):
     max_name_length: PositiveInt = 128
 
 
-@cache
-def local_limits() -> Limits:
-    """For the library and the commands that need no service, where the memory is the caller's own to spend."""
-    values: dict[str, int | str] = {
-        "max_body_bytes": sys.maxsize,
-        "max_score_values": sys.maxsize,
-        "max_groups": 10_000,
-    }
-    variables = {name: f"CALIBRD_{name.upper()}" for name in Limits.model_fields}
-    values |= {name: os.environ[variable] for name, variable in variables.items() if variable in os.environ}
-    try:
-        return Limits.model_validate(values)
-    except ValidationError as error:
-        variable = variables[str(error.errors()[0]["loc"][0])]
-        raise BadData(
-            "bad_setting", f"{variable} is {os.environ[variable]!r}, but must be a positive integer."
-        ) from None
+def _from_environment() -> dict[str, int]:
+    """An import must not fail, so a value that is not a positive integer is left for `calibrd serve` to refuse."""
+    texts = {name: os.environ.get(f"CALIBRD_{name.upper()}", "").strip() for name in Limits.model_fields}
+    return {name: int(text) for name, text in texts.items() if text.isdecimal() and int(text) > 0}
+
+
+# For the library and the commands that need no service, where the memory is the caller's own to spend.
+LOCAL_LIMITS = Limits(max_body_bytes=sys.maxsize, max_score_values=sys.maxsize, max_groups=10_000).model_copy(
+    update=_from_environment()
+)

@@ -11,7 +11,7 @@ from calibrd.data.batch import Batch, Upload
 from calibrd.formats.containers import open_body
 from calibrd.formats.decode import decode
 from calibrd.formats.fields import F
-from calibrd.limits import local_limits
+from calibrd.limits import LOCAL_LIMITS
 
 
 def read_file(
@@ -36,4 +36,4 @@ def read_file(
     with open_body(path, file_format, encoding) as (file, headers):
         coding = headers.get("content-encoding", "")
         upload = Upload(file.read(), headers["content-type"], coding, urlencode(parameters, doseq=True))
-    return decode(upload, form_type, local_limits())
+    return decode(upload, form_type, LOCAL_LIMITS)
