@@ -1,0 +1,120 @@
+"""What Python programs call: the library, the estimator and the client, each beside what one would write without it."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+import httpx
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+from sklearn.calibration import CalibratedClassifierCV, _SigmoidCalibration, calibration_curve
+from sklearn.datasets import make_classification
+from sklearn.isotonic import IsotonicRegression
+from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
+from sklearn.naive_bayes import GaussianNB
+
+import calibrd
+from benchmarks.speed import launch
+from benchmarks.speed.inputs import TRAINING_ROWS, Shape
+from benchmarks.speed.plan import Plan
+from benchmarks.speed.results import Reading, Result
+from benchmarks.speed.timing import Call, race, wall_time
+from benchmarks.speed.wire import KEY
+from calibrd.sklearn import CalibratedClassifier
+
+LARGEST_ROWS = 10**6
+
+
+def measure(plan: Plan) -> Iterator[Result]:
+    sizes = [rows for rows in plan.sizes if rows <= LARGEST_ROWS]
+    if plan.wants("import"):
+        command = [sys.executable, "-c", "import calibrd; calibrd.fit"]
+        seconds = wall_time(partial(subprocess.run, command, check=True), seconds=3)
+        yield Result("The library", "start Python and import `calibrd.fit`", "", seconds, ceiling=0.5)
+    if plan.wants("library"):
+        yield from _library(sizes)
+    if plan.wants("estimator"):
+        yield from _estimator([rows for rows in sizes if rows <= 10**5])
+    if plan.wants("client"):
+        yield from _client([1, *sizes])
+
+
+def _raced(table: str, case: str, rows: int, ours: Call, rivals: dict[str, Call]) -> Result:
+    seconds, readings = race(ours, rivals)
+    return Result(table, case, f"{rows:,}", seconds, readings, speedup=2)
+
+
+def _library(sizes: list[int]) -> Iterator[Result]:
+    training = Shape(TRAINING_ROWS).sample()
+    calibrator = calibrd.fit(training.scores, training.labels)
+    isotonic = IsotonicRegression(out_of_bounds="clip").fit(training.scores, training.labels)
+    platt = _SigmoidCalibration().fit(logit(training.scores), training.labels)
+    for rows in (1, *sizes):
+        scores = Shape(max(rows, 100)).sample().scores[:rows]
+        for kind, column in (("an array", scores), ("a list", scores.tolist()), ("a pandas series", pd.Series(scores))):
+            rivals = {
+                "scikit-learn's isotonic": partial(isotonic.predict, column),
+                "scikit-learn's Platt": lambda column=column: platt.predict(logit(column)),
+            }
+            yield _raced("The library", f"`predict`, {kind}", rows, partial(calibrator.predict, column), rivals)
+    for rows in sizes:
+        scores, labels = (sample := Shape(rows).sample()).scores, sample.labels
+        rivals = {"scikit-learn's Platt, cross-validated": partial(_validated_platt, scores, labels)}
+        yield _raced("The library", "`fit`", rows, partial(calibrd.fit, scores, labels), rivals)
+        rivals = {"scikit-learn's Brier, log-loss, AUROC and curve": partial(_report, scores, labels)}
+        yield _raced("The library", "`evaluate`", rows, partial(calibrd.evaluate, scores, labels), rivals)
+
+
+def _validated_platt(scores: np.ndarray, labels: np.ndarray) -> None:
+    """A fit, and its losses on held-out rows: all of them if they are few and otherwise a fifth, as ours has."""
+    logits, folds = logit(scores), np.arange(len(scores)) % 5
+    _SigmoidCalibration().fit(logits, labels)
+    held, answers = [], []
+    for fold in range(5 if len(scores) <= 10_000 else 1):
+        model = _SigmoidCalibration().fit(logits[folds != fold], labels[folds != fold])
+        held.append(labels[folds == fold])
+        answers.append(model.predict(logits[folds == fold]))
+    for metric in (brier_score_loss, log_loss):
+        metric(np.concatenate(held), np.concatenate(answers))
+
+
+def _report(scores: np.ndarray, labels: np.ndarray) -> None:
+    for metric in (brier_score_loss, log_loss, roc_auc_score, partial(calibration_curve, strategy="quantile")):
+        metric(labels, scores)
+
+
+def _estimator(sizes: list[int]) -> Iterator[Result]:
+    """Naive Bayes is about the cheapest model, so that calibration is as large a part of the time as it can be."""
+    for rows in sizes:
+        features, labels = make_classification(rows, n_informative=8, random_state=0)
+        ours = CalibratedClassifier(GaussianNB())
+        rivals = {
+            f"`CalibratedClassifierCV`, {method}": CalibratedClassifierCV(GaussianNB(), method=method)
+            for method in ("sigmoid", "isotonic")
+        }
+        for case, arguments in (("fit", (features, labels)), ("predict_proba", (features,))):
+            calls = {name: partial(getattr(rival, case), *arguments) for name, rival in rivals.items()}
+            yield _raced("The estimator", f"`{case}`", rows, partial(getattr(ours, case), *arguments), calls)
+
+
+def _client(sizes: list[int]) -> Iterator[Result]:
+    """By the clock on the wall, since the server's time counts too."""
+    training, headers = Shape(TRAINING_ROWS).sample(), {"authorization": f"Bearer {KEY}"}
+    with launch.calibrd() as server:
+        url = f"http://127.0.0.1:{server.port}"
+        with calibrd.Client(url, KEY) as client, httpx.Client(base_url=url, headers=headers, trust_env=False) as plain:
+            client.fit("served", training.scores, training.labels)
+            for rows in sizes:
+                scores = Shape(max(rows, 100)).sample().scores[:rows]
+
+                def by_hand(scores: np.ndarray = scores) -> np.ndarray:
+                    answer = plain.post("/calibrate", json={"name": "served", "scores": scores.tolist()}, timeout=60)
+                    return np.array(answer.json()["probabilities"])
+
+                np.testing.assert_array_equal(client.calibrate("served", scores).probabilities, by_hand())
+                ours, rivals = wall_time(partial(client.calibrate, "served", scores)), wall_time(by_hand)
+                yield Result(
+                    "The client", "`calibrate`", f"{rows:,}", ours, {"httpx and JSON": Reading(rivals)}, speedup=2
+                )
