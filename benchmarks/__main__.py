@@ -22,6 +22,7 @@ from calibrd.server.processes.tuning import tune_process
 SECTIONS = {
     "serving": ["serving"],
     "library": ["methods", "metrics", "scale"],
+    "formats": ["formats"],
     "python": ["python"],
     "routes": ["routes", "small_routes"],
     "storage": ["storage"],

@@ -21,7 +21,7 @@ from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Kind
 from calibrd.data.signature import Signature
 from calibrd.decisions.decision import Decision
 from calibrd.errors import BadData
-from calibrd.maps import load_map
+from calibrd.maps import is_seasonal, load_map
 from calibrd.methods.grouped.catalogue import unseen_finder
 from calibrd.methods.method import Params
 from calibrd.outputs import replacing
@@ -106,6 +106,7 @@ class Calibrator:
         self.kind: Kind = self.signature.kind
         self.find_unseen_groups = unseen_finder(params)  # None unless the map uses groups
         self._map = load_map(params)
+        self._is_seasonal = is_seasonal(params)
         self._decision = Decision.load(params)
 
     def predict(self, scores: Any, *, groups: Any = None, timestamps: Any = None) -> Floats:
@@ -264,7 +265,8 @@ class Calibrator:
     def apply_batch(self, form: Form, batch: Batch) -> tuple[Floats, Calibrated]:
         """The batch's scores as the map took them, and its answer."""
         scores = conform_scores(batch, infer_signature(form, batch, self._signature_for(batch)))
-        return scores, self.apply(scores, batch.groups, batch.timestamps)
+        times = batch.certain_timestamps() if self._is_seasonal else None
+        return scores, self.apply(scores, batch.groups, times)
 
     def _answer(self, batch: Batch) -> Calibrated:
         return self.apply_batch(_SCORES_FORM, batch)[1]

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, has_fit_parameter
 
-from calibrd.data.sample import Floats, Ints
+from calibrd.data.sample import Floats, Ints, ScoreType
 from calibrd.errors import BadData
 from calibrd.library import fit
 
@@ -183,7 +183,7 @@ def _score_fold(
     return _scores(_trained(estimator, seen, y[train], None if weights is None else weights[train]), unseen, classes)
 
 
-def _score_type(estimator: Any, classes: NDArray[Any]) -> str:
+def _score_type(estimator: Any, classes: NDArray[Any]) -> ScoreType:
     if hasattr(estimator, "predict_proba"):
         return "probability"
     return "margin" if len(classes) == 2 else "logit"

@@ -123,7 +123,7 @@ _COLUMNS = {
 }
 _OPTIONAL = {"nargs": "?"}
 _PROMOTE_WITHOUT_ROWS = {"choices": ("always", "never", "model")}
-_REFIT = {
+_REFIT: dict[str, dict[str, Any]] = {
     "method": {"help": "fit this method afresh (default: follow the drift from the live version)"},
     "promote": {"choices": ("if_better", "always", "never"), "help": "default: if_better"},
     "model": {"help": "only this upstream model's live version"},

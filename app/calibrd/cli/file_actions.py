@@ -7,7 +7,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 import calibrd
 from calibrd import display
@@ -52,7 +52,7 @@ def run_calibrate(arguments: Namespace) -> None:
         if os.path.samestat(os.stat(output), source):
             raise BadData("usage", "--output is the input file, whose scores would be lost. Choose another path.")
     with _client(arguments) as client:
-        answer_format = "json" if arguments.json else "csv"
+        answer_format: Literal["json", "csv"] = "json" if arguments.json else "csv"
         said = client.calibrate_to(
             output, arguments.calibrator, _file(arguments), format=answer_format, **given_fields(arguments)
         )

@@ -78,7 +78,7 @@ def run_settings(arguments: Namespace) -> None:
 
 def run_rows(arguments: Namespace) -> None:
     output, fields = output_of(arguments), given_fields(arguments)
-    row_format = arguments.format or (None if isinstance(output, str) else "csv")
+    row_format: Any = arguments.format or (None if isinstance(output, str) else "csv")
     with Client(arguments.url) as client:
         client.rows(arguments.calibrator, output, fields.get("from"), fields.get("to"), format=row_format)
 

@@ -111,8 +111,10 @@ def fingerprint(body: Body) -> str | None:
     if body.file is None:
         return None
     body.file.seek(0)
-    described = json.dumps([body.query, body.headers]).encode()
-    return hashlib.file_digest(body.file, lambda: hashlib.sha256(described)).hexdigest()  # type: ignore[arg-type]
+    digest = hashlib.sha256(json.dumps([body.query, body.headers]).encode())
+    while piece := body.file.read(_PIECE_BYTES):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def _json_body(fields: Mapping[str, Any]) -> Body:

@@ -44,9 +44,10 @@ class Transport:
             raise BadData("bad_url", f"The service's address must be like {DEFAULT_URL}.", "url")
         self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
         self._retries = retries
+        # Requests are built here, as merging a client's own address, headers and cookies into each is slow.
+        self._base = str(base).rstrip("/")
+        self._headers = _checked({"accept": JSON, **({"authorization": f"Bearer {key}"} if key else {})})
         self._http = httpx.Client(
-            base_url=base,
-            headers=_checked({"accept": JSON, **({"authorization": f"Bearer {key}"} if key else {})}),
             timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
             trust_env=base.host not in _LOOPBACK,  # so that no proxy is handed what is meant for this machine
             verify=base.scheme == "https",  # loading the certificates takes longer than a small request
@@ -69,14 +70,14 @@ class Transport:
         A 503 can follow a commit that went through, so a request that is not `idempotent` is sent again only if the
         service says that it had not begun.
         """
-        parameters = {**(body.query if body else {}), **(query or {})}
-        parameters = {name: value for name, value in parameters.items() if value is not None}
-        headers = _checked({**(body.headers if body else {}), **(headers or {})})
+        given = {**(body.query if body else {}), **(query or {})}
+        parameters = {name: value for name, value in given.items() if value is not None} or None
+        headers = self._headers | _checked({**(body.headers if body else {}), **(headers or {})})
         try:
             for tries_left in range(self._retries, -1, -1):
-                request = self._http.build_request(
-                    method, path, params=parameters, headers=headers, content=body.content() if body else None
-                )
+                content = body.content() if body else None
+                request = httpx.Request(method, self._base + path, params=parameters, headers=headers, content=content)
+                request.extensions["timeout"] = self._http.timeout.as_dict()
                 with closing(self._http.send(request, stream=True)) as response:
                     if response.is_success:
                         yield response

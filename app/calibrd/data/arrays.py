@@ -81,7 +81,8 @@ def _as_array(argument: Any, field: str) -> Array:
     if type(argument) is np.ndarray and argument.ndim:
         return argument
     if isinstance(argument, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(argument), np.nan if argument.dtype.kind in "iuf" else None, argument.data)
+        blank: Any = np.nan if argument.dtype.kind in "iuf" else None
+        return np.where(np.ma.getmaskarray(argument), blank, argument.data)
     if getattr(getattr(argument, "dtype", None), "kind", None) == "M":
         return np.asarray(argument, "datetime64[ms]")  # pandas would give zoned times as objects
     try:
@@ -145,7 +146,7 @@ def _categories(array: Array, field: str) -> Categories:
         distinct, codes = np.unique(array, return_inverse=True)
     if len(distinct) > most_categories(field, LOCAL_LIMITS):
         raise too_many_values(field, LOCAL_LIMITS)
-    return Categories(tuple(_BLANK if value != value else spell(value) for value in distinct), codes)
+    return Categories(tuple(_BLANK if text == "nan" else spell(text) for text in distinct.astype(str).tolist()), codes)
 
 
 def _epoch_milliseconds(times: Array) -> Ints:
