@@ -124,7 +124,7 @@ def adjust(calibrator: Calibrator, form: AdjustForm, rows: Sample | None, now: i
             assert rows is not None
             assert answer is not None
             new_rows = answer, Weights.of(rows)
-            shares, low, high, warnings = estimate_shares(*new_rows, reference)
+            shares, low, high, warnings = estimate_shares(rows.scores, *new_rows, reference)
             details = {"prevalence_low": as_answered(low), "prevalence_high": as_answered(high), "rows": len(rows)}
         details["prevalence"] = as_answered(shares)
         log_ratios = np.log(shares / reference.prevalence)
@@ -159,8 +159,7 @@ def _reference(calibrator: Calibrator, form: AdjustForm) -> Reference | None:
     if reference is not None:
         detail = "This version knows the prevalence of its rows. Leave `fitted_prevalence` out."
         raise BadData("conflicting_fields", detail, "fitted_prevalence")
-    sizes = fitted[None] * (calibrator.rows or 1)
-    return Reference(np.empty(0), sizes, sizes, 1.0, fitted, np.zeros(len(fitted)))
+    return Reference.of_counts(fitted * (calibrator.rows or 1))
 
 
 def _of_odds_ratio(odds_ratio: float, calibrator: Calibrator) -> Floats:

@@ -9,7 +9,7 @@ from calibrd.data.sample import Calibrated, Floats
 from calibrd.data.signature import Label, Signature
 from calibrd.data.spelling import show_some, spell
 from calibrd.decisions.rates import TINY, Z_95, Weights, normalised, quotient, totals_by
-from calibrd.decisions.reference import Reference, by_class
+from calibrd.decisions.reference import Reference, by_class, sureness
 from calibrd.errors import BadData
 from calibrd.methods.method import Notice
 
@@ -19,9 +19,8 @@ LEAST_SHARE = 1e-9
 SUM_TOLERANCE = 0.005  # for each class: shares may have been rounded to whole percentages
 IMAGINED_ROWS = 0.5  # of each class (Jeffreys's prior), so that no estimate is 0 and no class is ruled out for good
 EM_STEPS, MOST_NEWTON_STEPS = 20, 50
-CHECKED_BANDS = 10
 # New scores are unexplained if chance would rarely put them this far from the reweighted fit, and the gap matters.
-RARELY, LEAST_GAP = 0.001, 0.02
+RARELY, LEAST_GAP = 0.001, 0.05
 
 
 class Estimate(NamedTuple):
@@ -71,7 +70,7 @@ def _class_names(signature: Signature, count: int) -> Sequence[Label]:
     return signature.classes or range(count)
 
 
-def estimate_shares(answer: Calibrated, weights: Weights, reference: Reference) -> Estimate:
+def estimate_shares(scores: Floats, answer: Calibrated, weights: Weights, reference: Reference) -> Estimate:
     """The shares that make a version's answers to n new rows most likely (Saerens, Latinne and Decaestecker 2002).
 
     It assumes that each class's scores look as they did in the fit, and warns if the rows say otherwise.
@@ -82,13 +81,13 @@ def estimate_shares(answer: Calibrated, weights: Weights, reference: Reference) 
     parts = normalised(weights.sizes)
     shares = _most_likely(likelihoods, parts, IMAGINED_ROWS / rows)
     errors = _standard_errors(likelihoods, parts, shares, rows, np.maximum(reference.class_rows, 1))
-    cells = totals_by(reference.cells_of(fitted), parts, len(reference.sizes))
+    bands = totals_by(np.searchsorted(reference.band_edges, sureness(scores)), parts, len(reference.band_sizes))
     # Wilson's interval for the number of rows that would give these errors; it stays inside 0 to 1.
     worth = shares * (1 - shares) / np.maximum(errors**2, TINY**0.25)
     centres = (shares * worth + Z_95**2 / 2) / (worth + Z_95**2)
     reach = Z_95 * np.sqrt(worth * shares * (1 - shares) + Z_95**2 / 4) / (worth + Z_95**2)
     low, high = np.clip(centres - reach, 0, shares), np.clip(centres + reach, shares, 1)
-    return Estimate(shares, low, high, _check_explained(cells, rows, shares, reference))
+    return Estimate(shares, low, high, _check_explained(bands, rows, shares, reference))
 
 
 def _most_likely(likelihoods: Floats, parts: Floats, imagined: float) -> Floats:
@@ -136,21 +135,17 @@ def _standard_errors(likelihoods: Floats, parts: Floats, shares: Floats, rows: f
     return errors
 
 
-def _check_explained(cells: Floats, rows: float, shares: Floats, reference: Reference) -> tuple[Notice, ...]:
-    """A chi-squared test of the new rows' shares of the cells against the fit's classes, mixed in the new shares."""
+def _check_explained(observed: Floats, rows: float, shares: Floats, reference: Reference) -> tuple[Notice, ...]:
+    """A chi-squared test of the new rows' shares of the bands against the fit's classes, mixed in the new shares."""
     from scipy.special import chdtrc  # slow to import
 
-    within_class = quotient(reference.sizes, reference.sizes.sum(axis=0))
-    mixed = within_class @ shares
-    bands = np.minimum(CHECKED_BANDS * (np.cumsum(mixed + cells) - (mixed + cells) / 2) / 2, CHECKED_BANDS - 1)
-    starts = np.unique(bands.astype(np.intp), return_index=True)[1]
-    observed, within_class = np.add.reduceat(cells, starts), np.add.reduceat(within_class, starts)
+    within_class = quotient(reference.band_sizes, reference.band_sizes.sum(axis=0))
     expected = within_class @ shares
     class_rows = np.maximum(reference.class_rows, 1)
     variances = (expected + observed) / 2 * reference.design_effect / rows
     variances += (within_class + 1 / class_rows) @ (shares**2 / class_rows)
     gap = float(np.abs(observed - expected).sum() / 2)
-    if gap < LEAST_GAP or chdtrc(max(len(starts) - 1, 1), ((observed - expected) ** 2 / variances).sum()) > RARELY:
+    if gap < LEAST_GAP or chdtrc(max(len(observed) - 1, 1), ((observed - expected) ** 2 / variances).sum()) > RARELY:
         return ()
     detail = (
         f"A new prevalence does not explain these scores: {gap:.0%} of them lie elsewhere than the reweighted fit "

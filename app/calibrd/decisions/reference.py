@@ -11,10 +11,12 @@ from calibrd.methods.method import Params, nest, unnest
 from calibrd.numerics.links import clip_to_open_interval
 
 FEWEST_CELL_ROWS = 10
+BANDS = 10
 # Cells grow by this factor from each end to the middle. Only binary cells must be fine enough to renew a threshold.
 BINARY_GROWTH, MULTICLASS_GROWTH = 1.08, 2.0
 # The implied prior is moved towards the labels until the mean probabilities match them this closely, as a ratio.
 MATCHED, MOST_MATCHING_STEPS = 1e-4, 30
+CHANCE_ERRORS = 2.0  # at a gap of this many standard errors, half of that move is made
 
 
 class Reference(NamedTuple):
@@ -23,24 +25,35 @@ class Reference(NamedTuple):
     edges: Floats  # (C − 1,)
     sizes: Floats  # (C, K): the weight of each class
     squares: Floats  # (C, K): its variance, had the rows been independent
+    band_edges: Floats  # (B − 1,): of the raw scores' `sureness`, which unlike the cells owes nothing to the labels
+    band_sizes: Floats  # (B, K)
     design_effect: float  # of the clusters, on the errors of the probabilities
     prior: Floats  # (K,): the classes' shares for which the fitted map is right
     log_ratios: Floats  # (K,): what has since been added to each class's log-probability
 
     @classmethod
-    def of(cls, answer: Calibrated, labels: Ints, weights: Weights) -> Self:
+    def of(cls, scores: Floats, answer: Calibrated, labels: Ints, weights: Weights) -> Self:
         values, probabilities = watched(answer), by_class(answer)
         classes = probabilities.shape[1]
         edges = _edges(values, weights, BINARY_GROWTH if answer.predicted is None else MULTICLASS_GROWTH)
         known = weights.times(labels >= 0)
-        places = np.searchsorted(edges, values, "right") * classes + np.maximum(labels, 0)
-        sizes, squares = (
-            totals_by(places, column, (len(edges) + 1) * classes).reshape(-1, classes)
-            for column in (known.sizes, known.squares)
-        )
+
+        def pooled(places: Ints, count: int, column: Floats) -> Floats:
+            return totals_by(places * classes + np.maximum(labels, 0), column, count * classes).reshape(count, classes)
+
+        cells, raw = np.searchsorted(edges, values, "right"), sureness(scores)
+        sizes, squares = (pooled(cells, len(edges) + 1, column) for column in (known.sizes, known.squares))
+        band_edges = _band_edges(raw, quotient(known.sizes, sizes.sum(axis=0)[labels]))
+        bands = pooled(np.searchsorted(band_edges, raw), len(band_edges) + 1, known.sizes)
         errors = (labels == (1 if answer.predicted is None else answer.predicted)) - values
         prior = _implied_prior(probabilities, known, sizes.sum(axis=0))
-        return cls(edges, sizes, squares, _design_effect(errors, weights), prior, np.zeros(classes))
+        return cls(edges, sizes, squares, band_edges, bands, _design_effect(errors, weights), prior, np.zeros(classes))
+
+    @classmethod
+    def of_counts(cls, class_rows: Floats) -> Self:
+        """For a version of which nothing is known but the rows of each class."""
+        table, no_edges = class_rows[None], np.empty(0)
+        return cls(no_edges, table, table, no_edges, table, 1.0, normalised(class_rows), np.zeros(len(class_rows)))
 
     @classmethod
     def load(cls, params: Params) -> Self | None:
@@ -84,6 +97,11 @@ def watched(answer: Calibrated) -> Floats:
     return answer.probabilities if answer.confidence is None else answer.confidence
 
 
+def sureness(scores: Floats) -> Floats:
+    """One number for each row: a binary score, or how far the top score is above the row's mean."""
+    return scores if scores.ndim == 1 else np.asarray(scores.max(axis=1) - scores.mean(axis=1), np.float64)
+
+
 def by_class(answer: Calibrated) -> Floats:
     """(n, K), where a binary answer has two classes."""
     probabilities = answer.probabilities
@@ -116,6 +134,14 @@ def _edges(values: Floats, weights: Weights, growth: float) -> Floats:
     return edges
 
 
+def _band_edges(values: Floats, weights: Floats) -> Floats:
+    """The highest value in each band but the last. With the classes weighted equally, a rare one spans several."""
+    order = np.argsort(values)
+    shares = np.cumsum(normalised(weights[order]))
+    tops = np.unique(values[order[np.searchsorted(shares, np.arange(1, BANDS) / BANDS)]])
+    return np.minimum(tops, np.nextafter(values[order[-1]], -np.inf))
+
+
 def _design_effect(errors: Floats, weights: Weights) -> float:
     if weights.clusters is None:
         return 1.0
@@ -126,8 +152,8 @@ def _design_effect(errors: Floats, weights: Weights) -> float:
 def _implied_prior(probabilities: Floats, weights: Weights, class_sizes: Floats) -> Floats:
     """The labels' shares, less any shift that the map would need before its mean probabilities matched them.
 
-    A map may not have learnt the sample's shares: `identity` never does. Half an imagined row of each class, on both
-    sides, keeps the shift small for a class that has few rows.
+    A map may not have learnt the sample's shares: `identity` never does. A class's shift fades out where chance
+    explains its gap, and half an imagined row on both sides keeps it finite.
     """
     probabilities, imagined = clip_to_open_interval(probabilities), weights.typical() / 2
     ratios = np.ones(len(class_sizes))
@@ -137,4 +163,7 @@ def _implied_prior(probabilities: Floats, weights: Weights, class_sizes: Floats)
         ratios *= step
         if np.abs(step - 1).max() < MATCHED:
             break
-    return normalised((class_sizes + imagined) / ratios)
+    variances = weights.squares @ (probabilities * (1 - probabilities)) + imagined**2
+    surprises = (class_sizes - weights.sizes @ probabilities) ** 2 / variances / CHANCE_ERRORS**2
+    trust = surprises**2 / (1 + surprises**2)
+    return normalised(np.maximum(class_sizes, imagined) / ratios**trust)

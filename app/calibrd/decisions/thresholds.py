@@ -28,9 +28,9 @@ def precision_threshold(
 
     This is Learn then Test (Angelopoulos et al. 2021) with exact binomial tests, walked down the ranks until one
     fails. Short selections have too few rows to pass, so the walk starts from the last of a grid of starts that
-    passes at a stricter level, which allows for all of them together. It assumes that the true rate does not rise as
-    the threshold falls. The hypotheses are then nested, and each may spend all the error level that the starts beyond
-    it do not need (closed testing).
+    passes at a stricter level, which allows for all of them together. It assumes that a row's chance of a hit does
+    not rise as its value falls. Where that chance is level, the starts bound the error; where it falls steeply, the
+    walk does. Simulations find the error smaller in between.
 
     `ranking` is what the values are a non-decreasing function of. It breaks their ties, which a map such as
     isotonic regression has placed by looking at these very labels.
@@ -47,15 +47,13 @@ def precision_threshold(
     could_pass = (rate.hits.total + rate.misses.total)[starts] * target <= rate.hits.total[-1]
     starts = starts[: max(np.count_nonzero(could_pass), 1)]
     start_level = _level_for_each(rows[ends[starts]], level)
-    later_starts = len(starts) - np.searchsorted(starts, np.arange(len(ends)), side="right")
-    levels = level - (level - start_level) * np.minimum(later_starts / max(len(starts) - 1, 1), 1)
-
-    passes = rate.p_values(target) <= levels
-    # The starts' level comes from a normal approximation, which mid p-values follow and exact ones fall short of.
-    starts = starts[passes[starts] & (rate.p_values(target, mid=True)[starts] <= start_level)]
+    # The starts' level comes from a normal approximation, which mid p-values follow and exact ones fall short of. An
+    # exact test must pass as well, at the level that the later starts leave.
+    p_values, levels_left = rate.p_values(target), np.linspace(level, start_level, len(starts))[::-1]
+    starts = starts[(rate.p_values(target, mid=True)[starts] <= start_level) & (p_values[starts] <= levels_left)]
     if not len(starts):
         return None
-    end = ends[starts[-1] + int(np.argmin(np.append(passes[starts[-1] :], False))) - 1]
+    end = ends[starts[-1] + int(np.argmin(np.append(p_values[starts[-1] :] <= level, False))) - 1]
     return 0.0 if end == len(values) else just_above(values[order[end]], values)
 
 

@@ -52,8 +52,9 @@ def complete_fit(
     elif rule is not None and rule.needs_held_out and held_out is not None:
         unseen = held_out()
         has_rows = unseen is not None
-        evidence = evidence if unseen is None else Evidence(unseen[1], unseen[0].labels, Weights.of(unseen[0]))
-    reference = Reference.of(evidence.answer, evidence.labels, evidence.weights)
+        if unseen is not None:
+            rows, evidence = unseen[0], Evidence(unseen[1], unseen[0].labels, Weights.of(unseen[0]))
+    reference = Reference.of(rows.scores, evidence.answer, evidence.labels, evidence.weights)
     details = {}
     if prevalence is not None:
         reference = reference._replace(log_ratios=np.log(prevalence / reference.prior))
