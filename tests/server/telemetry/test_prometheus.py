@@ -4,6 +4,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness.api import binary_rows, calibrate, fit, observe, refit
 from tests.harness.programs import find_program
+from tests.harness.server import Server
+from tests.harness.waiting import wait_for
 
 
 def scrape(client):
@@ -43,3 +45,20 @@ def test_promtool_accepts_the_scrape(client, name):
     check = [find_program("promtool"), "check", "metrics"]
     result = subprocess.run(check, input=client.get("/metrics").text, capture_output=True, text=True)
     assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+def test_counts_add_up_over_a_servers_processes(running, sqlite_url):
+    server = running(Server(sqlite_url, "--no-jobs", "--workers", "2"))
+    fit(server.client, "a", method="identity")
+    wait_for(lambda: server.log.count("Application startup complete") == 2)
+    workers = server.descendants("multiprocessing.spawn")
+    for stopped in workers:  # so that the other takes the connection
+        stopped.suspend()
+        with server.new_client() as client:
+            calibrate(client, "a", [0.1, 0.2, 0.3])
+            counts = scrape(client)
+        stopped.resume()
+    assert len(workers) == 2
+    assert counts["calibrd_rows_served_total",] == 6
+    assert counts["calibrd_requests_total", "POST", "/calibrate", "200"] == 2
+    assert counts["calibrd_request_duration_seconds_count", "POST", "/calibrate"] == 2

@@ -83,7 +83,7 @@ class DirectProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         parser, target = self.parser, self._target
         headers = self._headers = {name.lower(): value for name, value in self._sent_headers.items()}
-        if self._head_bytes > MAX_HEAD_BYTES and len(target) + len(_lines(self._headers.items())) > MAX_HEAD_BYTES:
+        if self._head_bytes > MAX_HEAD_BYTES and sum(map(len, (target, *headers, *headers.values()))) > MAX_HEAD_BYTES:
             raise _head_too_large()
         self._head_bytes = self._head_seconds = 0
         if b"upgrade" in headers and parser.should_upgrade():

@@ -12,17 +12,20 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from calibrd.clock import now_ms
 from calibrd.data.batch import Batch, Upload
 from calibrd.data.forms import CalibrateForm
 from calibrd.data.sample import Calibrated, Ints
+from calibrd.decisions.decision import Decision
 from calibrd.errors import Problem, internal_error
 from calibrd.formats.decode import decode, unpacked_size
 from calibrd.formats.encode import encode_calibrated
 from calibrd.server.services.children import ChildContext
 from calibrd.server.services.context import Context
 from calibrd.server.services.runtime import Services
-from calibrd.server.store.loaded_versions import LoadedVersion, StoredVersion
+from calibrd.server.store.loaded_versions import LoadedVersion, StoredVersion, VersionFinder
 from calibrd.server.store.rows.predictions import Predictions, log_together
 
 logger = logging.getLogger(__name__)
@@ -46,6 +49,26 @@ class Unlogged(NamedTuple):
     served: Calibrated
     accept: str
     notes: dict[str, Any]
+
+    def lacks_decisions(self, stored: Calibrated) -> bool:
+        """Whether the store has answered with earlier predictions, which it keeps without their decisions."""
+        decides = self.served.decisions is not None or self.served.sets is not None
+        return decides and stored.decisions is None and stored.sets is None
+
+    def decide_again(self, finder: VersionFinder, stored: Calibrated, versions: Ints | None) -> Calibrated:
+        """Gives each row the decision of the version that first served it, if that had one of the same sort."""
+        if not self.lacks_decisions(stored):
+            return stored
+        asked = self.predictions.version
+        rule = Decision.load(finder.find(asked.name, asked.number).calibrator.params)
+        assert rule is not None
+        decided, field = rule.apply(stored), "sets" if rule.gives_sets else "decisions"
+        for number in () if versions is None else np.unique(versions).tolist():
+            earlier = Decision.load(finder.find(asked.name, number).calibrator.params)
+            if earlier is not None and earlier.gives_sets == rule.gives_sets:
+                rows = versions == number
+                getattr(decided, field)[rows] = getattr(earlier.apply(stored), field)[rows]
+        return decided
 
     def reply(self, served: Calibrated, versions: Ints | None) -> Reply:
         """An id that was logged before keeps its first answer, so the store has the last word on what is served."""
@@ -83,7 +106,8 @@ def _decode_and_serve(context: Context, upload: Upload, accept: str) -> Reply | 
     served = _find_and_serve(context, form, batch, accept)
     logs_here = isinstance(context, ChildContext) and batch.rows > _LARGEST_HANDED_BACK_ROWS
     if logs_here and isinstance(served, Unlogged) and not served.if_possible:
-        return served.reply(*log_together(context.database, [served.predictions])[0])
+        stored, versions = log_together(context.database, [served.predictions])[0]
+        return served.reply(served.decide_again(context.versions, stored, versions), versions)
     return served
 
 
@@ -96,9 +120,7 @@ def _serve(version: LoadedVersion, form: CalibrateForm, batch: Batch, accept: st
     notes: dict[str, Any] = {}
     if batch.columns is not None:
         notes["columns"] = batch.columns
-    if (find_unseen := getattr(version.calibrator, "find_unseen_groups", None)) and (
-        unseen := find_unseen(batch.groups)
-    ):
+    if (find_unseen := version.calibrator.find_unseen_groups) and (unseen := find_unseen(batch.groups)):
         notes["unseen_groups"] = unseen
     if_possible = form.log == "if_possible"
     if batch.ids is not None and form.log:
@@ -116,7 +138,7 @@ async def _finish(services: Services, serving: Awaitable[Reply | Unlogged]) -> R
 
 async def _log(services: Services, request: Unlogged) -> Reply:
     served, versions = request.served, None
-    storing = services.committer.log(request.predictions)
+    storing = _store(services, request)
     if not request.if_possible:
         served, versions = await storing
     else:
@@ -129,6 +151,14 @@ async def _log(services: Services, request: Unlogged) -> Reply:
     if served.probabilities.size > _INLINE_VALUES:
         return await services.in_thread(request.reply, served, versions)
     return request.reply(served, versions)
+
+
+async def _store(services: Services, request: Unlogged) -> tuple[Calibrated, Ints | None]:
+    stored, versions = await services.committer.log(request.predictions)
+    if request.lacks_decisions(stored):
+        name = request.predictions.version.name
+        stored = await services.in_database_thread(name, request.decide_again, services.versions, stored, versions)
+    return stored, versions
 
 
 def _code_of(error: Exception) -> str:
