@@ -191,3 +191,10 @@ def test_too_many_scores_are_refused_before_they_are_parsed(monkeypatch):
     monkeypatch.delattr("fastsimdjson.parse")
     body = b'{"name": "a", "scores": [' + b"0," * 600_000 + b"1]}"
     assert refusal(body, form=CalibrateForm, max_score_values=100_000).code == "too_many_values"
+
+
+def test_a_short_request_is_read_in_one_call_and_as_any_other(monkeypatch):
+    body = TWO | {"ids": [1, "b"], "groups": {"a": [True, None]}, "weights": [1, 2.5], "model": "m"}
+    expected = contents(body, JSON, "model=m")
+    monkeypatch.delattr("fastsimdjson.loads")
+    assert contents(body) == expected

@@ -38,7 +38,8 @@ def infer_signature(
     labels are of an unknown class.
     """
     if existing is not None:
-        _check_agreement(form, batch, existing)
+        if form.score_type or form.positive_label is not None or form.classes is not None or isinstance(form, FitForm):
+            _check_agreement(form, batch, existing)
         return existing
     scores, field = _judged(batch)
     sent_type = _sent_type(form, batch, scores, field)
@@ -75,7 +76,7 @@ def infer_signature(
 
 def conform_scores(batch: Batch, signature: Signature) -> Floats:
     """The batch's scores, or else its probabilities, as the calibrator's maps take them."""
-    scores, field = _judged(batch)
+    scores, field = _judged(batch) if batch.scores is None else (batch.scores, "scores")
     try:
         if not batch.ordered and batch.score_names:
             require_known_order(batch.score_names, signature, field)

@@ -44,7 +44,7 @@ def conform(
     from_percent: bool = False,
 ) -> Floats:
     """Scores as the calibrator's maps take them: finite, of shape (n,) if binary and (n, K) in class order if not."""
-    columns = column_count(scores)
+    columns = scores.shape[1] if scores.ndim == 2 else None
     # A binary model's one score says all that its two columns do, and it is what stored rows hold.
     if columns != signature.class_count and columns != signature.sent_columns:
         raise _wrong_shape(columns, signature, field)
@@ -55,7 +55,10 @@ def conform(
         detail = f"`{field}` holds percentages, but this calibrator's `score_type` is {signature.sent_score_type}."
         raise BadData("bad_value", detail, field)
     if signature.score_type == "probability":
-        scores = _probabilities(scores, "probability" if from_percent else signature.sent_score_type, field, low, high)
+        if columns is not None or signature.scale is not None or low < 0 or high > 1:
+            scores = _probabilities(
+                scores, "probability" if from_percent else signature.sent_score_type, field, low, high
+            )
     elif low == -np.inf:
         scores = _unmasked(scores, signature, field)
     if columns is not None and signature.two_columns:

@@ -52,7 +52,7 @@ def build_batch(form: Form, columns: Columns, limits: Limits, find_line: LineFin
             batch.clusters = cluster_keys(column)
         elif name == "excluded":
             batch.excluded = read_truths(column, name)
-    batch.rows = _common_length(columns)
+    batch.rows = batch.rows if batch.rows and len(columns) == 1 else _common_length(columns)
     if "labels" in columns or "labels" in form.required_columns:
         batch.labels = _labels(columns.get("labels"), form, batch)
     return batch
@@ -171,12 +171,12 @@ def _check_evaluation(form: EvaluateForm, columns: Columns, limits: Limits) -> N
 
 def _add_numbers(batch: Batch, field: str, column: Floats | Numbers, limits: Limits) -> None:
     numbers = column.values if isinstance(column, Numbers) else column
-    if numbers.ndim != 1:
+    if numbers.ndim != 1 or numbers.size > limits.max_score_values:
         numbers = _flattened(numbers)
-    classes = numbers.shape[1] if numbers.ndim == 2 else 0
-    check_size(numbers.size, classes, field, limits)
-    if numbers.ndim != 1 and not classes:
-        raise BadData("bad_shape", f"Each row of `{field}` needs a number, or one for each class.", field, 0)
+        classes = numbers.shape[1] if numbers.ndim == 2 else 0
+        check_size(numbers.size, classes, field, limits)
+        if numbers.ndim != 1 and not classes:
+            raise BadData("bad_shape", f"Each row of `{field}` needs a number, or one for each class.", field, 0)
     low, high = extremes(numbers) if numbers.size else (0, 0)
     if not (low >= -LARGEST_NUMBER and high <= LARGEST_NUMBER):
         # Minus infinity is the logarithm of 0, so whether it is allowed depends on the score type.
@@ -185,6 +185,7 @@ def _add_numbers(batch: Batch, field: str, column: Floats | Numbers, limits: Lim
         if not abs(value) <= LARGEST_NUMBER:
             raise BadData("bad_number", f"`{field}` holds {value}; send finite numbers within ±1e100.", field, row)
     setattr(batch, field, numbers)
+    batch.rows = len(numbers)
     if field == "scores" or batch.scores is None:
         batch.extent = low, high
         if isinstance(column, Numbers):

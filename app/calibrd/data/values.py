@@ -4,8 +4,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import date
-from functools import lru_cache
-from itertools import chain
+from itertools import chain, starmap
 from numbers import Integral, Real
 from typing import Any
 
@@ -61,12 +60,6 @@ def _wrong(value: object, field: str, row: int, wanted: str) -> BadData:
     return BadData("bad_value", f"Row {row} of `{field}` is {show(value)}. Send {wanted}.", field, row)
 
 
-@lru_cache(maxsize=256)
-def _packer(count: int) -> Callable[..., bytes]:
-    """`struct` turns Python floats into an array three times as fast as numpy does."""
-    return struct.Struct(f"{count}d").pack
-
-
 def _numbers(pieces: Pieces, field: str, limits: Limits) -> Floats | Numbers:
     """From numbers, text that spells them, rows of either, or rows that name each class."""
     packed = bytearray()
@@ -97,17 +90,20 @@ def _numbers(pieces: Pieces, field: str, limits: Limits) -> Floats | Numbers:
     return Numbers(numbers, from_percent=True) if from_percent else numbers
 
 
-def _packed(piece: list[Any], width: int | None) -> bytes | None:
-    """The piece as float64, or None unless it holds only numbers, in rows of that width."""
+def pack_numbers(values: list[Any], width: int | None = None) -> bytes | None:
+    """As float64, or None unless all are numbers, in rows of that width. `struct` is three times as fast as numpy."""
     try:
         if width is None:
-            data = _packer(len(piece))(*piece)
-        else:
-            pack = _packer(width)
-            data = b"".join([pack(*row) for row in piece])
+            return struct.Struct(f"{len(values)}d").pack(*values)
+        return b"".join(starmap(struct.Struct(f"{width}d").pack, values))
     except (struct.error, TypeError, OverflowError):
         return None
-    if _may_hold_truths(data) and not _TRUTHS.isdisjoint(map(type, piece if width is None else chain(*piece))):
+
+
+def _packed(piece: list[Any], width: int | None) -> bytes | None:
+    """As `pack_numbers`, for values that may be booleans, which are no numbers here."""
+    data = pack_numbers(piece, width)
+    if data and _may_hold_truths(data) and not _TRUTHS.isdisjoint(map(type, chain(*piece) if width else piece)):
         return None
     return data
 
@@ -117,7 +113,7 @@ def _may_hold_truths(data: bytes) -> bool:
     if len(data) < _FEW_BYTES:
         return _ZERO_OR_ONE in data
     numbers = np.frombuffer(data)
-    return bool((numbers == 0).any() or (numbers == 1).any())
+    return bool(np.count_nonzero(numbers == 0) or np.count_nonzero(numbers == 1))
 
 
 def _read_row(value: Any, width: int | None, from_percent: bool, field: str, row: int) -> float | list[float]:

@@ -16,7 +16,7 @@ from calibrd.data.spelling import show
 from calibrd.data.validate import build_batch, check_form, check_unpacked
 from calibrd.errors import BadData, UnknownFormat
 from calibrd.formats.fields import F, build_form, parse_query
-from calibrd.formats.json_body import NOT_JSON, is_request, parse_json, read_request
+from calibrd.formats.json_body import NOT_JSON, SHORT_BYTES, is_request, parse_json, read_request, read_short_request
 from calibrd.formats.media import ARROW, FORMATS, JSON, JSON_LINES, MEDIA_TYPES, PARQUET, recognise
 from calibrd.formats.tables.arrow import arrow_size, open_arrow
 from calibrd.formats.tables.delimited import open_delimited, with_whole_ids
@@ -38,12 +38,16 @@ def decode(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Batch
     media_type, charset = _content_type(upload.content_type)
     body = _unpack(upload.body, upload.content_encoding, limits) if upload.content_encoding else upload.body
     document = None
-    if media_type == JSON and body.find(b"\n", 0, -2) >= 0 and _SECOND_LINE.match(body):
-        media_type = JSON_LINES
-    elif media_type == JSON and is_request(document := _document(body, limits), upload.query, form_type):
-        form, columns = read_request(document, upload.query, form_type, limits)
-        check_form(form, limits)
-        return form, build_batch(form, columns, limits)
+    if media_type == JSON:
+        request = read_short_request(body, form_type, limits) if len(body) < SHORT_BYTES and not upload.query else None
+        if request is None and body.find(b"\n", 0, -2) >= 0 and _SECOND_LINE.match(body):
+            media_type = JSON_LINES
+        elif request is None and is_request(document := _document(body, limits), upload.query, form_type):
+            request = read_request(document, upload.query, form_type, limits)
+        if request is not None:
+            form, columns = request
+            check_form(form, limits)
+            return form, build_batch(form, columns, limits)
     form, wanted = _table_request(upload.query, form_type)
     check_form(form, limits)
     if media_type == JSON:

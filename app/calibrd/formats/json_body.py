@@ -3,8 +3,9 @@
 A large body is parsed into simdjson's compact form, and its columns become Python objects only a piece at a time.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import fastsimdjson
@@ -14,7 +15,7 @@ import numpy as np
 from calibrd.data.forms import TABLE_NAMES, Form
 from calibrd.data.spelling import show
 from calibrd.data.validate import Columns, check_size, check_text, too_many_values
-from calibrd.data.values import PIECE_VALUES, read_pieces, read_values
+from calibrd.data.values import PIECE_VALUES, pack_numbers, read_pieces, read_values
 from calibrd.errors import BadData, TooLarge
 from calibrd.formats.fields import F, build_form, parse_query
 from calibrd.limits import Limits
@@ -22,6 +23,7 @@ from calibrd.limits import Limits
 ARRAYS = (list, fastsimdjson.Array)
 OBJECTS = (dict, fastsimdjson.Object)
 NOT_JSON = (ValueError, RecursionError)
+SHORT_BYTES = 2**14  # beyond this, simdjson is ahead of msgspec
 
 _CONTAINERS = (*ARRAYS, *OBJECTS)
 _VIEWS = frozenset((fastsimdjson.Array, fastsimdjson.Object))
@@ -29,6 +31,36 @@ _SMALL_BYTES = 2**20
 _MOST_FIELD_VALUES = 2**21
 _PLURALS = frozenset(TABLE_NAMES.keys() - TABLE_NAMES.values())
 _OUTLINE = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+def read_short_request(body: bytes | bytearray, form_type: type[F], limits: Limits) -> tuple[F, Columns] | None:
+    """The usual request in one call, which also checks its fields and that its scores are plain numbers.
+
+    None for any other body. `read_request` takes those, and explains what is wrong with them.
+    """
+    decode, names = _request_decoder(form_type)
+    try:
+        request = decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    columns: Columns = {}
+    for name in names:
+        if (values := getattr(request, name)) is None:
+            continue
+        width = len(values[0]) if name == "scores" and values and type(values[0]) is list else None
+        if name == "scores" and (data := pack_numbers(values, width)):
+            columns[name] = np.frombuffer(data) if width is None else np.frombuffer(data).reshape(-1, width)
+        else:
+            columns[name] = _groups(values, limits) if name == "groups" else read_values(name, values, name, limits)
+    return request, columns  # its type extends `form_type`
+
+
+@cache
+def _request_decoder(form_type: type[Form]) -> tuple[Callable[[bytes | bytearray], Any], tuple[str, ...]]:
+    types = {"scores": list[float | list[float]], "groups": dict[str, list[Any]]}
+    fields = [(name, types.get(name, list[Any]) | None, None) for name in form_type.columns()]
+    request_type = msgspec.defstruct("Request", fields, bases=(form_type,), kw_only=True, frozen=True)
+    return msgspec.json.Decoder(request_type).decode, form_type.columns()
 
 
 def parse_json(body: bytes | bytearray, limits: Limits) -> Any:
