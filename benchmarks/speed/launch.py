@@ -96,7 +96,7 @@ def _program(name: str) -> Path:
 
 @contextmanager
 def _running(command: list[Any], env: dict[str, str], port: int, probe: Request) -> Iterator[Process]:
-    process = Process(list(map(str, command)), environment() | {"PYTHONPATH": str(ROOT)} | env)
+    process = Process(list(map(str, command)), environment() | {"PYTHONPATH": f"{ROOT}:{ROOT / 'app'}"} | env)
 
     def ready() -> bool:
         if process.popen.poll() is not None:

@@ -13,6 +13,9 @@ from benchmarks.speed.launch import Running
 from benchmarks.speed.wire import Request, sender
 from calibrd.data.sample import Floats, Sample
 
+_ARROW_SIZES = 1000
+_ARROW_SCORES_HELD = 10**7  # in all the requests that are prepared for one case
+
 
 class Caller(NamedTuple):
     server: Running
@@ -34,8 +37,15 @@ def calibrd_json(server: Running, name: str, sample: Sample) -> Caller:
 
 
 def calibrd_arrow(server: Running, name: str, scores: Floats) -> Caller:
-    request = post("/calibrate", "Arrow", {"scores": scores}, name=name)
-    return _over_http(server, request, lambda answer: pa.ipc.open_stream(answer).read_all()["probability"].to_numpy())
+    """Batches come in many sizes, which average that of `scores`, as real ones do. The first is `scores` itself."""
+    reach = min(_ARROW_SIZES, _ARROW_SCORES_HELD // len(scores)) // 2
+    sizes = [len(scores) + change for change in sorted(range(-reach, reach + 1), key=abs)]
+    requests = [post("/calibrate", "Arrow", {"scores": np.resize(scores, size)}, name=name) for size in sizes]
+    return Caller(
+        server,
+        sender(server.port, *requests),
+        lambda answer: pa.ipc.open_stream(answer).read_all()["probability"].to_numpy(),
+    )
 
 
 def plain_json(server: Running, scores: Floats, read: Callable[[bytes], object] = _probabilities) -> Caller:

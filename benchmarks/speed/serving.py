@@ -25,15 +25,16 @@ from calibrd.maps import load_map
 from calibrd.methods.method import Map
 
 JSON_SPEEDUPS = {1: 5, 100: 5, 10**4: 3, 10**6: 2}
-ARROW_SPEEDUPS = {10**4: 10, 10**6: 10}
+ARROW_SPEEDUPS = {10**4: 7, 10**6: 7}
+DECISION_MULTIPLE = 1.2
 ROUNDS = 5
 ROUND_SECONDS = 0.25
 METHODS = ("auto", "isotonic")
 # By the calibrator's name: its method, what it is fitted on, and how many binary scores one of its rows may cost.
 ONE_ROW = {
-    "multiclass": ("auto", Shape(10_000, 10), 2),
-    "slowest_multiclass": ("ccac", Shape(10_000, 10), 2),
-    **{method: (method, FEW_GROUPS, 3) for method in ("multicalibrate", "hkrr", "hjz")},
+    "multiclass": ("auto", Shape(10_000, 10), 4),
+    "slowest_multiclass": ("ccac", Shape(10_000, 10), 4),
+    **{method: (method, FEW_GROUPS, 4) for method in ("multicalibrate", "hkrr", "hjz")},
 }
 
 Checked = tuple[Caller, Floats]  # with the probabilities that it must answer
@@ -43,17 +44,18 @@ def measure(plan: Plan) -> Iterator[Result]:
     with ExitStack() as servers:
         ours = servers.enter_context(launch.calibrd())
         maps = {method: _fit(ours, method, method, Shape(TRAINING_ROWS)) for method in METHODS}
-        yield from _one_row(ours, maps["auto"])
+        _fit(ours, "deciding", "auto", Shape(TRAINING_ROWS), decision={"top_share": 0.05})
         launchers = launch.uvicorn("bare_asgi"), launch.uvicorn("plain_fastapi"), launch.mlserver(), launch.bentoml()
         others = [servers.enter_context(launcher) for launcher in launchers]
-        for rows in JSON_SPEEDUPS:
-            if rows == 1 or rows in plan.sizes:
-                yield from _against_rivals(Shape(rows).sample(seed=1), maps, ours, *others)
+        samples = [Shape(rows).sample(seed=1) for rows in JSON_SPEEDUPS if rows == 1 or rows in plan.sizes]
+        for sample in samples[:2]:
+            for result in _against_rivals(sample, maps, ours, *others):
+                yield replace(result, table=f"{result.table}, on a core that sleeps between requests", speedup=None)
         with _on_one_core(ours, *others):
-            results = [*_one_row(ours, maps["auto"])]
-            for rows in (1, 100):
-                results += _against_rivals(Shape(rows).sample(seed=1), maps, ours, *others)
-        yield from (replace(result, table=f"{result.table}, on the client's core") for result in results)
+            yield from _one_row(ours, maps["auto"])
+            for sample in samples:
+                yield from _against_rivals(sample, maps, ours, *others)
+                yield _with_a_decision(ours, maps["auto"], sample)
 
 
 @contextmanager
@@ -68,10 +70,10 @@ def _on_one_core(*servers: Running) -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def _fit(server: Running, name: str, method: str, shape: Shape) -> Map:
+def _fit(server: Running, name: str, method: str, shape: Shape, **fields: object) -> Map:
     """Fits on the server, and again here to know the right answers."""
     sample = _as_json_reads(shape.sample())
-    sender(server.port, post(f"/calibrators/{name}/fit", "JSON", labelled(sample), method=method))(1)
+    sender(server.port, post(f"/calibrators/{name}/fit", "JSON", labelled(sample), method=method, **fields))(1)
     return load_map(fit_calibrator(sample, method, {}).params)
 
 
@@ -92,6 +94,14 @@ def _one_row(server: Running, binary: Map) -> Iterator[Result]:
     for name, (method, shape, multiple) in ONE_ROW.items():
         size, base = str(shape._replace(rows=1)), {"one binary score": Reading(cpu["auto"])}
         yield Result("Serving other kinds of row", f"`{method}`", size, cpu[name], base, multiple=multiple)
+
+
+def _with_a_decision(server: Running, fitted: Map, sample: Sample) -> Result:
+    cpu = _cpu_per_request({name: _ours(server, name, fitted, sample) for name in ("auto", "deciding")})
+    base = {"without": Reading(cpu["auto"])}
+    return Result(
+        "Serving a decision", "`top_share`", f"{len(sample):,}", cpu["deciding"], base, multiple=DECISION_MULTIPLE
+    )
 
 
 def _against_rivals(

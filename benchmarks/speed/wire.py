@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable
 from contextlib import closing
+from itertools import cycle
 from typing import NamedTuple
 
 import httptools
@@ -61,14 +62,14 @@ class Connection:
         self._socket.close()
 
 
-def sender(port: int, request: Request) -> Callable[[int], bytes]:
-    """Sends the request so many times over one new connection, and gives the last answer."""
-    encoded = request.encode()
+def sender(port: int, *requests: Request) -> Callable[[int], bytes]:
+    """Sends so many requests over one new connection, taking them in turn, and gives the last answer."""
+    encoded = cycle([request.encode() for request in requests])
 
     def send(count: int = 1) -> bytes:
         with closing(Connection(port)) as connection:
             for _ in range(count):
-                answer = connection.exchange(encoded)
+                answer = connection.exchange(next(encoded))
         return answer
 
     return send

@@ -1,4 +1,5 @@
 # The service does the statistics. Each rule reads one 0/1 field of GET /status, and alerts once per calibrator.
+# While calibrd does not answer they keep their last state, and the last rule fires instead.
 apiVersion: 1
 groups:
   - name: calibrd
@@ -10,7 +11,7 @@ groups:
         condition: B
         for: 15m
         noDataState: OK
-        execErrState: Error
+        execErrState: KeepLast
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.calibrator }} serves probabilities that its labels contradict. GET /status gives the reason."
@@ -33,12 +34,40 @@ groups:
           - refId: B
             datasourceUid: __expr__
             model: {refId: B, type: threshold, expression: A, conditions: [{evaluator: {type: gt, params: [0]}}]}
+      - uid: calibrd-group-miscalibrated
+        title: A group is miscalibrated
+        condition: B
+        for: 15m
+        noDataState: OK
+        execErrState: KeepLast
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.calibrator }} serves a group probabilities that its labels contradict. GET /status names it."
+        data:
+          - refId: A
+            datasourceUid: calibrd
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              type: json
+              source: url
+              parser: backend
+              format: table
+              url: /status
+              url_options: {method: GET}
+              root_selector: ""
+              columns:
+                - {selector: name, text: calibrator, type: string}
+                - {selector: group_alarm, text: group_alarm, type: number}
+          - refId: B
+            datasourceUid: __expr__
+            model: {refId: B, type: threshold, expression: A, conditions: [{evaluator: {type: gt, params: [0]}}]}
       - uid: calibrd-score-shift
         title: Scores have shifted
         condition: B
         for: 15m
         noDataState: OK
-        execErrState: Error
+        execErrState: KeepLast
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.calibrator }} gets scores unlike those that its live version was fitted on."
@@ -66,7 +95,7 @@ groups:
         condition: B
         for: 15m
         noDataState: OK
-        execErrState: Error
+        execErrState: KeepLast
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.calibrator }} gets predictions but no labels, so it can neither alarm nor refit."
@@ -94,7 +123,7 @@ groups:
         condition: B
         for: 15m
         noDataState: OK
-        execErrState: Error
+        execErrState: KeepLast
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.calibrator }} missed a scheduled refit, or its last refit failed."
@@ -117,3 +146,32 @@ groups:
           - refId: B
             datasourceUid: __expr__
             model: {refId: B, type: threshold, expression: A, conditions: [{evaluator: {type: gt, params: [0]}}]}
+      # No answer can pass this threshold, so only a failed query fires the rule.
+      - uid: calibrd-does-not-answer
+        title: calibrd does not answer
+        condition: B
+        for: 5m
+        noDataState: OK
+        execErrState: Alerting
+        labels: {severity: critical}
+        annotations:
+          summary: "GET /status fails: calibrd or its database is down, or the key is wrong. The other rules are blind."
+        data:
+          - refId: A
+            datasourceUid: calibrd
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              type: json
+              source: url
+              parser: backend
+              format: table
+              url: /status
+              url_options: {method: GET, params: [{key: limit, value: "1"}]}
+              root_selector: ""
+              columns:
+                - {selector: name, text: calibrator, type: string}
+                - {selector: alarm, text: alarm, type: number}
+          - refId: B
+            datasourceUid: __expr__
+            model: {refId: B, type: threshold, expression: A, conditions: [{evaluator: {type: gt, params: [1]}}]}
