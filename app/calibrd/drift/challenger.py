@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrd.calibrator import Calibrator
 from calibrd.data.weights import row_counts, row_weights
-from calibrd.decisions.reference import Reference, reweighted
+from calibrd.decisions.reference import Reference
 from calibrd.errors import BadData
 from calibrd.fits import Fit
 from calibrd.metrics.forecasts import forecasts_of
@@ -33,7 +33,7 @@ def challenge(live: Calibrator, fit: Fit) -> Challenge:
     reference = Reference.load(fit.calibrator.params)
     if reference is not None:
         # If the rows were sampled by label, the live version is taken from production's prevalence to theirs.
-        live_answers = reweighted(live_answers, -reference.log_ratios)
+        live_answers = reference.as_fitted(live_answers)
     old, new = (forecasts_of(each, sample.labels).log_losses for each in (live_answers, answers))
     shares = row_weights(sample) / row_weights(sample).sum()
     gain = shares @ (old - new)

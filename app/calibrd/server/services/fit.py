@@ -74,7 +74,7 @@ def look_up(
     """The calibrator, if it exists, and the answer that this very request has had before, if any."""
     with database.read() as connection:
         existing = find_calibrator(connection, name)
-        return existing, existing and _earlier_answer(connection, existing, identity)
+        return existing, _earlier_answer(connection, existing, identity) if existing else None
 
 
 def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCalibrator | None) -> Fit:
@@ -83,7 +83,7 @@ def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCali
     check_not_ahead(batch, now_ms())
     _check_model(existing, form.model or None, form.promote)
     source = transfer_source(context, name, None, form.method, form.options or {})
-    fit = fit_batch(form, batch, existing and existing.signature, source)
+    fit = fit_batch(form, batch, existing.signature if existing else None, source)
     comparison = None
     if form.promote == "if_better":
         comparison = Comparison(None, None)

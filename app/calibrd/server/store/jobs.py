@@ -67,7 +67,7 @@ def request_refit(connection: sa.Connection, calibrator: StoredCalibrator, reque
 
 
 def next_job_id(connection: sa.Connection) -> str | None:
-    return connection.scalar(_NEXT_JOB)
+    return connection.scalars(_NEXT_JOB).first()
 
 
 def claim_job(connection: sa.Connection, job_id: str, worker: str, now: int) -> sa.Row[Any] | None:
@@ -101,7 +101,7 @@ def last_scheduled_inputs(connection: sa.Connection, job: sa.Row[Any]) -> str | 
         jobs.c.trigger == "schedule",
         jobs.c.finished_at.is_not(None),
     )
-    return connection.scalar(earlier.order_by(jobs.c.finished_at.desc()).limit(1))
+    return connection.scalars(earlier.order_by(jobs.c.finished_at.desc()).limit(1)).first()
 
 
 def lock_unfinished(connection: sa.Connection, job: sa.Row[Any]) -> StoredCalibrator | None:

@@ -27,7 +27,7 @@ class StoredVersion(NamedTuple):
     checksum: str
 
     @classmethod
-    def of(cls, calibrator: StoredCalibrator, row: sa.Row[Any]) -> Self:
+    def of(cls, calibrator: StoredCalibrator, row: sa.Row[*tuple[Any, ...]]) -> Self:
         return cls(calibrator.name, calibrator.id, calibrator.signature, row.number, row.model, row.blob, row.checksum)
 
     def params(self) -> Params:
