@@ -66,12 +66,12 @@ def test_lists_are_flat_and_paged(client, name, path):
     for suffix in "ab":
         fit_versions(client, name + suffix, 1)
     whole = ok(client.get(path.format(name)))
-    paged, link = [], {"url": path.format(name) + "?limit=2"}
+    paged, link = [], path.format(name) + "?limit=2"
     while link:
-        response = client.get(link["url"])
+        response = client.get(link)
         assert 1 <= len(ok(response)) <= 2
         paged += response.json()
-        link = response.links.get("next")
+        link = "next" in response.links and response.url.join(response.links["next"]["url"])
     assert paged == whole
     assert not any(isinstance(value, dict | list) for item in whole for value in item.values())
 

@@ -21,8 +21,6 @@ logger = logging.getLogger(__name__)
 
 _MOST_ATTEMPTS = 4
 _PASSING_TROUBLE = ("database_unavailable", "overloaded")
-_LOST_TOO_OFTEN = RefitResult(None, "Its worker died each time that it ran. The log has the cause.")
-_UNDONE_TOO_OFTEN = RefitResult("skipped", "Uploads kept being undone while it ran.")
 
 
 class Runner:
@@ -61,13 +59,16 @@ class Runner:
                     return job
 
     def _see_through(self, job: sa.Row[Any]) -> None:
+        attempts, last_setback = job.attempts, "its worker died"
         while True:
             try:
-                if job.attempts >= _MOST_ATTEMPTS:
-                    self._finish(job, _LOST_TOO_OFTEN)
-                elif not any(self._refit(job) for _ in range(_MOST_ATTEMPTS)):
-                    self._finish(job, _UNDONE_TOO_OFTEN)
-                return
+                if attempts >= _MOST_ATTEMPTS:
+                    self._finish(job, RefitResult(None, f"It was broken off {attempts} times, last as {last_setback}."))
+                    return
+                setback = self._attempt(job)
+                if setback is None:
+                    return
+                attempts, last_setback = attempts + 1, setback
             except Unavailable:
                 time.sleep(1)  # for as long as the database is away
             except Exception:
@@ -75,8 +76,8 @@ class Runner:
                 self._finish(job, RefitResult(None, internal_error().detail))
                 return
 
-    def _refit(self, job: sa.Row[Any]) -> bool:
-        """False if it must begin again."""
+    def _attempt(self, job: sa.Row[Any]) -> str | None:
+        """None if the job is finished, and otherwise why it must begin again."""
         with self._database.read() as connection:
             last_event, now = newest_event_id(connection), self._clock(connection)
             last_inputs = jobs.last_scheduled_inputs(connection, job) if job.trigger == "schedule" else None
@@ -84,9 +85,10 @@ class Runner:
             result = self._run(decide_refit, job.calibrator_id, Refit(**job.request, model=job.model), last_inputs, now)
         except Problem as problem:
             if problem.code in _PASSING_TROUBLE:
-                raise
+                time.sleep(1)
+                return "the database did not give its rows"
             result = RefitResult("skipped" if problem.code == "unknown_model" else None, problem.detail)
-        return self._finish(job, result, unless_undone_after=last_event)
+        return None if self._finish(job, result, unless_undone_after=last_event) else "an upload was undone"
 
     def _finish(self, job: sa.Row[Any], result: RefitResult, unless_undone_after: int | None = None) -> bool:
         """False if an upload was undone meanwhile, since the refit may then have learnt from rows that are gone."""

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from calibrd.server.db.engine import Database
 from calibrd.server.jobs.runner import release_jobs
 from calibrd.server.jobs.worker import run_worker
+from calibrd.server.processes.logs import configure_logging
 from calibrd.server.processes.spawn import reap, spawn, when_parent_ends
 from calibrd.server.settings import Settings
 
@@ -45,7 +46,7 @@ def supervised_worker(database: Database) -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    os.nice(5)
+    configure_logging()
     when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
     settings = Settings()
     run_worker(settings, Database(settings.database_url), sys.argv[1])

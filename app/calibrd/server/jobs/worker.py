@@ -10,8 +10,8 @@ from calibrd.clock import now_ms
 from calibrd.server.db.engine import Database
 from calibrd.server.jobs.runner import Runner, release_jobs
 from calibrd.server.jobs.scheduler import queue_ticks, recover_schedules
-from calibrd.server.processes.pool import ChildPool
 from calibrd.server.processes.repeat import repeat
+from calibrd.server.services.children import Children
 from calibrd.server.services.webhook import start_webhook
 from calibrd.server.settings import Settings
 from calibrd.server.store.rows.removal import apply_retention, purge_deleted
@@ -27,7 +27,7 @@ def run_worker(settings: Settings, database: Database, worker: str) -> NoReturn:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    runner = Runner(database, worker, ChildPool(settings, VersionCache(database)).run)
+    runner = Runner(database, worker, Children(settings, VersionCache(database)).run)
     timeout = settings.worker_timeout_seconds
 
     def keep_house() -> None:

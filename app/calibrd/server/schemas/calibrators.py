@@ -55,7 +55,7 @@ class CalibratorSummary(BaseModel):
     created_at: Time
     live_version: int | None = Field(examples=[3])
     live_model: str | None = Field(description="The live version's upstream model.")
-    held: bool = Field(description="After a rollback: no refit promotes until a promote or a fit does.")
+    held: bool = Field(description="After a rollback: nothing goes live unless it is promoted explicitly.")
     label_delay: str = Field(examples=["P3D"])
     missing_label: Literal["ignore", "negative"]
     min_coverage: float

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -22,6 +23,7 @@ from calibrd.server.db.tables.calibrators import versions
 from calibrd.server.schemas.calibrators import FitAnswer
 from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.services.context import Context
+from calibrd.server.services.runtime import Services
 from calibrd.server.store import promotion
 from calibrd.server.store.calibrators import StoredCalibrator, database_time, find_calibrator, lock_or_create_calibrator
 from calibrd.server.store.events import add_event
@@ -44,13 +46,31 @@ class Fit:
     comparison: Comparison | None = None
 
 
-def request_identity(upload: Upload, idempotency_key: str | None) -> dict[str, str]:
-    """The columns by which a version is found again when its request is retried."""
-    if idempotency_key is None:
-        return {}
+async def fit_and_store(
+    services: Services, upload: Upload, name: str, by: Author, idempotency_key: str | None
+) -> FitAnswer:
+    in_thread, database = partial(services.in_database_thread, name), services.database
+    identity = {}
+    if idempotency_key is not None:
+        identity = {"idempotency_key": idempotency_key, "request_digest": await services.in_thread(_digest, upload)}
+    existing, answer = await in_thread(_look_up, database, name, identity)
+    while answer is None:
+        prepared = await services.in_child(fit_upload, upload, name, existing)
+        try:
+            answer = await in_thread(store_fit, database, name, prepared, None, by, identity)
+        except Conflict as conflict:
+            if existing or conflict.code != "signature_mismatch":
+                raise
+            # Another fit has meanwhile created the calibrator, so this one begins again and inherits its signature.
+            existing, answer = await in_thread(_look_up, database, name, identity)
+    await in_thread(services.versions.refresh)
+    return answer
+
+
+def _digest(upload: Upload) -> str:
     digest = hashlib.sha256(f"{upload.query}\n".encode())
     digest.update(upload.body)
-    return {"idempotency_key": idempotency_key, "request_digest": digest.hexdigest()}
+    return digest.hexdigest()
 
 
 def _earlier_answer(
@@ -68,7 +88,7 @@ def _earlier_answer(
     return describe_version(connection, calibrator, earlier.number)
 
 
-def look_up(
+def _look_up(
     database: Database, name: str, identity: dict[str, str]
 ) -> tuple[StoredCalibrator | None, FitAnswer | None]:
     """The calibrator, if it exists, and the answer that this very request has had before, if any."""

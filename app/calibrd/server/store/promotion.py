@@ -88,7 +88,7 @@ def roll_back(
         connection.execute(promotions.delete().where(promotions.c.id == step.id))
     version = restored.version_for(model)
     text = f"Rolled back from version {live} to version {version}" + (f" for model {model!r}." if model else ".")
-    text += f"{_still_serving(calibrator, restored)} No refit promotes until a promote or a fit does."
+    text += f"{_still_serving(calibrator, restored)} Refits and fits are held back until a version is promoted."
     _save(connection, calibrator, restored, now)
     add_event(connection, calibrator, "rollback", version, text, now, by, model=model or restored.live_model)
     return restored

@@ -2,11 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Response
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, Depends, Header, Path, Response
 
 from calibrd.data.forms import FitForm
-from calibrd.errors import Conflict, TooLarge
+from calibrd.errors import TooLarge
 from calibrd.limits import MAX_INTEGER
 from calibrd.server.api.author import AuthorDep
 from calibrd.server.api.batch_docs import request_docs
@@ -15,7 +14,7 @@ from calibrd.server.api.paging import AfterNumber, PageDep
 from calibrd.server.api.policy import allow
 from calibrd.server.schemas.calibrators import CalibratorDetail, FitAnswer, Promotion, Rollback, Version, VersionSummary
 from calibrd.server.schemas.events import Author
-from calibrd.server.services.fit import fit_upload, look_up, request_identity, store_fit
+from calibrd.server.services.fit import fit_and_store
 from calibrd.server.services.lifecycle import changing
 from calibrd.server.store import promotion
 from calibrd.server.store.calibrators import describe_calibrator, get_calibrator
@@ -36,27 +35,22 @@ IdempotencyKey = Annotated[
 ]
 
 
+async def _new_name(name: Name, services: ServicesDep) -> str:
+    if len(name) > (longest := services.settings.max_name_length):
+        raise TooLarge("name_too_long", f"The name has {len(name)} characters; the limit is {longest}.", "name")
+    return name
+
+
+NewName = Annotated[str, Depends(_new_name)]  # for a route that may create the calibrator
+
+
 @router.post("/calibrators/{name}/fit", status_code=201, openapi_extra=request_docs(FitForm))
 @allow("admin", body="batch")
 async def fit(
-    name: Name, upload: UploadDep, services: ServicesDep, actor: ActorDep, idempotency_key: IdempotencyKey = None
+    name: NewName, upload: UploadDep, services: ServicesDep, actor: ActorDep, idempotency_key: IdempotencyKey = None
 ) -> FitAnswer:
     """Fits a new version, creating the calibrator if need be. The batch itself is not stored."""
-    if len(name) > (longest := services.settings.max_name_length):
-        raise TooLarge("name_too_long", f"The name has {len(name)} characters; the limit is {longest}.", "name")
-    identity = await run_in_threadpool(request_identity, upload, idempotency_key)
-    existing, answer = await run_in_threadpool(look_up, services.database, name, identity)
-    if answer is None:
-        fitted = await services.in_child(fit_upload, upload, name, existing)
-        try:
-            answer = await run_in_threadpool(store_fit, services.database, name, fitted, None, Author(actor), identity)
-        except Conflict as conflict:
-            if existing or conflict.code != "signature_mismatch":
-                raise
-            # Another fit has meanwhile created the calibrator, so this one begins again and inherits its signature.
-            return await fit(name, upload, services, actor, idempotency_key)
-    await run_in_threadpool(services.versions.refresh)
-    return answer
+    return await fit_and_store(services, upload, name, Author(actor), idempotency_key)
 
 
 @router.get("/calibrators/{name}/versions")
