@@ -15,8 +15,9 @@ from calibrd.data.sample import EXCLUDED
 from calibrd.data.signature import Signature
 from calibrd.data.validate import check_not_ahead
 from calibrd.errors import BadData
-from calibrd.formats.decode import unpacked_size
+from calibrd.formats.decode import decode_if_small, unpacked_size
 from calibrd.formats.media import ARROW, CSV, JSON, PARQUET
+from calibrd.limits import Limits
 from tests.batch_bodies import WRITERS, as_arrow, contents, read, refusal, sample_of
 
 TWO = {"score": [0.25, 0.75], "label": [0, 1]}
@@ -179,6 +180,12 @@ def test_the_bound_on_what_a_body_unpacks_to():
         assert unpacked_size(Upload(as_arrow({"id": column}), ARROW)) is None
     for upload in (Upload(b"junk", ARROW), Upload(b"", PARQUET), Upload(b"", CSV, "gzip")):
         assert unpacked_size(upload) is None
+
+
+def test_only_what_is_known_to_be_small_is_decoded_as_such():
+    for options, most_bytes, decoded in (({}, 9000, True), ({}, 8000, False), ({"compression": "zstd"}, 8000, False)):
+        upload = Upload(as_arrow({"score": np.zeros(1000)}, **options), ARROW, "", "name=a")
+        assert (decode_if_small(upload, CalibrateForm, Limits(), most_bytes) is not None) == decoded
 
 
 def test_a_plain_arrow_stream_needs_no_stream_reader(monkeypatch):

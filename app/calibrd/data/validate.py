@@ -142,7 +142,7 @@ def extremes(numbers: Floats) -> tuple[float, float]:
         return (only := numbers.item()), only
     if numbers.size < 2_000:  # these start sooner than `min` and `max`, but copy a read-only array
         return numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
-    return float(numbers.min()), float(numbers.max())
+    return float(np.minimum.reduce(numbers, None)), float(np.maximum.reduce(numbers, None))
 
 
 def first_outside(numbers: Floats | Ints, low: float, high: float) -> tuple[int, Any]:

@@ -18,7 +18,7 @@ from calibrd.errors import BadData, UnknownFormat
 from calibrd.formats.fields import F, build_form, parse_query
 from calibrd.formats.json_body import NOT_JSON, SHORT_BYTES, is_request, parse_json, read_request, read_short_request
 from calibrd.formats.media import ARROW, FORMATS, JSON, JSON_LINES, MEDIA_TYPES, PARQUET, recognise
-from calibrd.formats.tables.arrow import arrow_size, open_arrow
+from calibrd.formats.tables.arrow import Stream, bounded_stream, open_arrow
 from calibrd.formats.tables.delimited import open_delimited, with_whole_ids
 from calibrd.formats.tables.headers import Wanted, wanted_by
 from calibrd.formats.tables.json_tables import open_json_lines, open_json_table
@@ -33,7 +33,7 @@ _PARQUET_BASE_BYTES = 2**28  # for the footer and the pages being read
 _PARQUET_GROWTH = 8  # from the unpacked columns to the batch; short ids as Python strings grow the most
 
 
-def decode(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Batch]:
+def decode(upload: Upload, form_type: type[F], limits: Limits, stream: Stream | None = None) -> tuple[F, Batch]:
     """Raises a `Problem` that names the field and the row, and the line too if the body is a text file."""
     media_type, charset = _content_type(upload.content_type)
     body = _unpack(upload.body, upload.content_encoding, limits) if upload.content_encoding else upload.body
@@ -53,7 +53,7 @@ def decode(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Batch
     if media_type == JSON:
         table = open_json_table(document, wanted, limits)
     elif media_type == ARROW:
-        table = open_arrow(body, wanted, limits)
+        table = open_arrow(body, wanted, limits, stream)
     elif media_type == PARQUET:
         table = open_parquet(body, wanted, limits)
     elif media_type == JSON_LINES:
@@ -64,12 +64,25 @@ def decode(upload: Upload, form_type: type[F], limits: Limits) -> tuple[F, Batch
     return form, read_table(table, form, wanted, limits)
 
 
+def decode_if_small(upload: Upload, form_type: type[F], limits: Limits, most_bytes: int) -> tuple[F, Batch] | None:
+    """None, with nothing decoded, unless `unpacked_size` is known to be at most `most_bytes`."""
+    size, stream = _measure(upload) if len(upload.body) <= most_bytes else (None, None)
+    return None if size is None or size > most_bytes else decode(upload, form_type, limits, stream)
+
+
 def unpacked_size(upload: Upload) -> int | None:
     """A cheap bound on the bytes that `decode` works through, or None if only unpacking can tell."""
+    return _measure(upload)[0]
+
+
+def _measure(upload: Upload) -> tuple[int | None, Stream | None]:
     media_type = _media_type(upload.content_type)
     if upload.content_encoding or media_type == PARQUET:
-        return None
-    return arrow_size(upload.body) if media_type == ARROW else len(upload.body)
+        return None, None
+    if media_type != ARROW:
+        return len(upload.body), None
+    stream = bounded_stream(upload.body)
+    return None if stream is None else len(upload.body) + stream.compressed_size, stream
 
 
 def memory_needed(upload: Upload, limits: Limits) -> int | None:

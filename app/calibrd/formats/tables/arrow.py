@@ -38,13 +38,16 @@ class _Layout:
     self_contained: bool
 
 
-class _Stream(NamedTuple):
+class Stream(NamedTuple):
+    """A stream cut into its messages, with nothing unpacked yet."""
+
     layout: _Layout
     messages: list[memoryview]  # after the schema
     compressed_size: int  # what its compressed buffers unpack to
 
 
-def open_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Table:
+def open_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits, stream: Stream | None = None) -> Table:
+    """`stream` is what `bounded_stream` gave for this body, if it has been asked."""
     batches: Iterable[pa.RecordBatch]
     try:
         if body.startswith(_FILE_MAGIC):
@@ -53,7 +56,7 @@ def open_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Table
             names, sources = file.schema.names, typed_sources(wanted, file.schema)
             batches = map(file.get_batch, range(file.num_record_batches))
         else:
-            layout, messages, compressed_size = _split_stream(body)
+            layout, messages, compressed_size = stream or _split_stream(body)
             check_unpacked(compressed_size, limits)
             names, sources = layout.names, _sources(wanted, layout)
             if (
@@ -73,16 +76,16 @@ def open_arrow(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Table
     return Table(names, sources, values, read_column, lambda place: first_values(first, place))
 
 
-def arrow_size(body: bytes | bytearray) -> int | None:
-    """A bound on the bytes of a stream's values, if its layout gives one."""
+def bounded_stream(body: bytes | bytearray) -> Stream | None:
+    """The stream, if its values take no more than the body's length and its `compressed_size` together."""
     try:
-        layout, _, compressed_size = _split_stream(body)
+        stream = _split_stream(body)
     except (Problem, *_UNREADABLE):
         return None
-    return len(body) + compressed_size if layout.self_contained else None
+    return stream if stream.layout.self_contained else None
 
 
-def _split_stream(body: bytes | bytearray) -> _Stream:
+def _split_stream(body: bytes | bytearray) -> Stream:
     """Each message is a marker, its metadata's length, the metadata, and a body of the length that it gives."""
     view = memoryview(body)
     heads, messages, bodies = [], [], []
@@ -104,7 +107,7 @@ def _split_stream(body: bytes | bytearray) -> _Stream:
     if end < len(body):
         raise BadData("bad_table", "The body goes on after the end of its Arrow stream. Send one stream.")
     layout = _kept_layout(heads[0]) if len(heads[0]) < _LARGEST_KEPT_SCHEMA_BYTES else _layout(heads[0])
-    return _Stream(layout, messages[1:], _compressed_size(zip(heads[1:], bodies[1:], strict=True)))
+    return Stream(layout, messages[1:], _compressed_size(zip(heads[1:], bodies[1:], strict=True)))
 
 
 def _layout(head: bytes) -> _Layout:

@@ -33,7 +33,7 @@ class Source(NamedTuple):
 
     @property
     def all_places(self) -> tuple[int, ...]:
-        return (*self.places, *(copy for _, copy in self.copies))
+        return (*self.places, *(copy for _, copy in self.copies)) if self.copies else self.places
 
 
 class Sought(NamedTuple):

@@ -71,6 +71,8 @@ def _read_source(table: Table, source: Source, names: tuple[str, ...], limits: L
 
 def _unread_times(table: Table) -> str | None:
     """Rows without times are taken to be of now, which would pass old rows off as today's."""
+    if len(table.names) == 1:
+        return None
     read = {place for source in table.sources for place in source.places}
     for place, name in enumerate(table.names):
         if place not in read and looks_like_times(name, table.sample(place)):
