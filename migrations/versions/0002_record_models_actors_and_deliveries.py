@@ -180,6 +180,7 @@ def queue_jobs_in_their_table() -> None:
     op.add_column("jobs", sa.Column("attempts", sa.Integer(), nullable=False, server_default="0"))
     add_columns("jobs", worker=sa.Text(), heartbeat_at=sa.BigInteger())
     op.execute("UPDATE jobs SET state = 'queued' WHERE state = 'running'")
+    op.create_index("ix_jobs_finished", "jobs", ["calibrator_id", "finished_at"])
     for state, columns in (("running", ["calibrator_id"]), ("queued", ["trigger", "created_at"])):
         only = sa.text(f"state = '{state}'")
         op.create_index(

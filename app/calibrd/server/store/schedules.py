@@ -176,5 +176,6 @@ def refit_overdue(connection: sa.Connection, calibrator: StoredCalibrator, now: 
         since = min([schedule.due_at, *its_ticks])
         if now > since and now > min(since + HOUR, next_tick(schedule.cron, schedule.timezone, since)):
             return True
-    finished = sa.select(jobs.c.state).where(ours, jobs.c.finished_at.is_not(None))
+    # A job that ended while the clock ran ahead must not pass for the last one ever after.
+    finished = sa.select(jobs.c.state).where(ours, jobs.c.finished_at <= now + MINUTE)
     return bool(connection.scalar(finished.order_by(jobs.c.finished_at.desc()).limit(1)) == "failed")

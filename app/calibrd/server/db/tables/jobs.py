@@ -39,6 +39,7 @@ jobs = Table(
     required("attempts", Integer),
     Column("worker", Text),
     Column("heartbeat_at", BigInteger),
+    Index("ix_jobs_finished", "calibrator_id", "finished_at"),
     # Unique, so that the database itself keeps a calibrator's refits to one at a time.
     Index("ix_jobs_running", "calibrator_id", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING),
     Index("ix_jobs_queued", "trigger", "created_at", sqlite_where=_QUEUED, postgresql_where=_QUEUED),
