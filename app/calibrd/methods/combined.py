@@ -13,7 +13,7 @@ from calibrd.data.weights import row_weights
 from calibrd.methods import binary, multiclass
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params, nest, unnest
 from calibrd.methods.multiclass.rows import preserve_argmax
-from calibrd.methods.multiclass.splits import held_out_counts
+from calibrd.methods.multiclass.splits import validation_folds
 from calibrd.numerics.links import clip_to_open_interval
 from calibrd.numerics.mixture import shares_by_log_loss
 
@@ -35,7 +35,7 @@ def _joined(names: Sequence[str], fits: Sequence[Fitted], **details: Any) -> Fit
 def _shares(methods: Sequence[Method], sample: Sample) -> Floats | None:
     """Fitted on held-out rows, or the member that overfits most would take all. None if the rows are too few."""
     likelihoods, counts = [], []
-    for held in held_out_counts(sample):
+    for held in validation_folds(sample):
         left = row_weights(sample) - held
         seen, unseen = replace(sample, weights=left).take(left > 0), sample.take(held > 0)
         if (seen.labels == seen.labels[0]).all():

@@ -8,6 +8,7 @@ from calibrd.data.sample import Floats
 
 MAX_STEPS = 100
 MAX_HALVINGS = 60
+SUFFICIENT_DECREASE = 1e-4  # Armijo's condition, at its usual value
 CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache
 
 
@@ -79,7 +80,7 @@ def fit_logistic(
         for _ in range(MAX_HALVINGS):
             trial = coefficients + length[..., None] * step
             outcome = evaluate(trial)
-            too_long = ~(outcome[0] <= loss - 1e-4 * length * promised + rounding)
+            too_long = ~(outcome[0] <= loss - SUFFICIENT_DECREASE * length * promised + rounding)
             if not too_long.any():
                 break
             length = np.where(too_long, length / 2, length)
@@ -92,6 +93,6 @@ def fit_logistic(
 
 def solve_damped(hessian: Floats, gradient: Floats) -> Floats:
     """Solves with a slightly raised diagonal, so that a constant or repeated feature does no harm."""
-    damped = hessian * (1 + 1e-12 * np.eye(hessian.shape[-1])) + 1e-30 * np.eye(hessian.shape[-1])
+    damped = hessian + np.eye(hessian.shape[-1]) * (1e-12 * hessian + 1e-30)
     step: Floats = np.linalg.solve(damped, gradient[..., None])[..., 0]
     return step

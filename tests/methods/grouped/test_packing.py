@@ -15,7 +15,7 @@ def test_packed_sums_and_totals_are_products_with_the_membership_matrix(sizes):
     )
     values, cells, table = rng.normal(size=3000), rng.integers(3, size=3000), rng.normal(size=(len(members), 3))
     packing = Packing(sizes)
-    packed = packing.pack(columns, 3000)
+    packed = packing.pack(np.array(columns))
     expected = members @ (np.eye(3)[cells] * values[:, None])
     np.testing.assert_allclose(packing.sums(packed, values, cells, 3), expected, atol=1e-12)
     totals = packing.totals(packed, packing.tabulate(table), cells)

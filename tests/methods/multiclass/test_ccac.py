@@ -50,7 +50,7 @@ def test_the_loss_is_the_papers(outputs):
 @pytest.mark.parametrize("outputs", [4, 1], ids=["ccac", "ccac_s"])
 def test_back_propagation_agrees_with_finite_differences(outputs):
     objective, networks, rows = small_problem(outputs)
-    weights = [*networks.layers, networks.log_sharpness]
+    weights = [*networks.layers, networks.log_inverse_temperature]
     for array, gradient in zip(weights, objective.gradients(networks, rows), strict=True):
         for place in np.ndindex(array.shape):
             losses = []

@@ -4,9 +4,8 @@ import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.binary.lines import in_chunks
-from calibrd.methods.binary.logistic import convergence_warnings, fit_curve, score_bounds
-from calibrd.methods.binary.rows import pool_sample, with_platt_targets
-from calibrd.methods.binary.unit import UnitScale
+from calibrd.methods.binary.logistic import convergence_warnings, fit_curve
+from calibrd.methods.binary.rows import UnitScale, drop_outliers, pool_for_curve, score_bounds, with_platt_targets
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
 from calibrd.numerics.links import sigmoid
 from calibrd.numerics.newton import LogisticFit
@@ -14,12 +13,13 @@ from calibrd.numerics.pooling import Pooled
 
 
 def fit_beta(sample: Sample, options: Options) -> Fitted:
-    pooled = pool_sample(sample)
+    pooled, limits, warnings = drop_outliers(pool_for_curve(sample), sample.score_type)
     scale = UnitScale.of(pooled.scores, sample.score_type)
     if _is_separable(pooled):
         pooled = with_platt_targets(pooled)
-    pooled = pooled._replace(scores=scale.forward(pooled.scores))
+    pooled = pooled._replace(scores=scale.to_unit(pooled.scores))
     bounds = score_bounds(pooled.scores, "probability")
+    bounds = np.where(np.isfinite(limits), pooled.scores[[0, -1]].clip(*bounds), bounds)
     # Measured from a middle score, the logs cannot be mistaken for the intercept even if the scores barely differ.
     centres = np.concatenate(_logs(pooled.scores[[len(pooled.scores) // 2]], bounds))
 
@@ -39,7 +39,7 @@ def fit_beta(sample: Sample, options: Options) -> Fitted:
         allowed = (bounded for bounded in map(fit_with, ([0], [1], [])) if bounded[1][:2].min() >= 0)
         fit, coefficients = min(allowed, key=lambda bounded: float(bounded[0].loss))
     details = dict(zip("abc", coefficients.tolist(), strict=True))
-    return Fitted(scale.params() | details | {"bounds": bounds}, convergence_warnings(fit), details)
+    return Fitted(scale.params() | details | {"bounds": bounds}, warnings + convergence_warnings(fit), details)
 
 
 def _is_separable(pooled: Pooled) -> bool:
@@ -58,7 +58,7 @@ def load_beta(params: Params, score_type: ScoreType) -> Map:
     scale = UnitScale.load(params, score_type)
 
     def on_curve(scores: Floats) -> Floats:
-        from_zero, from_one = _logs(scale.forward(scores), params["bounds"])
+        from_zero, from_one = _logs(scale.to_unit(scores), params["bounds"])
         return sigmoid(params["a"] * from_zero + params["b"] * from_one + params["c"])
 
     return lambda scores, groups: Calibrated(in_chunks(on_curve, scores))

@@ -5,15 +5,25 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from calibrd.data.sample import Floats, Ints
-from calibrd.methods.binary.axis import Scales
+from calibrd.data.sample import Floats, Ints, ScoreType
+from calibrd.methods.binary.lines import limit_slopes
+from calibrd.methods.binary.rows import bounded_log_odds, score_bounds
 from calibrd.numerics.links import logit, sigmoid
 from calibrd.numerics.pooling import Pooled
 
+LARGEST_LOG_ODDS = 750.0
+LOG_ODDS_GRID = np.concatenate(
+    [np.arange(-744, -36, 4), np.arange(-36, -10, 1), np.arange(-10, 10, 0.5), np.arange(10, 37, 1)], dtype=np.float64
+)
+
+# Every number of the priors, here and in the tables of `_trends` and `_bends`, was tuned on the populations of
+# benchmarks/binary_cases.py and on real scores.
+LOG_ODDS_PER_SD = 1.5  # what a margin is taken to claim
+WAVE_DECAY = 1.5  # the k-th cosine's size is 1/k to this power
 WAVES = np.arange(1, 17)[:, None]
 EDGE_SD = 1.0  # rows at exactly 0 or 1 have often been clipped, and differ from their neighbours
 
-# Trend, bend, and prior weight. Chosen on the populations of benchmarks/binary_cases.py and on real scores.
+# Trend, bend, and prior weight.
 CURVES = (
     ("as_claimed", "none", 2),
     ("nearly_as_claimed", "none", 2),
@@ -36,6 +46,56 @@ CURVES = (
     ("rank", "strong", 1),
     ("steep_rank", "none", 0.3),
 )
+
+
+class Scales(NamedTuple):
+    """Each has an entry per knot."""
+
+    log_odds: Floats  # as the scores claim them
+    ranks: Floats  # the normal quantile of the share of rows below
+    distances: Floats  # from the median, in robust standard deviations
+    at_edges: Floats  # (2, knots): is the score a probability of exactly 0, or of exactly 1?
+
+
+class Axis:
+    """The scales on which the curves look at scores, and the knots at which `auto` stores their average."""
+
+    def __init__(self, cells: Pooled, score_type: ScoreType) -> None:
+        self._score_type = score_type
+        self._bounds = score_bounds(cells.scores, score_type)
+        self._places = bounded_log_odds(cells.scores, self._bounds, score_type)
+        total = cells.weights.sum()
+        self._ranks = _normal_quantile((np.cumsum(cells.weights) - cells.weights / 2) / total)
+        # A margin's zero and unit are arbitrary. Even odds are put where as many rows lie above as are positive.
+        even = _normal_quantile(1 - cells.positives.sum() / total)
+        low, self._median, high, self._even = np.interp([-1, 0, 1, even], self._ranks, self._places).tolist()
+        self._spread = (high - low) / 2 or float(np.ptp(self._places)) or 1.0
+
+    def grid(self) -> Floats:
+        """Knots that cover every possible score, near enough to each other that float64 sees the lines between rise."""
+        if self._score_type == "probability":
+            return np.append(sigmoid(LOG_ODDS_GRID), [0, 1])
+        near = self._spread * np.sinh(np.arange(0.25, 3, 0.25))
+        distances = np.append(near, np.ldexp(1.0, np.arange(np.frexp(near[-1])[1], 1024, 4)))
+        largest = np.finfo(np.float64).max
+        knots = np.concatenate([self._median - distances, self._median + distances, [-largest, largest]])
+        return knots if self._score_type == "margin" else np.append(knots, LOG_ODDS_GRID[LOG_ODDS_GRID > -37])
+
+    def scales(self, knots: Floats) -> Scales:
+        """Where `knots` (k,), which are scores, lie on each scale."""
+        places = bounded_log_odds(knots, self._bounds, self._score_type)
+        ranks = np.interp(places, self._places, limit_slopes(self._places, self._ranks))
+        reach = 1e6 * self._spread
+        distances = (places - self._median).clip(-reach, reach) / self._spread
+        if self._score_type == "margin":
+            places = LOG_ODDS_PER_SD * (distances - np.clip(self._even - self._median, -reach, reach) / self._spread)
+        at_edges = (knots == np.array([[0], [1]])) * float(self._score_type == "probability")
+        return Scales(places.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS), ranks, distances, at_edges)
+
+
+def _normal_quantile(shares: Floats) -> Floats:
+    quantiles: Floats = scipy.special.ndtri(np.clip(shares, 1e-12, 1 - 1e-12))
+    return quantiles
 
 
 class Priors(NamedTuple):
@@ -103,7 +163,7 @@ def _bends(scales: Scales, shares: Floats) -> dict[str, Floats]:
         return waves - (waves @ shares)[:, None]
 
     by_rank, by_share, by_distance, by_probability = (
-        cosines(values) / WAVES**1.5
+        cosines(values) / WAVES**WAVE_DECAY
         for values in (
             scales.ranks,
             scipy.special.ndtr(scales.ranks),

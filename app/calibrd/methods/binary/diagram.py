@@ -10,9 +10,8 @@ from pydantic import Field
 from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.binary.histogram import HistogramOptions, score_edges
 from calibrd.methods.binary.lines import in_chunks
-from calibrd.methods.binary.natural_spline import natural_spline, well_spaced
-from calibrd.methods.binary.rows import clip_rates, pool_sample, rate_floor
-from calibrd.methods.binary.unit import UnitScale
+from calibrd.methods.binary.rows import UnitScale, clip_rates, drop_outliers, pool_sample, rate_floor
+from calibrd.methods.binary.spline import natural_spline, well_spaced
 from calibrd.methods.method import Fitted, Map, Method, Params
 from calibrd.numerics.bins import Strategy, filled_bins
 from calibrd.numerics.pooling import Pooled, merge, run_means
@@ -26,27 +25,26 @@ class PolynomialOptions(DiagramOptions):
     weighted: bool = Field(True, description="Weigh each point of the diagram by the rows in its bin.")
 
 
-def _diagram(sample: Sample, options: DiagramOptions) -> tuple[Pooled, Params]:
-    """The filled bins, each under its mean score on [0, 1]; and the params that every such curve needs."""
-    pooled = pool_sample(sample)
+def _diagram(sample: Sample, options: DiagramOptions) -> tuple[Pooled, Fitted]:
+    """The filled bins, each under its mean score on [0, 1]; and what every such curve's fit holds."""
+    pooled, _, warnings = drop_outliers(pool_sample(sample), sample.score_type)
     scale = UnitScale.of(pooled.scores, sample.score_type)
     _, starts = filled_bins(pooled.scores, score_edges(pooled, scale, options))
-    means = run_means(scale.forward(pooled.scores), pooled.weights, starts)
+    means = run_means(scale.to_unit(pooled.scores), pooled.weights, starts)
     distinct = np.array(well_spaced(means, 1e-12))
     points = merge(merge(pooled, starts)._replace(scores=means), distinct)
-    return points, scale.params() | {"floor": rate_floor(pooled)}
+    return points, Fitted(scale.params() | {"floor": rate_floor(pooled)}, warnings)
 
 
 def fit_polynomial(degree: int, sample: Sample, options: PolynomialOptions) -> Fitted:
-    points, params = _diagram(sample, options)
+    points, shared = _diagram(sample, options)
     degree = min(degree, len(points.scores) - 1)
     centre, radius = float(points.scores[0] + points.scores[-1]) / 2, float(np.ptp(points.scores)) / 2 or 1.0
     roots = np.sqrt(points.weights) if options.weighted else np.ones(len(points.scores))
     powers = polynomial.polyvander((points.scores - centre) / radius, degree)
     coefficients = np.linalg.lstsq(powers * roots[:, None], points.positives / points.weights * roots)[0]
-    return Fitted(
-        params | {"centre": centre, "radius": radius, "coefficients": coefficients}, details={"degree": degree}
-    )
+    params = shared.params | {"centre": centre, "radius": radius, "coefficients": coefficients}
+    return Fitted(params, shared.warnings, {"degree": degree})
 
 
 def load_polynomial(params: Params, score_type: ScoreType) -> Map:
@@ -55,11 +53,11 @@ def load_polynomial(params: Params, score_type: ScoreType) -> Map:
 
 
 def fit_ncs(sample: Sample, options: DiagramOptions) -> Fitted:
-    points, params = _diagram(sample, options)
+    points, shared = _diagram(sample, options)
     knots, rates = points.scores, points.positives / points.weights
     if len(knots) == 1:
         knots, rates = np.array([0.0, 1.0]), rates.repeat(2)
-    return Fitted(params | {"knots": knots, "rates": rates})
+    return Fitted(shared.params | {"knots": knots, "rates": rates}, shared.warnings)
 
 
 def load_ncs(params: Params, score_type: ScoreType) -> Map:
@@ -71,7 +69,7 @@ def _load_curve(params: Params, score_type: ScoreType, curve: Callable[[Floats],
     scale, floor = UnitScale.load(params, score_type), params["floor"]
 
     def on_curve(scores: Floats) -> Floats:
-        return clip_rates(curve(scale.forward(scale.clamp(scores))), floor)
+        return clip_rates(curve(scale.to_unit(scale.clamp(scores))), floor)
 
     return lambda scores, groups: Calibrated(in_chunks(on_curve, scores))
 

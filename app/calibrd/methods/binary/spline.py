@@ -3,14 +3,23 @@
 The paper's truncated-power basis is ill-conditioned, so this penalises the spline's roughness ∫f″² instead.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+import scipy
 from pydantic import Field
 
 from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.binary.lines import in_chunks
-from calibrd.methods.binary.logistic import bounded_log_odds, convergence_warnings
-from calibrd.methods.binary.natural_spline import natural_spline, second_derivatives, well_spaced
-from calibrd.methods.binary.rows import LARGEST_SCORE, pool_sample, quantile_cells, with_platt_targets
+from calibrd.methods.binary.logistic import convergence_warnings
+from calibrd.methods.binary.rows import (
+    LARGEST_SCORE,
+    bounded_log_odds,
+    drop_outliers,
+    pool_for_curve,
+    quantile_cells,
+    with_platt_targets,
+)
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
 from calibrd.numerics.folds import count_folds
 from calibrd.numerics.links import logit, sigmoid
@@ -21,7 +30,8 @@ CELLS = 1_000
 FOLDS = 5
 PENALTIES = np.logspace(2, -6, 17)
 AS_GOOD = 1e-4  # in mean log-loss: the smoothest curve within this of the best is taken
-LEAST_KNOT_GAP = 1e-3
+LEAST_KNOT_GAP = 1e-3  # as a share of the range
+LEAST_PROBABILITY = 1e-6  # scores nearer to 0 or 1 would stretch that range
 
 
 class SplineOptions(Options):
@@ -29,24 +39,55 @@ class SplineOptions(Options):
     penalty: float | None = Field(None, ge=1e-9, le=1e6, description="On roughness. Cross-validated by default.")
 
 
+def natural_spline(knots: Floats, values: Floats) -> Callable[..., Floats]:
+    """The natural cubic spline through `values` (m, ...) at m ≥ 2 increasing `knots`, straight beyond its ends."""
+    spline = scipy.interpolate.CubicSpline(knots, values, bc_type="natural")
+    lines = np.zeros((4, 2, *values.shape[1:]))  # coefficients, from the cubic term down
+    lines[2] = spline(knots[[0, -1]], 1)
+    lines[3] = values[0] - lines[2, 0], values[-1]
+    pieces = np.concatenate([lines[:, :1], spline.c, lines[:, 1:]], axis=1)
+    return scipy.interpolate.PPoly(pieces, np.concatenate([knots[:1] - 1, knots, knots[-1:] + 1]))
+
+
+def well_spaced(points: Floats, least_gap: float) -> list[int]:
+    """Which of the increasing `points` to keep as knots. Nearly equal knots would make the spline swing wildly."""
+    kept = [0]
+    for place, point in enumerate(points):
+        if point - points[kept[-1]] >= least_gap:
+            kept.append(place)
+    return kept
+
+
+def _roughness(knots: Floats, splines: Callable[..., Floats]) -> Floats:
+    """The (m, m) integrals of the products of m splines' second derivatives, by Gauss's rule, which is exact here."""
+    widths = np.diff(knots)
+    points = knots[:-1, None] + widths[:, None] * (0.5 + np.array([-1, 1]) / np.sqrt(12))
+    bends = splines(points.ravel(), 2) * np.sqrt(widths / 2).repeat(2)[:, None]
+    products: Floats = bends.T @ bends
+    return products
+
+
 def fit_spline(sample: Sample, options: SplineOptions) -> Fitted:
-    cells = quantile_cells(pool_sample(sample), CELLS)
-    bounds = np.array([1e-6, 1 - 1e-6] if sample.score_type == "probability" else [-LARGEST_SCORE, LARGEST_SCORE])
+    pooled, limits, warnings = drop_outliers(pool_for_curve(sample), sample.score_type)
+    cells, bounds = quantile_cells(pooled, CELLS), np.array([-LARGEST_SCORE, LARGEST_SCORE]).clip(*limits)
+    if sample.score_type == "probability":
+        bounds = bounds.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     places = bounded_log_odds(cells.scores, bounds, sample.score_type)
     lowest, width = float(places[0]), float(places[-1] - places[0]) or 1.0
     places = (places - lowest) / width
     knots = _knots(places, cells.weights, options.knots)
 
     # In the roughness's own axes the penalty is diagonal, and exactly zero on straight lines however large it is.
-    roughness, axes = np.linalg.eigh(second_derivatives(knots)[1])
+    splines = natural_spline(knots, np.eye(len(knots)))
+    roughness, axes = np.linalg.eigh(_roughness(knots, splines))
     roughness[:2], axes[:, :2] = 0, np.column_stack([np.ones(len(knots)), knots])
-    basis = natural_spline(knots, axes.T)(places)
+    basis = axes.T @ splines(places).T
     penalty = options.penalty or _cross_validated_penalty(basis, np.diag(roughness), cells)
     targets = with_platt_targets(cells).positives
     start = np.append(logit(targets.sum(keepdims=True) / cells.weights.sum()), np.zeros(len(knots) - 1))
     fit = fit_logistic(basis, cells.weights, targets, penalty=np.diag(penalty * roughness), start=start)
     params = {"bounds": bounds, "lowest": lowest, "width": width, "knots": knots, "log_odds": axes @ fit.coefficients}
-    return Fitted(params, convergence_warnings(fit), {"penalty": penalty, "knots": len(knots)})
+    return Fitted(params, warnings + convergence_warnings(fit), {"penalty": penalty, "knots": len(knots)})
 
 
 def _knots(places: Floats, weights: Floats, most: int) -> Floats:

@@ -6,26 +6,44 @@
 import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreType
-from calibrd.methods.binary.lines import step_finder, steps_params
+from calibrd.methods.binary.lines import CHUNK_ROWS, step_finder, steps_params
 from calibrd.methods.binary.rows import pool_sample
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
 from calibrd.numerics.links import clip_to_open_interval
-from calibrd.numerics.pooling import Pooled, isotonic_blocks
+from calibrd.numerics.pooling import Pooled, isotonic_blocks, merge
 
 
 def fit_venn_abers(sample: Sample, options: Options) -> Fitted:
-    scores, weights, positives = pool_sample(sample)
+    pooled = pool_sample(sample)
+    starts = _starts_near_hull(pooled)
+    first_scores, weights, positives = merge(pooled, starts)
+    last_scores = pooled.scores[np.append(starts[1:], 0) - 1]
     passed, upper = _rates_with_a_positive_added(weights, positives)
-    upper_edges = np.nextafter(scores[passed], np.inf)
+    upper_edges = np.nextafter(last_scores[passed], np.inf)
     # Adding a negative is the same problem in a mirror.
     passed, mirrored = _rates_with_a_positive_added(weights[::-1], (weights - positives)[::-1])
-    lower_edges, lower = scores[::-1][passed][::-1], 1 - mirrored[::-1]
+    lower_edges, lower = first_scores[::-1][passed][::-1], 1 - mirrored[::-1]
 
     edges = np.union1d(lower_edges, upper_edges)
     lower = lower[np.append(0, np.searchsorted(lower_edges, edges, side="right"))]
     upper = upper[np.append(0, np.searchsorted(upper_edges, edges, side="right"))]
     probabilities = clip_to_open_interval(upper / (1 - lower + upper))  # the merger with the least regret in log-loss
-    return Fitted(steps_params(edges, probabilities, scores) | {"lower": lower, "upper": upper})
+    return Fitted(steps_params(edges, probabilities, pooled.scores) | {"lower": lower, "upper": upper})
+
+
+def _starts_near_hull(pooled: Pooled) -> Ints:
+    """The rows before which one added row could begin an isotonic block. Those between can be pooled without loss.
+
+    There the running sum of positives must lie within 1 of its lower convex hull. It is enough to know that of each
+    chunk's own hull, which lies no lower.
+    """
+    starts = []
+    for first in range(0, len(pooled.scores), CHUNK_ROWS):
+        chunk = Pooled(*(column[first : first + CHUNK_ROWS] for column in pooled))
+        blocks, rates = isotonic_blocks(chunk)
+        excess = chunk.positives - chunk.weights * rates.repeat(np.diff(blocks, append=len(chunk.scores)))
+        starts.append(first + np.flatnonzero(np.cumsum(excess) - excess < 1 + 1e-9 * chunk.weights.sum()))
+    return np.concatenate(starts)
 
 
 def _rates_with_a_positive_added(weights: Floats, positives: Floats) -> tuple[Ints, Floats]:

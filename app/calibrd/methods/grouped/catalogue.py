@@ -1,6 +1,6 @@
 """The groups that a map was fitted on, numbered so that the order of a request's attributes and values is lost."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count, islice
 from typing import Self
 
@@ -21,7 +21,11 @@ class Catalogue:
         self._numbers = {name: {value: next(numbers) for value in values[name]} for name in values}
         self.everyone = next(numbers)
         self.sizes = [*map(len, values.values()), 1]
-        self.places = [(column, place + 1) for column, size in enumerate(self.sizes) for place in range(size)]
+        self.attribute_of = np.repeat(np.arange(len(self.sizes)), self.sizes)  # for each group
+        self._place_type = np.min_scalar_type(max(self.sizes))
+        self._place_of = np.concatenate([np.arange(1, size + 1, dtype=self._place_type) for size in self.sizes])[
+            :, None
+        ]
 
     @classmethod
     def of(cls, groups: Groups) -> Self:
@@ -51,6 +55,7 @@ class Catalogue:
         return [*(f"{name}={value}" for name, numbers in self._numbers.items() for value in numbers), "everyone"]
 
     def require(self, groups: Groups) -> None:
+        """Refuses groups that lack one of the fitted attributes."""
         for name in self._numbers:
             if name not in groups:
                 raise BadData(
@@ -72,7 +77,7 @@ class Catalogue:
         return found
 
     def groups_of_row(self, groups: Groups, row: int) -> list[int]:
-        """In increasing order."""
+        """The numbers of one row's groups, in increasing order."""
         found = []
         for name, numbers in self._numbers.items():
             values, codes = groups[name]
@@ -82,19 +87,19 @@ class Catalogue:
         found.append(self.everyone)
         return found
 
-    def columns(self, groups: Groups, rows: int) -> Iterator[Ints]:
-        """For each of `sizes`, which of that many groups each row is in, counting from 1; 0 is none."""
-        first = 0
-        for name, numbers in self._numbers.items():
+    def columns(self, groups: Groups, rows: int) -> Ints:
+        """(attributes + 1, rows): which of each attribute's groups a row is in, counting from 1; 0 is none."""
+        columns, first = np.ones((len(self.sizes), rows), self._place_type), 0
+        for column, (name, numbers) in enumerate(self._numbers.items()):
             values, codes = groups[name]
             places = [numbers.get(value, first - 1) - first + 1 for value in values]
-            yield np.array([*places, 0], dtype=np.min_scalar_type(len(numbers))).take(codes)
+            columns[column] = np.array([*places, 0], self._place_type).take(codes)
             first += len(numbers)
-        yield np.ones(rows, dtype=np.uint8)
+        return columns
 
-    def members(self, columns: Sequence[Ints], group: int) -> Bools:
-        column, place = self.places[group]
-        members: Bools = columns[column] == place
+    def members(self, columns: Ints, groups: Ints) -> Bools:
+        """Whether each of the n rows of `columns` is in each of `groups` (...), as (..., n)."""
+        members: Bools = columns[self.attribute_of[groups]] == self._place_of[groups]
         return members
 
     def rows_of_groups(self, groups: Groups, rows: int) -> list[Ints]:

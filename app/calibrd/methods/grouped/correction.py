@@ -22,6 +22,7 @@ from calibrd.numerics.links import logit
 from calibrd.numerics.newton import fit_logistic
 
 # How large coefficients tend to be: a pair's beside a group's, and shape k's as (1 + k) to this power.
+# Both were tuned on the real scores of docs/groups.md, and on simulated groups.
 PAIR_SIZE = 0.25
 SHAPE_DECAY = -1.2
 OVERALL_VARIANCE = 1.0  # the prior of everyone's coefficients, which are left nearly free
@@ -91,7 +92,7 @@ def _prior(features: Ints, catalogue: Catalogue) -> Prior:
     """A block for each shape of groups and of pairs. An attribute of several values has its own intercepts."""
     firsts, seconds, shapes = features.T
     is_pair = seconds != catalogue.everyone
-    attributes = np.array([column + 1 if catalogue.sizes[column] > 1 else 0 for column, _ in catalogue.places])
+    attributes = np.where(np.take(catalogue.sizes, catalogue.attribute_of) > 1, catalogue.attribute_of + 1, 0)
     owners = np.where(is_pair, -1, np.where(shapes == 0, attributes[firsts], 0))
     return Prior(owners * SHAPES + shapes, np.where(is_pair, PAIR_SIZE, 1) * (1.0 + shapes) ** SHAPE_DECAY)
 

@@ -11,14 +11,15 @@ from calibrd.data.sample import Floats, Ints
 from calibrd.methods.grouped.catalogue import Catalogue
 from calibrd.methods.grouped.pooled_rows import PooledRows
 from calibrd.methods.grouped.shrinkage import Evidence
-from calibrd.methods.grouped.terms import Terms
+from calibrd.methods.grouped.terms import CHUNK_ROWS, Terms
 
 SHAPES = 8
 PAIR_SHAPES = 2
 PAIRED_GROUPS = 128  # only so many of the heaviest groups are tried in pairs
 HESSIAN_PRODUCTS = 1e10  # rows × features², beyond which the Hessian is estimated from a sample of the rows
 ROWS_PER_FEATURE = 25  # but never from fewer rows than this
-CHUNK_ROWS = 8192
+# What a sparse Hessian spends on each feature and each product of a row, measured in dense products.
+SPARSE_FEATURE_COST, SPARSE_PRODUCT_COST = 60, 300
 
 
 def derivatives(rows: PooledRows, log_odds: Floats) -> tuple[Floats, Floats]:
@@ -56,10 +57,9 @@ def pair_features(rows: PooledRows, catalogue: Catalogue, shapes: Floats, log_od
     totals = terms.packing.sums(terms.pack(rows.columns), rows.weights)[:-1, 0]
     heaviest = np.sort(np.argsort(-totals, kind="stable")[:PAIRED_GROUPS])
     sums = np.zeros((2, PAIR_SHAPES, len(heaviest), len(heaviest)))
-    if len({catalogue.places[group][0] for group in heaviest}) > 1:
+    if len(heaviest) and np.ptp(catalogue.attribute_of[heaviest]) > 0:
         for chunk in (slice(first, first + CHUNK_ROWS) for first in range(0, len(residuals), CHUNK_ROWS)):
-            columns = [column[chunk] for column in rows.columns]
-            members = np.array([catalogue.members(columns, group) for group in heaviest], dtype=np.float32)
+            members = catalogue.members(rows.columns[:, chunk], heaviest).astype(np.float32)
             for shape, values in enumerate(shapes[:PAIR_SHAPES, rows.cells[chunk]]):
                 sums[0, shape] += (members * (residuals[chunk] * values).astype(np.float32)) @ members.T
                 sums[1, shape] += (members * (information[chunk] * values**2).astype(np.float32)) @ members.T
@@ -82,7 +82,7 @@ class Design:
         self._packing, self._packed = terms.packing, terms.pack(rows.columns)
 
     def curves(self, coefficients: Floats) -> Floats:
-        """(terms, knots)"""
+        """Each term's correction at each knot, of shape (terms, knots), for `coefficients` (d,)."""
         table = np.zeros((self._packing.group_count, SHAPES))
         table[self._places] = coefficients
         return table @ self._shapes
@@ -98,17 +98,17 @@ class Design:
         return sums
 
     def hessian(self, information: Floats) -> Floats:
+        """(d, d): the sum over the rows of `information` (n,) times the products of their features."""
         features, count = self._features, len(self._features)
         per_row = self.sums(np.ones(len(information)), power=0).sum() / len(information)
-        sparse_cost = 60 * count + 300 * per_row**2  # for a row, in the time that a dense product takes
+        sparse_cost = SPARSE_FEATURE_COST * count + SPARSE_PRODUCT_COST * per_row**2
         budget = max(HESSIAN_PRODUCTS / min(count**2, sparse_cost), ROWS_PER_FEATURE * count)
         chances = self._sampling_chances(information, budget)
         sampled = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
         groups, places = np.unique(features[:, :2], return_inverse=True)
         hessian = np.zeros((count, count))
         for chunk in np.split(sampled, range(CHUNK_ROWS, len(sampled), CHUNK_ROWS)):
-            columns = [column.take(chunk) for column in self._rows.columns]
-            members = np.array([self._catalogue.members(columns, group) for group in groups])
+            members = self._catalogue.members(self._rows.columns.take(chunk, axis=1), groups)
             shapes = self._shapes.take(self._rows.cells[chunk], axis=1) * np.sqrt(information[chunk] / chances[chunk])
             present = members[places[:, 0]] & members[places[:, 1]]
             if sparse_cost < count**2:

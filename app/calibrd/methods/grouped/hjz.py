@@ -24,6 +24,7 @@ LEARNERS: dict[Learner, tuple[Update, Callable[[float], float]]] = {
     "prod": ("odds", lambda rate: -math.log1p(-rate / 2)),
     "gradient_descent": ("shift", lambda rate: rate / 4),
 }
+FLOORS, FLOOR_PER_RATE = (1e-15, 1e-3), 0.01  # set by judgement
 ADVERSARY_RATE = 100
 DEFAULT_DECAY = 0.9
 # The grid of Hansen, Devic, Nakkiran and Sharan (2024).
@@ -71,12 +72,10 @@ class _Game:
         self._rows, self._rounds = rows, options.rounds
         self._bins = Bins(options.bins, closed_right=False)
         self._packing = Packing(rows.catalogue.sizes)
-        self._packed = self._packing.pack(
-            rows.catalogue.columns(rows.sample.groups, len(rows.sample)), len(rows.sample)
-        )
+        self._packed = self._packing.pack(rows.catalogue.columns(rows.sample.groups, len(rows.sample)))
         # Steps in log-odds cannot bring a row back from 0 or 1. The floor is lower where it would swamp rare events.
         rate = float(np.average(rows.sample.labels, weights=rows.sample.weights))
-        self._floor = min(1e-3, max(min(rate, 1 - rate) / 100, 1e-15))
+        self._floor = float(np.clip(FLOOR_PER_RATE * min(rate, 1 - rate), *FLOORS))
         start = self._no_patches("odds").start(rows.probabilities)
         residuals = rows.residuals(np.arange(len(rows.sample)), start.probabilities)
         self._first_errors = self._packing.sums(self._packed, residuals, start.bins, options.bins)

@@ -8,17 +8,15 @@ import scipy
 from calibrd.data.sample import Calibrated, Floats, Groups, Sample, ScoreType
 from calibrd.methods.grouped.catalogue import Catalogue
 from calibrd.methods.grouped.correction import Correction, fit_correction
+from calibrd.methods.grouped.fallback import fall_back, fit_plain, load_fallback, load_plain
 from calibrd.methods.grouped.packing import Packing
-from calibrd.methods.grouped.plain import fall_back, fit_plain, load_fallback, load_plain
 from calibrd.methods.grouped.pooled_rows import PooledRows, pool_rows, weigh_by_evidence
 from calibrd.methods.grouped.shrinkage import EFFECT_ODDS
-from calibrd.methods.grouped.terms import Curves, Terms
+from calibrd.methods.grouped.terms import CHUNK_ROWS, Curves, Terms
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
-from calibrd.numerics.links import ABOVE_ZERO, BELOW_ONE, clip_to_open_interval
+from calibrd.numerics.links import clip_to_open_interval
 
 LISTED_GROUPS = 10
-FEW_ROWS = 48  # up to here, a loop in Python beats numpy's cost per call
-CHUNK_ROWS = 65_536  # keeps the temporaries in the processor's cache
 
 
 def fit_multicalibrate(sample: Sample, options: Options) -> Fitted:
@@ -39,7 +37,7 @@ def fit_multicalibrate(sample: Sample, options: Options) -> Fitted:
 def _largest_changes(rows: PooledRows, correction: Correction, catalogue: Catalogue) -> list[dict[str, str | float]]:
     """The groups whose mean probability the correction moves most."""
     packing = Packing(catalogue.sizes)
-    packed = packing.pack(rows.columns, len(rows.weights))
+    packed = packing.pack(rows.columns)
     totals, before, after = (
         packing.sums(packed, rows.weights * values)[:-1, 0]
         for values in (1, scipy.special.expit(rows.log_odds), scipy.special.expit(correction.log_odds))
@@ -59,19 +57,11 @@ def load_multicalibrate(params: Params, score_type: ScoreType) -> Map:
 
     def apply(scores: Floats, groups: Groups) -> Calibrated:
         catalogue.require(groups)
-        log_odds = scipy.special.logit(plain(scores, groups).probabilities)
-        result = np.empty(len(scores))
-        if len(scores) <= FEW_ROWS:
-            for row, value in enumerate(log_odds.tolist()):
-                corrected = float(scipy.special.expit(curves.correct_row(value, catalogue.groups_of_row(groups, row))))
-                result[row] = min(max(corrected, ABOVE_ZERO), BELOW_ONE)
-        else:
-            columns = list(catalogue.columns(groups, len(scores)))
-            for first in range(0, len(scores), CHUNK_ROWS):
-                rows = slice(first, first + CHUNK_ROWS)
-                result[rows] = clip_to_open_interval(
-                    scipy.special.expit(curves.correct(log_odds[rows], [column[rows] for column in columns]))
-                )
+        result, columns = plain(scores, groups).probabilities, catalogue.columns(groups, len(scores))
+        for first in range(0, len(scores), CHUNK_ROWS):
+            rows = slice(first, first + CHUNK_ROWS)
+            log_odds = curves.correct(scipy.special.logit(result[rows]), columns[:, rows])
+            result[rows] = clip_to_open_interval(scipy.special.expit(log_odds))
         return Calibrated(result)
 
     return apply

@@ -4,12 +4,13 @@ Several attributes share a column of joint codes, as digits share a number, so t
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 import scipy
 
-from calibrd.data.sample import Bools, Floats, Ints
+from calibrd.data.sample import Floats, Ints
 
 MAX_JOINT_CODES = 256
 
@@ -23,15 +24,22 @@ class Packing:
             if radices[-1] and math.prod(radices[-1]) * (size + 1) > MAX_JOINT_CODES:
                 radices.append([])
             radices[-1].append(size + 1)
-        self._radices = radices
+        # Each column's digits: their attributes and place values. Columns with fewer digits are padded with 0.
+        self._attributes = np.zeros((len(radices), max(map(len, radices))), np.intp)
+        self._place_values = np.zeros((*self._attributes.shape, 1), np.min_scalar_type(max(map(math.prod, radices))))
+        attributes = count()
+        for column, digits in enumerate(radices):
+            for digit in range(len(digits)):
+                self._attributes[column, digit] = next(attributes)
+                self._place_values[column, digit] = math.prod(digits[digit + 1 :])
         self.group_count = sum(sizes)
         self.code_counts = [math.prod(column) for column in radices]
-        self._starts = np.cumsum([0, *self.code_counts]).tolist()
+        self._starts = np.cumsum([0, *self.code_counts])
         codes: list[Ints] = []  # for each group, the joint codes that include it
-        for start, count, digits in zip(self._starts[:-1], self.code_counts, radices, strict=True):
+        for start, size, digits in zip(self._starts[:-1], self.code_counts, radices, strict=True):
             higher = 1  # how many values the digits before this one can take
             for radix in digits:
-                joint = np.arange(start, start + count).reshape(higher, radix, -1)
+                joint = np.arange(start, start + size).reshape(higher, radix, -1)
                 codes += [joint[:, place].ravel() for place in range(1, radix)]
                 higher *= radix
         ends = np.cumsum([0, *map(len, codes)])
@@ -39,14 +47,10 @@ class Packing:
             (np.ones(ends[-1]), np.concatenate(codes), ends), (len(codes), self._starts[-1])
         )
 
-    def pack(self, attributes: Iterable[Ints | Bools], rows: int) -> Ints:
-        """Each attribute gives every row's place among its groups, from 1, or 0 for none."""
-        packed = np.zeros((len(self._radices), rows), dtype=np.min_scalar_type(max(self.code_counts)))
-        places = iter(attributes)
-        for codes, digits in zip(packed, self._radices, strict=True):
-            for radix in digits:
-                codes *= radix
-                codes += next(places)
+    def pack(self, places: Ints) -> Ints:
+        """`places` (attributes, n) gives every row's place among each attribute's groups, from 1, or 0 for none."""
+        digits = np.multiply(places[self._attributes], self._place_values, dtype=self._place_values.dtype)
+        packed: Ints = digits.sum(axis=1, dtype=digits.dtype)
         return packed
 
     def sums(self, packed: Ints, values: Floats, cells: Ints | int = 0, cell_count: int = 1) -> Floats:
@@ -58,13 +62,15 @@ class Packing:
         sums: Floats = self._incidence @ np.concatenate(by_code).reshape(-1, cell_count)
         return sums
 
-    def tabulate(self, values: Floats) -> list[Floats]:
-        """Turns a value for each group and cell into the tables that `totals` reads."""
-        return np.split(self._incidence.T @ values, self._starts[1:-1])
+    def tabulate(self, values: Floats) -> Floats:
+        """Turns `values` (groups, cells) into the table that `totals` reads, which has a row for each joint code."""
+        table: Floats = self._incidence.T @ values
+        return table
 
-    def totals(self, packed: Ints, tables: Sequence[Floats], cells: Ints) -> Floats:
-        """For each row, the sum over its groups of their values in its cell. `cells` is (..., n), as is the result."""
-        totals = np.zeros(cells.shape)
-        for codes, table in zip(packed, tables, strict=True):
-            totals += table.take(np.multiply(codes, table.shape[1], dtype=np.intp) + cells)
+    def totals(self, packed: Ints, table: Floats, cells: Ints) -> Floats:
+        """For each row, the sum over its groups of their values in its one of `cells` (n,)."""
+        entries = packed + self._starts[:-1, None]
+        entries *= table.shape[1]
+        entries += cells
+        totals: Floats = table.take(entries).sum(axis=0)
         return totals

@@ -9,8 +9,8 @@ import numpy as np
 from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreType
 from calibrd.methods.binary.logistic import PLATT
 from calibrd.methods.grouped.catalogue import Catalogue
+from calibrd.methods.grouped.fallback import fall_back, fit_plain, load_fallback, load_plain
 from calibrd.methods.grouped.patches import Patches, RowReplay
-from calibrd.methods.grouped.plain import fall_back, fit_plain, load_fallback, load_plain
 from calibrd.methods.grouped.worst_group import WorstGroup
 from calibrd.methods.method import Fitted, Map, Notice, Options, Params, nest, unnest
 from calibrd.numerics.folds import Split, splits
@@ -18,6 +18,7 @@ from calibrd.numerics.links import sigmoid
 
 SEARCH_WORK = 8e6  # rows × (groups per row + ROW_WORK), beyond which the search runs on a sample of the rows
 ROW_WORK = 4
+REPLAY_SETUP = 16  # what it costs to start replaying with numpy, measured in patches
 FOLDS = 5
 ENOUGH_HELD_ROWS = 5000
 
@@ -129,8 +130,8 @@ def load_patched(params: Params, score_type: ScoreType) -> Map:
         return load_fallback(params, score_type)
     catalogue, start = Catalogue.load(params), _load_start(params, score_type)
     patches = Patches.load(unnest("patches", params))
-    replay_row = RowReplay(patches, len(catalogue.places))
-    few_rows = 16 + len(patches.moves)  # a row in Python costs about as much as a patch in numpy
+    replay_row = RowReplay(patches, catalogue.everyone + 1)
+    few_rows = REPLAY_SETUP + len(patches.moves)  # a row in Python costs about as much as a patch in numpy
 
     def apply(scores: Floats, groups: Groups) -> Calibrated:
         catalogue.require(groups)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from calibrd.data.sample import Floats, Ints, Sample
-from calibrd.data.weights import as_counts, class_totals
+from calibrd.data.weights import as_counts, class_totals, row_weights
 from calibrd.methods.grouped.catalogue import Catalogue
 from calibrd.methods.grouped.packing import Packing
 from calibrd.numerics.links import clip_to_open_interval
@@ -19,7 +19,7 @@ LOG_ODDS_REACH = 12  # rows beyond it share a cell
 
 
 class PooledRows(NamedTuple):
-    columns: list[Ints]  # as `Catalogue.columns`
+    columns: Ints  # as `Catalogue.columns`
     cells: Ints
     log_odds: Floats
     weights: Floats
@@ -43,12 +43,13 @@ def weigh_by_evidence(sample: Sample, catalogue: Catalogue) -> Sample:
 
 
 def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> PooledRows:
-    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    """Pools the rows that share all their groups and a cell of `probabilities` (n,), the plain map's answers."""
+    weights = row_weights(sample)
     cells, knots = _cells(scipy.special.logit(probabilities).clip(-LOG_ODDS_REACH, LOG_ODDS_REACH), sample)
-    columns = list(catalogue.columns(sample.groups, len(sample)))
+    columns = catalogue.columns(sample.groups, len(sample))
     packing = Packing(catalogue.sizes)
     keys, span = cells, len(knots)
-    for codes, code_count in zip(packing.pack(columns, len(sample)), packing.code_counts, strict=True):
+    for codes, code_count in zip(packing.pack(columns), packing.code_counts, strict=True):
         if span * code_count >= 2**63:
             keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
         keys, span = keys * code_count + codes, span * code_count
@@ -57,7 +58,7 @@ def pool_rows(sample: Sample, probabilities: Floats, catalogue: Catalogue) -> Po
     examples = np.empty(len(totals), dtype=np.intp)
     examples[pools] = np.arange(len(pools))
     return PooledRows(
-        [column.take(examples) for column in columns],
+        columns.take(examples, axis=1),
         cells.take(examples),
         scipy.special.logit(clip_to_open_interval(np.bincount(pools, weights * probabilities) / totals)),
         totals,

@@ -14,6 +14,7 @@ import scipy
 
 from calibrd.data.sample import Floats, Ints
 
+# The priors were tuned on the real scores of docs/groups.md, and on simulated groups.
 LEVELS = np.geomspace(0.0125, 0.8, 7)  # in log-odds
 LEVEL_PRIOR = np.array([1, 1, 2, 6, 8, 6, 2]) / 26
 EFFECT_ODDS = 9  # that groups matter at all, given that the user has asked for them
@@ -51,6 +52,7 @@ class Prior:
         self._chances = chances.reshape(len(firsts), len(LEVELS), -1)  # (block, level, share and slab)
 
     def update(self, evidence: Evidence) -> Belief:
+        """The priors that suit `evidence`, whose arrays have an entry per coefficient."""
         slopes, curvatures = evidence.slopes[:, None], evidence.curvatures[:, None]
         kept = 1 / (1 + curvatures * SLABS**2)  # the part of the prior's variance that the data leave
         log_factors = ((slopes * SLABS) ** 2 * kept + np.log(kept))[:, None, :] / 2

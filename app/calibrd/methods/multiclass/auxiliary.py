@@ -1,7 +1,6 @@
 """CCAC's model and loss (Shao, Yang and Ren 2020): a softmax over the K classes and one more, "misclassified"."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -9,17 +8,18 @@ import scipy
 from calibrd.data.sample import Bools, Floats, Ints
 from calibrd.methods.method import Params
 from calibrd.methods.multiclass.network import Layers, activations, back_propagate
+from calibrd.methods.multiclass.rows import row_sums
 
-_MOST_LOG_SHARPNESS = 3.0  # only correct rows train it, so it would grow without end
+_MOST_LOG_INVERSE_TEMPERATURE = 3.0  # only correct rows train it, so it would grow without end
 _LEAST_CONFIDENCE = 1e-6
-LARGEST_LOG_ODDS = np.array(690.0)  # the odds of many such classes still have a finite sum
+LARGEST_LOG_ODDS = 690.0  # the odds of many such classes still have a finite sum
 
 
 class Networks(NamedTuple):
     """CCAC's networks give all K + 1 logits. CCAC-S's give the last, and the others are its inputs, sharpened."""
 
     layers: Layers
-    log_sharpness: Floats  # (networks, 1, 1)
+    log_inverse_temperature: Floats  # (networks, 1, 1)
 
     @classmethod
     def read(cls, params: Params, dtype: type[np.floating]) -> Self:
@@ -28,25 +28,25 @@ class Networks(NamedTuple):
 
     def params(self) -> Params:
         layers = {f"layer_{place}": array for place, array in enumerate(self.layers)}
-        return layers | {"layers": len(self.layers), "log_sharpness": self.log_sharpness}
+        return layers | {"layers": len(self.layers), "log_sharpness": self.log_inverse_temperature}
 
     def only(self, network: int) -> Self:
-        return type(self)([array[network, None] for array in self.layers], self.log_sharpness[network, None])
+        return type(self)([array[network, None] for array in self.layers], self.log_inverse_temperature[network, None])
 
     @property
     def simplified(self) -> bool:
         return bool(self.layers[-1].shape[-1] == 1)
 
     @property
-    def sharpness(self) -> Floats:
-        sharpness: Floats = np.exp(np.minimum(self.log_sharpness, _MOST_LOG_SHARPNESS))
-        return sharpness
+    def inverse_temperature(self) -> Floats:
+        inverse_temperature: Floats = np.exp(np.minimum(self.log_inverse_temperature, _MOST_LOG_INVERSE_TEMPERATURE))
+        return inverse_temperature
 
     def logits(self, values: list[Floats]) -> Floats:
         """Of shape (..., K + 1), from the `activations`."""
         if not self.simplified:
             return values[-1]
-        return np.concatenate([values[0] * self.sharpness, values[-1]], axis=-1)
+        return np.concatenate([values[0] * self.inverse_temperature, values[-1]], axis=-1)
 
 
 def confidence_logits(logits: Floats, predicted: Ints) -> Floats:
@@ -56,7 +56,7 @@ def confidence_logits(logits: Floats, predicted: Ints) -> Floats:
     """
     masses = odds_of(logits[..., :-1] - logits[..., -1:])
     at_predicted = masses[np.arange(len(logits)), :, predicted]
-    return np.column_stack(confidences_of_masses(at_predicted.T, masses.sum(axis=2).T, np.sqrt))
+    return confidences_of_masses(at_predicted, masses.sum(axis=2)).T
 
 
 def odds_of(log_odds: Floats) -> Floats:
@@ -64,20 +64,14 @@ def odds_of(log_odds: Floats) -> Floats:
     return odds
 
 
-def confidences_of_masses(at_predicted: Any, known: Any, sqrt: Callable[[Any], Any]) -> tuple[Any, Any]:
-    """`confidence_logits`, from the odds of ŷ and of all K classes against the auxiliary class.
-
-    Both have an entry per network: a float for one row, or an array for many.
-    """
-    right = wrong = 0.0
-    for network, classes in enumerate(known):
-        total = classes + 1.0
-        share = at_predicted[network] / total
-        right += sqrt(share * classes / total)
-        wrong += sqrt((1.0 - share) / total)
-    scale = (1 - 2 * _LEAST_CONFIDENCE) / len(known)
-    right, wrong = right * scale + _LEAST_CONFIDENCE, wrong * scale + _LEAST_CONFIDENCE
-    return np.log(right / (1.0 - right)), np.log(wrong / (1.0 - wrong))
+def confidences_of_masses(at_predicted: Floats, known: Floats) -> Floats:
+    """`confidence_logits` as (2, n), from the odds (n, networks) of ŷ and of all K classes against the auxiliary."""
+    total = known + 1
+    share = at_predicted / total
+    means = row_sums(np.sqrt([share * known / total, (1 - share) / total]))[..., 0] / known.shape[1]
+    means = means * (1 - 2 * _LEAST_CONFIDENCE) + _LEAST_CONFIDENCE
+    logits: Floats = np.log(means / (1 - means))
+    return logits
 
 
 class Objective(NamedTuple):
@@ -114,7 +108,10 @@ class Objective(NamedTuple):
         class_slopes = (shares - one_hot) * correct - shares * auxiliary_slope
         if networks.simplified:
             slopes, sharpening = auxiliary_slope, (class_slopes * logits[..., :-1]).sum(axis=(1, 2), keepdims=True)
-            sharpening *= networks.log_sharpness < _MOST_LOG_SHARPNESS
+            sharpening *= networks.log_inverse_temperature < _MOST_LOG_INVERSE_TEMPERATURE
         else:
-            slopes, sharpening = np.concatenate([class_slopes, auxiliary_slope], axis=-1), 0 * networks.log_sharpness
+            slopes, sharpening = (
+                np.concatenate([class_slopes, auxiliary_slope], axis=-1),
+                0 * networks.log_inverse_temperature,
+            )
         return [*back_propagate(networks.layers, values, slopes / rows.shape[1]), sharpening / rows.shape[1]]

@@ -59,7 +59,7 @@ class TransferOptions(CcacOptions):
 def _inputs(params: Params, gaps: Floats) -> Floats:
     """Rows are centred, because a network would tell logits from log-probabilities by their shift."""
     inputs: Floats = np.maximum(gaps, -params["widest_gap"])
-    inputs -= row_sums(inputs)[:, None] / gaps.shape[1]
+    inputs -= row_sums(inputs) / gaps.shape[1]
     inputs /= params["spread"]
     return inputs
 
@@ -99,7 +99,7 @@ def _trained(sample: Sample, params: Params, networks: Networks, options: CcacOp
     steps = int(np.clip(len(sample) // _BATCH_ROWS, *_STEPS_PER_EPOCH))
     affordable_steps = int(_MOST_WEIGHT_UPDATES / sum(array.size for array in networks.layers))
     train(
-        [*networks.layers, networks.log_sharpness][first_trained:],
+        [*networks.layers, networks.log_inverse_temperature][first_trained:],
         batch_gradients,
         held_out_losses,
         step_size=1e-2 if transfer else 3e-3,
@@ -115,8 +115,8 @@ def _trained(sample: Sample, params: Params, networks: Networks, options: CcacOp
         features, weights, weights * objective.correct[rows], offset=params["link"] @ features, penalty=_LINK_RIDGE
     ).coefficients
     known = sample.labels != UNKNOWN_CLASS
-    sharpness = TemperatureSearch(subsample(sample.take(known), 1_000_000)).least_log_loss()
-    return Fitted(params | networks.params() | {"link": params["link"] + change, "sharpness": sharpness})
+    inverse_temperature = TemperatureSearch(subsample(sample.take(known), 1_000_000)).minimise_log_loss()
+    return Fitted(params | networks.params() | {"link": params["link"] + change, "sharpness": inverse_temperature})
 
 
 def _bounded(sample: Sample) -> Sample:
@@ -132,8 +132,8 @@ def _fit(sample: Sample, options: CcacOptions, *, simplified: bool) -> Fitted:
     spread = params["spread"] = float(_inputs(params, gaps).std()) or 1.0
     sizes = classes, *((50, 20) if classes <= 50 else (100,)), 1 if simplified else classes + 1
     layers = new_layers(_NETWORKS, sizes, np.random.default_rng(options.seed))
-    log_sharpness = np.full((_NETWORKS, 1, 1), math.log(min(max(spread, 1), 4)), np.float32)
-    return _trained(sample, params, Networks(layers, log_sharpness), options, transfer=False)
+    log_inverse_temperature = np.full((_NETWORKS, 1, 1), math.log(min(max(spread, 1), 4)), np.float32)
+    return _trained(sample, params, Networks(layers, log_inverse_temperature), options, transfer=False)
 
 
 def _transfer(sample: Sample, options: TransferOptions, source: Params) -> Fitted:

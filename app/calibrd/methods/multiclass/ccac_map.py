@@ -1,23 +1,23 @@
-"""The map that the CCAC methods serve.
+"""The map that the CCAC methods serve. All that is linear is folded into the networks' matrices when it is loaded."""
 
-A single row's cost is the number of calls, Python's as well as numpy's. So all that is linear is folded into the
-networks' matrices, and a single row of few classes has a function of its own, which gives the same bits as a block's.
-"""
-
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from calibrd.data.sample import Calibrated, Floats, Groups, ScoreType
+from calibrd.data.sample import Calibrated, Floats, ScoreType
 from calibrd.methods.method import Map, Params
 from calibrd.methods.multiclass.auxiliary import LARGEST_LOG_ODDS, Networks, confidences_of_masses, odds_of
 from calibrd.methods.multiclass.network import Layers
-from calibrd.methods.multiclass.rows import LEAST_PROBABILITY, WIDEST_GAP, gaps_of, in_blocks, product_with, softmax
-
-Step = Callable[[Floats], Floats]
+from calibrd.methods.multiclass.rows import (
+    LEAST_PROBABILITY,
+    Transform,
+    gaps_of,
+    in_blocks,
+    product_with,
+    row_sums,
+    softmax,
+)
 
 _FEW_CLASSES = 20  # up to here, the networks' last matrices are quicker as one that is mostly zeros
 
@@ -27,8 +27,8 @@ class _Folded(NamedTuple):
 
     first: Floats  # (K, networks·width)
     later: list[tuple[Floats, Floats]]  # thresholds (networks, inputs) and matrices (networks, inputs, outputs)
-    exp: Step
-    sharpness: Floats | None  # CCAC-S's, of shape (networks, 1)
+    exp: Transform
+    inverse_temperature: Floats | None  # CCAC-S's, of shape (networks, 1)
 
 
 def _on_gaps(networks: Networks, spread: float) -> Layers:
@@ -49,7 +49,7 @@ def _on_gaps(networks: Networks, spread: float) -> Layers:
         if place > 0:
             layers[place][:, -1, -1] = 1
     layers[0][..., -1] = -1 / layers[0].shape[1]
-    layers[-2][:, -1:] = -networks.sharpness / spread
+    layers[-2][:, -1:] = -networks.inverse_temperature / spread
     return [*layers[:-2], -layers[-2], -layers[-1]]
 
 
@@ -77,24 +77,11 @@ def _fold(params: Params) -> _Folded:
         np.hstack(list(matrices[0])),
         list(zip(thresholds, matrices[1:], strict=True)),
         np.exp if _largest_output(layers, -params["widest_gap"]) < LARGEST_LOG_ODDS else odds_of,
-        networks.sharpness[:, 0] / params["spread"] if networks.simplified else None,
+        networks.inverse_temperature[:, 0] / params["spread"] if networks.simplified else None,
     )
 
 
-def _linked(params: Params) -> Callable[[Any, Any, Callable[[Any], Any]], Any]:
-    """The function from the arguments of `confidences_of_masses` to the confidence."""
-    first_slope, second_slope, intercept = params["link"].tolist()
-
-    def confidence(at_predicted: Any, known: Any, sqrt: Callable[[Any], Any]) -> Any:
-        first, second = confidences_of_masses(at_predicted, known, sqrt)
-        return (1 - 2 * LEAST_PROBABILITY) * scipy.special.expit(
-            first_slope * first + second_slope * second + intercept
-        ) + LEAST_PROBABILITY
-
-    return confidence
-
-
-def _side_by_side(matrices: Floats, classes: int) -> Step:
+def _side_by_side(matrices: Floats, classes: int) -> Transform:
     """From (n, networks, inputs) to (n, networks·outputs), by each network's own matrix."""
     networks, inputs, outputs = matrices.shape
     if classes > _FEW_CLASSES:
@@ -103,11 +90,12 @@ def _side_by_side(matrices: Floats, classes: int) -> Step:
     return lambda values: times(values.reshape(-1, networks * inputs))
 
 
-def _for_blocks(folded: _Folded, params: Params, score_type: ScoreType) -> Map:
+def load(params: Params, score_type: ScoreType) -> Map:
+    folded = _fold(params)
     *middle, (last_threshold, last) = folded.later
     networks, classes, width = len(last), len(folded.first), folded.later[0][0].shape[1]
     times_first, times_last = product_with(folded.first), _side_by_side(last, classes)
-    totals, confidence_of = _side_by_side(np.ones((networks, classes, 1)), classes), _linked(params)
+    first_slope, second_slope, intercept = params["link"].tolist()
 
     def answer(scores: Floats) -> Calibrated:
         gaps, rows, predicted = gaps_of(scores, score_type, params["floor"]), np.arange(len(scores)), scores.argmax(1)
@@ -116,12 +104,14 @@ def _for_blocks(folded: _Folded, params: Params, score_type: ScoreType) -> Map:
         for threshold, matrices in middle:
             sums = np.vecmat(np.maximum(sums, threshold, out=sums), matrices)
         odds = folded.exp(times_last(np.maximum(sums, last_threshold, out=sums)))
-        if folded.sharpness is None:
+        if folded.inverse_temperature is None:
             odds = odds.reshape(-1, networks, classes)
-            at_predicted, known = odds[rows, :, predicted], totals(odds)
+            at_predicted, known = odds[rows, :, predicted], row_sums(odds)[..., 0]
         else:  # the networks give the odds of a gap of 0, which is the prediction's
-            at_predicted, known = odds, odds * totals(np.exp(inputs[:, None] * folded.sharpness))
-        confidence = confidence_of(at_predicted.T, known.T, np.sqrt)
+            at_predicted, known = odds, odds * row_sums(np.exp(inputs[:, None] * folded.inverse_temperature))[..., 0]
+        first, second = confidences_of_masses(at_predicted, known)
+        confidence = scipy.special.expit(first_slope * first + second_slope * second + intercept)
+        confidence = (1 - 2 * LEAST_PROBABILITY) * confidence + LEAST_PROBABILITY
         # The other classes share what is left as temperature scaling would.
         gaps *= params["sharpness"]
         gaps[rows, predicted] = -np.inf
@@ -130,51 +120,3 @@ def _for_blocks(folded: _Folded, params: Params, score_type: ScoreType) -> Map:
         return Calibrated(probabilities, predicted, confidence)
 
     return in_blocks(answer)
-
-
-def _with_single_rows(blocks: Map, folded: _Folded, params: Params, score_type: ScoreType) -> Map:
-    """`_for_blocks`'s arithmetic on flat arrays and Python floats."""
-    first, ((first_threshold, middle), (last_threshold, last)), odds_from, sharpness = folded
-    networks, classes, shape = len(last), len(first), first_threshold.shape
-    last, last_threshold = scipy.linalg.block_diag(*last), last_threshold.ravel()
-    ones, totals = np.ones(classes), scipy.linalg.block_diag(*np.ones((networks, classes, 1)))
-    sharpening = None if sharpness is None else np.kron(sharpness.T, np.eye(classes))
-    floor, lowest_gap, lowest_input, tempering, least = map(
-        np.array, (params["floor"], -WIDEST_GAP, -params["widest_gap"], params["sharpness"], LEAST_PROBABILITY)
-    )
-    confidence_of, of_logits = _linked(params), score_type != "probability"
-    maximum, exp, vecmat = np.maximum, np.exp, np.vecmat
-
-    def apply(scores: Floats, groups: Groups) -> Calibrated:
-        if len(scores) != 1:
-            return blocks(scores, groups)
-        predicted = scores.argmax(1)
-        place = predicted.item()
-        logits = maximum(scores[0], floor)  # in float64, as `floor` is
-        if of_logits:
-            gaps = maximum(logits - logits[place, ...], lowest_gap)
-        else:
-            logits = np.log(logits)
-            gaps = logits - logits[logits.argmax(), ...]
-        inputs = maximum(gaps, lowest_input)
-        sums = vecmat(maximum(inputs.dot(first).reshape(shape), first_threshold), middle)
-        odds = odds_from(maximum(sums.ravel(), last_threshold).dot(last))
-        if sharpening is None:
-            at_predicted, known = odds.tolist()[place::classes], odds.dot(totals)
-        else:
-            at_predicted, known = odds.tolist(), odds * exp(inputs.dot(sharpening)).dot(totals)
-        confidence = float(confidence_of(at_predicted, known.tolist(), math.sqrt))
-        gaps *= tempering
-        gaps[place] = -math.inf
-        probabilities = exp(gaps - gaps[gaps.argmax(), ...]) + least
-        probabilities /= float(probabilities.dot(ones)) / (1 - confidence)
-        probabilities[place] = confidence
-        return Calibrated(probabilities[None], predicted, np.array([confidence]))
-
-    return apply
-
-
-def load(params: Params, score_type: ScoreType) -> Map:
-    folded = _fold(params)
-    blocks = _for_blocks(folded, params, score_type)
-    return blocks if len(folded.first) > _FEW_CLASSES else _with_single_rows(blocks, folded, params, score_type)

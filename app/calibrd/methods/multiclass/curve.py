@@ -3,25 +3,30 @@
 It is a conditional logit (McFadden 1974). The curve never rises as the gap widens, so it keeps the classes' order.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from calibrd.data.sample import Floats, Sample
 from calibrd.data.weights import row_weights
-from calibrd.methods.multiclass.rows import gaps_of, row_blocks
+from calibrd.methods.multiclass.rows import gaps_of, row_blocks, working_type
 from calibrd.methods.multiclass.temperature import TemperatureSearch
-from calibrd.numerics.lbfgs import Preconditioner, minimise
+from calibrd.numerics.lbfgs import Preconditioner, minimise, remembering_last
 
-_KNOTS = 48
+_KNOTS = 48  # spread as they are, each is at least a tenth further out than the last
+_GRID_BITS = 4  # so a grid of 16 steps to each doubling has at most one knot in a step
+_RANKED_RIVALS, _RIVAL_GROUPS = 8, 16
+
+# The rest were tuned on the tasks of docs/multiclass-results.md, and on simulated ones.
 _HINGES = 6
-_RIVAL_GROUPS = 24
+_CLOSE_CALLS = (0.05, 0.1, 0.2)  # quantiles of the distance from a label to its best rival
 _LINEAR_REACH = 30  # in typical gaps; beyond it a gap counts by its logarithm, so that no outlier flattens the curve
-_UNSEEN_ERRORS = 0.5  # n rows cannot show that the classes ruled out come up less often than about this in n
+_UNSEEN_ERRORS = 0.2  # n rows cannot show that the classes ruled out come up less often than about this in n
 _LEAST_FALL = 0.05
-_FREEDOMS = (0.01, 0.3, 1.0, 3.0)  # prior scales of the departures from temperature scaling
-_IDENTITY_ODDS = 0.3  # prior odds that the scores need no change
+_LOGARITHM_SD, _STEP_SD, _HINGE_SD = 1.0, 0.3, 0.7  # of the departures from temperature scaling
+_PRIOR_SCALES = (0.01, 0.3, 1.0, 3.0)  # what those are multiplied by, in the curves that are averaged
+_IDENTITY_ODDS = 1.0  # prior odds that the scores need no change
 
 
 class Curve(NamedTuple):
@@ -32,45 +37,102 @@ class Curve(NamedTuple):
     nearness: Floats  # (1 + |gap| in typical gaps)^−½, which tells gaps apart even where the logits are flat
 
 
-class _Choices(NamedTuple):
-    """Each row's label (place 0) and its rivals from the strongest down, described by J features."""
+class GapTables:
+    """Interpolates several `tables` (T, m) at a curve's `knots` (m,), without the search that `numpy.interp` makes.
 
-    features: Floats  # (J, places, n)
-    log_sizes: Floats  # (places, 1): how many classes a place stands for
-    counts: Floats  # (n,)
-    observed: Floats  # (J,): the labels' features, summed
+    The top bits of a gap's distance from 0 name a step of a geometric grid, and one comparison settles on which side
+    of that step's knot the gap lies.
+    """
 
-    def _softmax(self, coefficients: Floats) -> tuple[Floats, Floats]:
-        logits = np.tensordot(coefficients, self.features, 1) + self.log_sizes
+    def __init__(self, knots: Floats, tables: Floats, dtype: Any) -> None:
+        self._dtype = np.dtype(dtype)
+        self._shift = np.finfo(dtype).nmant - _GRID_BITS
+        rounded = knots.astype(dtype)
+        self._nearest = -rounded[-2]
+        steps = self._steps(rounded)
+        self._first_step = steps[-1]
+        steps -= self._first_step
+        self._knot_in_step = np.full(steps[0] + 1, -np.inf, dtype)
+        self._knot_in_step[steps] = rounded
+        # Entry 2s is the line that serves step s up to its knot, and entry 2s + 1 the line beyond that knot.
+        further = np.count_nonzero(steps >= np.arange(steps[0] + 1)[:, None], axis=1)
+        lines = np.column_stack([further - 1, further - 2]).ravel().clip(0, len(knots) - 2)
+        slopes = np.diff(tables) / np.diff(knots)
+        self._slopes = slopes[:, lines].astype(dtype, order="C")
+        self._intercepts = (tables[:, 1:] - slopes * knots[1:])[:, lines].astype(dtype, order="C")
+
+    def _steps(self, gaps: Floats) -> Any:
+        return ((self._nearest - gaps).view(f"i{gaps.itemsize}") >> self._shift).astype(np.intp, copy=False)
+
+    def __call__(self, gaps: Floats) -> Floats:
+        """The values (T, ...) at `gaps` (...), which lie within the knots."""
+        gaps = gaps.astype(self._dtype, copy=False)
+        entries = self._steps(gaps)
+        entries -= self._first_step
+        is_beyond = gaps < self._knot_in_step.take(entries)
+        entries += entries
+        entries += is_beyond
+        values: Floats = self._slopes.take(entries, axis=1)
+        values *= gaps
+        values += self._intercepts.take(entries, axis=1)
+        return values
+
+
+class _Choices:
+    """The log-loss of choosing each row's label (place 0) over its rivals, for logits that are linear in J features.
+
+    Parameters
+    ----------
+    features : (J, places, n), which is overwritten
+    sizes : (places,), how many classes each place stands for
+    counts : (n,)
+    doubt : the share of each row that is imagined to go to its best rival (place 1)
+    """
+
+    def __init__(self, features: Floats, sizes: Floats, counts: Floats, doubt: float) -> None:
+        features -= features[:, :1].copy()  # the label's logit is then 0, and no large sums have to cancel
+        self._features, self._counts = features, counts
+        self._log_sizes = np.log(sizes).astype(features.dtype)[:, None]
+        self._observed = doubt * (features[:, 1] @ counts)
+        self._softmax, self.hessian = remembering_last(self._evaluate), remembering_last(self._hessian)
+
+    def _evaluate(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+        """The places' probabilities (places, n), the log-normalisers (n,), and the features' means (J, n)."""
+        logits = np.tensordot(coefficients.astype(self._features.dtype), self._features, 1)
+        logits += self._log_sizes
         top = logits.max(axis=0)
-        masses = np.exp(logits - top)
-        total = masses.sum(axis=0)
-        return masses / total, top + np.log(total)
+        logits -= top
+        probabilities = np.exp(logits, out=logits)
+        total = probabilities.sum(axis=0)
+        probabilities /= total
+        return probabilities, top + np.log(total), np.einsum("jpn,pn->jn", self._features, probabilities)
 
     def loss(self, coefficients: Floats) -> tuple[float, Floats]:
-        probabilities, normalisers = self._softmax(coefficients)
-        expected = np.tensordot(self.features, probabilities * self.counts, 2)
-        return float(self.counts @ normalisers - self.observed @ coefficients), expected - self.observed
+        _, normalisers, means = self._softmax(coefficients)
+        return float(self._counts @ normalisers - self._observed @ coefficients), means @ self._counts - self._observed
 
-    def hessian(self, coefficients: Floats) -> Floats:
-        probabilities = self._softmax(coefficients)[0]
-        spread = self.features - np.einsum("jpn,pn->jn", self.features, probabilities)[:, None]
-        spread *= np.sqrt(probabilities * self.counts)
-        flat: Floats = spread.reshape(len(spread), -1)
-        return flat @ flat.T
+    def _hessian(self, coefficients: Floats) -> Floats:
+        probabilities, _, means = self._softmax(coefficients)
+        hessian, total = np.zeros((len(means), len(means))), self._counts.sum()
+        roots = np.sqrt(probabilities * (self._counts / total).astype(means.dtype))
+        for features, root in zip(self._features.swapaxes(0, 1), roots, strict=True):
+            spread = (features - means) * root
+            hessian += spread @ spread.T
+        return hessian * total
 
 
 def _label_and_rivals(sample: Sample, floor: float) -> tuple[Floats, Floats]:
-    """Distances below the top, of shape (places, n), and the places' sizes.
+    """Distances (places, n) below the top, of the label and then of its rivals by rank; and the places' sizes.
 
     With many classes the weaker rivals are grouped by rank, and a group's middle one stands for it.
     """
-    rivals = sample.scores.shape[1] - 1
-    edges = np.union1d(np.arange(min(rivals, 8)), np.geomspace(min(rivals, 8), rivals, _RIVAL_GROUPS - 8).round())
+    rivals = sample.class_count - 1
+    ranked = min(rivals, _RANKED_RIVALS)
+    edges = np.union1d(np.arange(ranked), np.geomspace(ranked, rivals, _RIVAL_GROUPS).round())
     middles = ((edges[:-1] + edges[1:] - 1) // 2).astype(int)
-    distances = np.empty((len(edges), len(sample)))
+    distances: Floats = np.empty((len(edges), len(sample)), working_type(sample.scores))
     for rows in row_blocks(sample.scores):
-        block = -gaps_of(sample.scores[rows], sample.score_type, floor)
+        block = -gaps_of(sample.scores[rows], sample.score_type, floor).astype(distances.dtype)
         at_label = np.arange(len(block)), sample.labels[rows]
         distances[0, rows] = block[at_label]
         block[at_label] = np.inf
@@ -79,71 +141,70 @@ def _label_and_rivals(sample: Sample, floor: float) -> tuple[Floats, Floats]:
     return distances, np.append(1, np.diff(edges))
 
 
-def _shapes(distances: Floats, sharpness: float) -> tuple[Floats, Floats, Floats]:
-    """Knots (distances), the J shapes that the curve is made of as their values there, and each one's prior spread.
+def _basis_functions(distances: Floats, inverse_temperature: float) -> tuple[Floats, Floats, Floats]:
+    """Knots (m,) as distances, the J functions that the curve is made of as their values (J, m), and their prior SDs.
 
-    The first shape is the identity. The others are a logarithm, a step down from the top class, and hinges.
+    The first function is the identity. The others are a logarithm, a step down from the top class, and hinges.
     """
     contested = np.abs(distances[0] - distances[1])
     contested = contested[contested > 0]
-    close_calls = np.quantile(contested, [0.05, 0.1, 0.2]) if len(contested) else np.ones(1)
-    typical = max(float(np.median([*distances[0][distances[0] > 0], *close_calls, 1 / sharpness])), 1e-12)
+    close_calls = np.quantile(contested, _CLOSE_CALLS) if len(contested) else np.ones(1)
+    errors = distances[0][distances[0] > 0]
+    typical = max(float(np.median(np.concatenate([errors, close_calls, [1 / inverse_temperature]]))), 1e-12)
     reach = _LINEAR_REACH * typical
     farthest = max(2 * float(distances.max()), reach)
     knots = typical / 4 * np.expm1(np.linspace(0, np.log1p(4 * farthest / typical), _KNOTS))
-    knots = np.insert(knots, 1, knots[1] / 1_000)
+    knots = np.insert(knots, 1, knots[1] / 1_000)  # where the step ends
     linear = np.minimum(knots, reach) + reach * np.log(np.maximum(knots / reach, 1))
     logarithm = np.log1p(knots / typical)
     last_bend = np.log1p(np.quantile(distances[1:], 0.99) / typical)
     bends = last_bend * np.linspace(0, 1, _HINGES + 2)[1:-1, None]
-    shapes = -np.vstack([linear, logarithm, knots > 0, np.maximum(logarithm - bends, 0)])
-    return knots, shapes, np.array([max(sharpness, 0.1 / typical), 1, 0.3, *[0.7] * _HINGES])
+    functions = -np.vstack([linear, logarithm, knots > 0, np.maximum(logarithm - bends, 0)])
+    slope_sd = max(inverse_temperature, 0.1 / typical)
+    return knots, functions, np.array([slope_sd, _LOGARITHM_SD, _STEP_SD, *[_HINGE_SD] * _HINGES])
 
 
-def _posterior(choices: _Choices, mean: Floats, spreads: Floats, start: Floats) -> tuple[Floats, float]:
-    """The most probable coefficients under a normal prior, and Laplace's estimate of the log-evidence."""
+def _posterior(choices: _Choices, mean: Floats, sds: Floats, start: Floats) -> tuple[Floats, float]:
+    """The most probable coefficients (J,) under a normal prior, and Laplace's estimate of the log-evidence."""
 
-    def objective(standard: Floats) -> tuple[float, Floats]:
-        loss, gradient = choices.loss(mean + spreads * standard)
-        return loss + float(standard @ standard) / 2, spreads * gradient + standard
+    def objective(coefficients: Floats) -> tuple[float, Floats]:
+        (loss, gradient), standard = choices.loss(coefficients), (coefficients - mean) / sds
+        return loss + float(standard @ standard) / 2, gradient + standard / sds
 
-    def curvature(standard: Floats) -> tuple[Floats, Floats]:
-        values, vectors = np.linalg.eigh(choices.hessian(mean + spreads * standard) * np.outer(spreads, spreads))
-        return np.maximum(values, 0) + 1, vectors
+    def curvature(coefficients: Floats) -> tuple[Floats, Floats]:
+        """In units of the prior, where every eigenvalue is at least 1."""
+        values, vectors = np.linalg.eigh(choices.hessian(coefficients) * np.outer(sds, sds))
+        return np.maximum(values, 0) + 1, vectors * sds[:, None]
 
-    def preconditioner_at(standard: Floats) -> Preconditioner:
-        values, vectors = curvature(standard)
+    def preconditioner_at(coefficients: Floats) -> Preconditioner:
+        values, vectors = curvature(coefficients)
         return lambda gradient: vectors @ (gradient @ vectors / values)
 
-    standard = minimise(objective, preconditioner_at, (start - mean) / spreads, tolerance=0.01, most_steps=60)[0]
-    return mean + spreads * standard, -objective(standard)[0] - float(np.log(curvature(standard)[0]).sum()) / 2
+    mode = minimise(objective, preconditioner_at, start, tolerance=0.01, most_steps=60)[0]
+    return mode, -objective(mode)[0] - float(np.log(curvature(mode)[0]).sum()) / 2
 
 
 def fit_curve(sample: Sample, floor: float) -> Curve:
-    """Averages the identity and curves of growing freedom around temperature scaling, by their evidence."""
+    """Averages the identity and ever freer curves around temperature scaling, by their evidence."""
     counts = row_weights(sample)
     distances, sizes = _label_and_rivals(sample, floor)
     total, errors = counts.sum() + 2, counts @ (distances[0] > 0)
-    sharpness = TemperatureSearch(sample).least_log_loss() if errors else 1.0
-    knots, shapes, spreads = _shapes(distances, sharpness)
-    features = np.array([np.interp(distances, knots, shape) for shape in shapes])
+    inverse_temperature = TemperatureSearch(sample, floor).minimise_log_loss() if errors else 1.0
+    knots, functions, sds = _basis_functions(distances, inverse_temperature)
+    features = GapTables(-knots[::-1], functions[:, ::-1], distances.dtype)(-distances)
     # A sample with hardly an error would ask for certainty, so up to one error is imagined, spread over its rows.
-    doubt = 1 / (total * (1 + errors))
-    observed = ((1 - doubt) * features[:, 0] + doubt * features[:, 1]) @ counts
-    choices = _Choices(features, np.log(sizes)[:, None], counts, observed)
+    choices = _Choices(features, sizes, counts, doubt=1 / (total * (1 + errors)))
 
-    identity = np.eye(len(shapes))[0]
-    fits = [(identity, np.log(_IDENTITY_ODDS * len(_FREEDOMS)) - choices.loss(identity)[0])]
-    start = mean = identity * sharpness
-    for freedom in _FREEDOMS:
-        fits.append(_posterior(choices, mean, np.append(spreads[0], freedom * spreads[1:]), start))
+    identity = np.eye(len(functions))[0]
+    fits = [(identity, np.log(_IDENTITY_ODDS * len(_PRIOR_SCALES)) - choices.loss(identity)[0])]
+    start = mean = identity * inverse_temperature
+    for scale in _PRIOR_SCALES:
+        fits.append(_posterior(choices, mean, np.append(sds[0], scale * sds[1:]), start))
         start = fits[-1][0]
     coefficients, evidences = zip(*fits, strict=True)
+    average = scipy.special.softmax(evidences) @ np.array(coefficients) @ functions
     # The curve is held to a slight fall everywhere, so that it ties no classes.
-    least_fall = _LEAST_FALL * shapes[1]
-    logits = (
-        np.minimum.accumulate(scipy.special.softmax(evidences) @ np.array(coefficients) @ shapes - least_fall)
-        + least_fall
-    )
-    least_logit = np.log(_UNSEEN_ERRORS / (total * sample.scores.shape[1]))
-    return Curve(-knots[::-1], np.logaddexp(logits[::-1], least_logit), np.exp(shapes[1, ::-1] / 2))
+    least_fall = _LEAST_FALL * functions[1]
+    logits = np.minimum.accumulate(average - least_fall) + least_fall
+    least_logit = np.log(_UNSEEN_ERRORS / (total * sample.class_count))
+    return Curve(-knots[::-1], np.logaddexp(logits[::-1], least_logit), np.exp(functions[1, ::-1] / 2))

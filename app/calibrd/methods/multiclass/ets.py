@@ -23,15 +23,15 @@ class EtsOptions(TemperatureOptions):
     )
 
 
-def _best_shares(search: TemperatureSearch, sharpness: float, loss: Loss) -> tuple[Floats, float]:
+def _best_shares(search: TemperatureSearch, inverse_temperature: float, loss: Loss) -> tuple[Floats, float]:
     """The shares a at one temperature, and the mean loss that they give."""
     uniform = 1 / len(search.gaps)
     likelihoods = np.full((3, len(search.shares)), uniform)
     products = np.full((3, 3), uniform)  # the mean over rows of each pair of members' dot product
     products[:2, :2] = 0
-    for (rows, _, tempered), (_, _, plain) in zip(search.masses(sharpness), search.masses(1.0), strict=True):
+    for (rows, _, tempered), (_, _, plain) in zip(search.masses(inverse_temperature), search.masses(1.0), strict=True):
         totals = np.array([tempered.sum(axis=0), plain.sum(axis=0)], dtype=np.float64)
-        likelihoods[:2, rows] = np.exp(np.outer([sharpness, 1], search.label_gaps[rows])) / totals
+        likelihoods[:2, rows] = np.exp(np.outer([inverse_temperature, 1], search.label_gaps[rows])) / totals
         if loss == "brier":
             members = np.array([tempered, plain]) / totals[:, None]
             products[:2, :2] += np.tensordot(members * search.shares[rows], members, ([1, 2], [1, 2]))
@@ -49,21 +49,30 @@ def fit(sample: Sample, options: EtsOptions) -> Fitted:
     search = TemperatureSearch(sample)
     candidates = [search.best(options.loss)]
     if options.joint:
-        candidates.append(search.least(lambda sharpness: _best_shares(search, sharpness, options.loss)[1]))
-    fits = [(sharpness, *_best_shares(search, sharpness, options.loss)) for sharpness in candidates]
-    sharpness, shares, _ = min(fits, key=lambda fit: fit[2])
-    tempered = search.fitted(sharpness)
+        candidates.append(
+            search.least(lambda inverse_temperature: _best_shares(search, inverse_temperature, options.loss)[1])
+        )
+    fits = [
+        (inverse_temperature, *_best_shares(search, inverse_temperature, options.loss))
+        for inverse_temperature in candidates
+    ]
+    inverse_temperature, shares, _ = min(fits, key=lambda fit: fit[2])
+    tempered = search.fitted(inverse_temperature)
     details = {**tempered.details, "shares": shares.tolist()}
     return Fitted(tempered.params | {"shares": shares}, tempered.warnings, details)
 
 
 def load(params: Params, score_type: ScoreType) -> Map:
-    floor, sharpnesses = params["floor"], np.array([[params["sharpness"]], [1]])
-    shares, uniform_share = params["shares"][:2], float(params["shares"][2])
+    floor, inverse_temperature = params["floor"], params["sharpness"]
+    tempered_share, plain_share, uniform_share = params["shares"].tolist()
 
     def answer(scores: Floats) -> Calibrated:
-        members = softmax_of_gaps(gaps_of(scores, score_type, floor)[:, None] * sharpnesses)
-        return preserve_argmax(scores.argmax(axis=1), np.vecmat(shares, members) + uniform_share / scores.shape[1])
+        gaps = gaps_of(scores, score_type, floor)
+        probabilities = softmax_of_gaps(gaps * inverse_temperature, tempered_share)
+        if plain_share:
+            probabilities += softmax_of_gaps(gaps, plain_share)
+        probabilities += uniform_share / scores.shape[1]
+        return preserve_argmax(scores.argmax(axis=1), probabilities)
 
     return in_blocks(answer)
 

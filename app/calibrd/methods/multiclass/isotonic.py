@@ -3,7 +3,7 @@
 IRM fits one g to all the classes, IROvA one to each, and IROvA-TS does that after temperature scaling.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from calibrd.methods.method import Fitted, Map, Method, Options, Params
 from calibrd.methods.multiclass import temperature
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
+    Transform,
     in_blocks,
     normalise,
     predict_argmax,
@@ -24,7 +25,6 @@ from calibrd.methods.multiclass.rows import (
 from calibrd.numerics.links import BELOW_ONE
 from calibrd.numerics.pooling import Pooled, isotonic_blocks
 
-Read = Callable[[Floats], Floats]  # from a block of scores to probabilities
 Corners = tuple[Floats, Floats]  # g is linear between these (p, g(p)), from p = 0 to p = 2
 
 _SLOPE = 1e-9  # ε, which makes g strictly increasing
@@ -68,14 +68,14 @@ def _params(curves: Sequence[Corners]) -> Params:
     return {"knots": knots, "values": values, "sizes": np.array([len(knots) for knots, _ in curves])}
 
 
-def _probabilities(sample: Sample, read: Read, order: Literal["C", "F"]) -> Floats:
+def _probabilities(sample: Sample, read: Transform, order: Literal["C", "F"]) -> Floats:
     probabilities = np.empty(sample.scores.shape, order=order)
     for rows in row_blocks(probabilities):
         probabilities[rows] = read(sample.scores[rows])
     return probabilities
 
 
-def _as_sent(score_type: ScoreType) -> Read:
+def _as_sent(score_type: ScoreType) -> Transform:
     return lambda scores: probabilities_of(scores, score_type)
 
 
@@ -91,7 +91,7 @@ def _fit_irm(sample: Sample, options: Options) -> Fitted:
     return Fitted(_params([_corners(cuts, totals, positives, largest, sample)]))
 
 
-def _one_versus_all(sample: Sample, read: Read) -> Params:
+def _one_versus_all(sample: Sample, read: Transform) -> Params:
     curves, counts = [], row_weights(sample)
     for label, column in enumerate(_probabilities(sample, read, "F").T):
         rows = np.flatnonzero(sample.labels == label)
@@ -107,24 +107,29 @@ def _fit_irova(sample: Sample, options: Options) -> Fitted:
 
 def _fit_irova_ts(sample: Sample, options: temperature.TemperatureOptions) -> Fitted:
     tempered = temperature.fit(sample, options)
-    curves = _one_versus_all(sample, temperature.tempering(tempered.params, sample.score_type))
+    curves = _one_versus_all(sample, temperature.temperature_scaling(tempered.params, sample.score_type))
     return Fitted(tempered.params | curves, tempered.warnings, tempered.details)
 
 
-def _remapping(params: Params, read: Read) -> Read:
+def _remapping(params: Params, read: Transform) -> Transform:
+    """The function from a block of scores to its probabilities, through one curve or one for each class."""
     knots, values, sizes = params["knots"], params["values"], params["sizes"]
     widths, rises = np.diff(knots), np.diff(values)
-    # Complex numbers sort by their real part first, so one search finds every class's place in its own curve.
-    keys = knots[1:] if len(sizes) == 1 else (np.repeat(np.arange(len(sizes)), sizes) + 1j * knots)[1:]
-    classes, imaginary = np.arange(len(sizes), dtype=complex)[None], np.array(1j)
-    slope, highest = np.array(_SLOPE), np.array(BELOW_ONE)
+    # Each curve's knots are padded to one power of two, so that all the classes take the same steps of a bisection.
+    depth, starts = int(sizes.max() - 1).bit_length(), np.cumsum(sizes) - sizes
+    padded_starts, padded = np.arange(len(sizes)) << depth, np.full((len(sizes) << depth) + 1, np.inf)
+    padded[np.arange(len(knots)) + np.repeat(padded_starts - starts, sizes)] = knots
 
     def remap(scores: Floats) -> Floats:
         probabilities = read(scores)
-        left = keys.searchsorted(probabilities if len(sizes) == 1 else classes + imaginary * probabilities, "right")
-        masses: Floats = (probabilities - knots[left]) / widths[left] * rises[left] + values[left]
-        masses += slope * probabilities
-        np.minimum(normalise(masses), highest, out=masses)
+        left = np.zeros(probabilities.shape, np.intp) + padded_starts
+        for level in reversed(range(depth)):
+            is_past = padded[1 << level :].take(left) <= probabilities
+            left += is_past * (1 << level)
+        left += starts - padded_starts
+        masses: Floats = (probabilities - knots.take(left)) / widths.take(left) * rises.take(left) + values.take(left)
+        masses += _SLOPE * probabilities
+        np.minimum(normalise(masses), BELOW_ONE, out=masses)
         return masses
 
     return remap
@@ -136,7 +141,7 @@ def _load_irm(params: Params, score_type: ScoreType) -> Map:
 
 
 def _load_irova(params: Params, score_type: ScoreType) -> Map:
-    read = temperature.tempering(params, score_type) if "sharpness" in params else _as_sent(score_type)
+    read = temperature.temperature_scaling(params, score_type) if "sharpness" in params else _as_sent(score_type)
     remap = _remapping(params, read)
     return in_blocks(lambda scores: predict_argmax(remap(scores)))
 

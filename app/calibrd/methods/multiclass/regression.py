@@ -8,9 +8,14 @@ import numpy as np
 
 from calibrd.data.sample import Floats, Ints
 from calibrd.methods.multiclass.rows import row_blocks
-from calibrd.numerics.lbfgs import Preconditioner, minimise
+from calibrd.numerics.lbfgs import Preconditioner, minimise, remembering_last
 
+# A preconditioner needs only a rough curvature, so a large sample lends it a draw of its rows.
 _ROWS_FOR_CURVATURE = 20_000
+_ROWS_PER_COMPONENT, _LEAST_ROWS_FOR_COMPONENTS = 10, 2_000
+# A label that the map all but rules out has a steep slope and no curvature, which would invite a huge step.
+_LEAST_LABEL_CURVATURE = 0.003
+_COARSEST_TOLERANCE = 2e-5  # per row
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,7 @@ class Regression:
         return labels * len(labels) + np.arange(len(labels))
 
     def log_likelihoods(self, coefficients: Floats) -> Floats:
+        """The logarithm (n,) of the probability of each row's label."""
         return np.concatenate([block[-1] for block in self._masses(coefficients)], dtype=np.float64)
 
     def _sums(self, amounts: Floats, rows: slice, power: int = 1) -> Floats:
@@ -82,63 +88,81 @@ class Regression:
         sums[:, -1] = amounts @ np.ones(amounts.shape[1], amounts.dtype)
         return sums
 
-    def fit(
-        self, ridge: Floats, start: Floats | None = None, *, tolerance: float, most_steps: int = 300
-    ) -> tuple[Floats, bool]:
+    def mean_loss(self, coefficients: Floats) -> tuple[float, Floats]:
+        """The mean log-loss, and its gradient in θ."""
+        shares, loss, gradient = self.counts / self.counts.sum(), 0.0, np.zeros(self.shape, self.offset.dtype)
+        for rows, masses, total, log_likelihoods in self._masses(coefficients):
+            loss -= shares[rows] @ log_likelihoods
+            masses *= (shares[rows] / total).astype(masses.dtype)
+            masses.ravel()[self._label_places(rows)] = shares[rows] * np.expm1(log_likelihoods)
+            gradient += self._sums(masses, rows)
+        return float(loss), gradient
+
+    def moments(self, coefficients: Floats) -> Floats:
+        """(2, K, F + D + 1): each feature and its square, averaged with the weight q·(1 − q) of the class's chance."""
+        some = self
+        if len(self.counts) > 2 * _ROWS_FOR_CURVATURE:
+            drawn = np.random.default_rng(0).random(len(self.counts)) < _ROWS_FOR_CURVATURE / len(self.counts)
+            some = self._counted(self.counts * drawn)
+        shares, moments = some.counts / some.counts.sum(), np.zeros((2, *self.shape))
+        for rows, masses, total, _ in some._masses(coefficients):
+            masses /= total
+            masses *= 1 - masses
+            masses.ravel()[some._label_places(rows)] += _LEAST_LABEL_CURVATURE
+            masses *= shares[rows].astype(masses.dtype)
+            moments[0] += some._sums(masses, rows)
+            moments[1] += some._sums(masses, rows, power=2)
+        return moments
+
+
+class RidgePath:
+    """Fits one problem under one ridge after another. Each fit starts with the last one's point and curvature."""
+
+    def __init__(self, problem: Regression, start: Floats | None = None) -> None:
+        self.coefficients = np.zeros(problem.shape) if start is None else start
+        self.problem, self._mean_loss = problem, remembering_last(problem.mean_loss)
+        self._moments = problem.moments(self.coefficients)
+
+    def fit(self, ridge: Floats, *, tolerance: float, most_steps: int = 300) -> tuple[Floats, bool]:
         """Minimises the summed log-loss plus Σ ridge·θ², to within `tolerance` per row.
 
         `ridge` is positive and broadcasts to θ. Returns θ, and whether it converged.
         """
-        total_count = self.counts.sum()
-        shares = self.counts / total_count
-        stiffness = np.broadcast_to(2 * ridge / total_count, self.shape)
+        problem, start = self.problem, self.coefficients
+        stiffness = np.broadcast_to(2 * ridge / problem.counts.sum(), problem.shape)
 
         def objective(coefficients: Floats) -> tuple[float, Floats]:
-            pull, gradient = stiffness * coefficients, np.zeros(self.shape, self.offset.dtype)
-            loss = np.vdot(pull, coefficients) / 2
-            for rows, masses, total, log_likelihoods in self._masses(coefficients):
-                loss -= shares[rows] @ log_likelihoods
-                masses *= (shares[rows] / total).astype(masses.dtype)
-                masses.ravel()[self._label_places(rows)] = shares[rows] * np.expm1(log_likelihoods)
-                gradient += self._sums(masses, rows)
-            return float(loss), pull + gradient
+            (loss, gradient), pull = self._mean_loss(coefficients), stiffness * coefficients
+            return loss + float(np.vdot(pull, coefficients)) / 2, gradient + pull
 
-        some = self
-        if len(shares) > 2 * _ROWS_FOR_CURVATURE:
-            drawn = np.random.default_rng(0).random(len(shares)) < _ROWS_FOR_CURVATURE / len(shares)
-            some = self._counted(self.counts * drawn)
+        def preconditioner_at(coefficients: Floats) -> Preconditioner:
+            if coefficients is not start:
+                self._moments = problem.moments(coefficients)
+            return _preconditioner(self._moments, stiffness)
+
         # Rounding limits what the loss can show. With many coefficients to a row, sampling error dwarfs that.
-        rounding = min(float(np.finfo(self.offset.dtype).eps) * max(0.25, 100 * stiffness.size / len(shares)), 2e-5)
+        rounding = float(np.finfo(problem.offset.dtype).eps) * max(0.25, 100 * stiffness.size / len(problem.counts))
+        tolerance = max(tolerance, min(rounding, _COARSEST_TOLERANCE))
         with np.errstate(over="ignore", invalid="ignore"):  # a trial step may overflow, and is then shortened
-            return minimise(
-                objective,
-                lambda coefficients: some._preconditioner(coefficients, stiffness),
-                np.zeros(self.shape) if start is None else start,
-                tolerance=max(tolerance, rounding),
-                most_steps=most_steps,
+            self.coefficients, converged = minimise(
+                objective, preconditioner_at, start, tolerance=tolerance, most_steps=most_steps
             )
+        return self.coefficients, converged
 
-    def _preconditioner(self, coefficients: Floats, stiffness: Floats) -> Preconditioner:
-        """Takes the classes as separate, and a class's features as uncorrelated over the rows where it is in doubt.
 
-        Its Hessian is then a diagonal, from the features' variances, plus a rank-one term from their means.
-        """
-        shares = self.counts / self.counts.sum()
-        first, second = np.zeros((2, *self.shape))
-        for rows, masses, total, _ in self._masses(coefficients):
-            masses /= total
-            masses *= 1 - masses
-            # A label that the map all but rules out has a steep slope and no curvature, which invites a huge step.
-            masses.ravel()[self._label_places(rows)] += 0.003
-            masses *= shares[rows].astype(masses.dtype)
-            first += self._sums(masses, rows)
-            second += self._sums(masses, rows, power=2)
-        doubt = first[:, -1:] + 1e-30
-        means = first / doubt
-        inverse = 1 / (np.maximum(second - first * means, 1e-6 * second) + stiffness)
-        lean = inverse * means
-        scale = doubt / (1 + doubt * np.vecdot(means, lean)[:, None])
-        return lambda gradient: inverse * gradient - lean * (scale * np.vecdot(lean, gradient)[:, None])
+def _preconditioner(moments: Floats, stiffness: Floats) -> Preconditioner:
+    """Takes the classes as separate, and a class's features as uncorrelated over the rows where it is in doubt.
+
+    Its Hessian is then a diagonal, from the features' variances, plus a rank-one term from their means, which the
+    Sherman–Morrison formula inverts.
+    """
+    first, second = moments
+    doubt = first[:, -1:] + 1e-30
+    means = first / doubt
+    inverse = 1 / (np.maximum(second - first * means, 1e-6 * second) + stiffness)
+    scaled_means = inverse * means
+    scale = doubt / (1 + doubt * np.vecdot(means, scaled_means)[:, None])
+    return lambda gradient: inverse * gradient - scaled_means * (scale * np.vecdot(scaled_means, gradient)[:, None])
 
 
 def principal_components(features: Floats, metric: Floats | None = None) -> tuple[Floats, Floats]:
@@ -146,7 +170,8 @@ def principal_components(features: Floats, metric: Floats | None = None) -> tupl
 
     The axes are a rotation, after `metric` if given. A ridge that is the same for all features ignores a rotation.
     """
-    some = features[:, :: 1 + features.shape[1] // _ROWS_FOR_CURVATURE].astype(np.float64)
+    rows = max(_ROWS_PER_COMPONENT * len(features), _LEAST_ROWS_FOR_COMPONENTS)
+    some = features[:, :: max(features.shape[1] // rows, 1)].astype(np.float64)
     some -= some.mean(axis=1, keepdims=True)
     covariance = some @ some.T / some.shape[1]
     variances, axes = np.linalg.eigh(covariance if metric is None else metric @ covariance @ metric.T)

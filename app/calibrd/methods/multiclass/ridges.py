@@ -5,15 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from calibrd.data.sample import Floats
-from calibrd.methods.multiclass.regression import Regression
+from calibrd.methods.multiclass.regression import Regression, RidgePath
 
-_SEARCH_TOLERANCE = 5e-5
-_MOST_INTERCEPT_RIDGE = 2.0
-_MOST_SEARCHED_CLASSES = 128
 FREE = 1e-4  # a ridge that only keeps separable data finite
+_MOST_SEARCHED_CLASSES = 128
+_SEARCH_TOLERANCE, _SEARCH_STEPS = 5e-5, 30
+_STRONGEST_RIDGE_PER_ROW = 3  # far above the likelihood's curvature, so the matrix is all but diagonal
+# These were tuned on the tasks of docs/multiclass-results.md.
+_WEAKEST_RIDGE, _RIDGE_STEP = 0.05, 7
+_CLEARLY_WORSE = 0.002  # as a share of the best held-out log-loss
+_MOST_INTERCEPT_RIDGE = 2.0
 
 
 def ridge_by_part(problem: Regression, diagonal: Floats | float, matrix: float, intercept: Floats | float) -> Floats:
+    """A ridge shaped as the coefficients (K, K + 2): each class's own slope, its row of the matrix, its intercept."""
     ridge = np.full(problem.shape, matrix)
     ridge[:, 0], ridge[:, -1] = diagonal, intercept
     return ridge
@@ -25,6 +30,7 @@ def free_ridge(problem: Regression) -> Floats:
 
 
 def odir_ridge(problem: Regression, off_diagonal: float, intercept: float) -> Floats:
+    """The off-diagonal and intercept regularisation of Kull et al. (2019)."""
     return ridge_by_part(problem, 0, off_diagonal, intercept) + free_ridge(problem)[:, None]
 
 
@@ -48,26 +54,24 @@ def cross_validated(problem: Regression, folds: list[Floats]) -> tuple[Floats, F
     The intercepts' ridge is capped: they are few, and often needed where the matrix is not.
     """
     searched, share = _for_search(problem)
-    parts = [searched.split(held) for held in folds]
-    fits: list[Floats] = [np.zeros(problem.shape)] * len(parts)
+    parts = [(RidgePath(seen), unseen) for seen, unseen in map(searched.split, folds)]
     counts = np.concatenate([unseen.counts for _, unseen in parts])
     best, best_logs = None, np.zeros(len(counts))
-    strongest = 3 * max(problem.counts.sum(), 1)  # far above the likelihood's curvature, so all but diagonal
-    for off_diagonal in np.exp(np.arange(np.log(strongest), np.log(0.05), -np.log(7))):
-        ridge, logs = odir_ridge(problem, off_diagonal, min(off_diagonal, _MOST_INTERCEPT_RIDGE)), []
-        for place, (seen, unseen) in enumerate(parts):
-            fits[place] = seen.fit(ridge, fits[place], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
-            logs.append(unseen.log_likelihoods(fits[place]))
+    strongest = _STRONGEST_RIDGE_PER_ROW * max(problem.counts.sum(), 1)
+    for off_diagonal in np.exp(np.arange(np.log(strongest), np.log(_WEAKEST_RIDGE), -np.log(_RIDGE_STEP))):
+        ridge = odir_ridge(problem, off_diagonal, min(off_diagonal, _MOST_INTERCEPT_RIDGE))
+        fits = [path.fit(ridge, tolerance=_SEARCH_TOLERANCE, most_steps=_SEARCH_STEPS)[0] for path, _ in parts]
+        logs = [unseen.log_likelihoods(fit) for (_, unseen), fit in zip(parts, fits, strict=True)]
         gains = np.concatenate(logs) - best_logs
         gain = counts @ gains
         # A search on some of the classes is noisier, so its gain must exceed the error that the draw adds.
         if best is None or gain > np.sqrt((1 - share) * (counts @ gains**2)):
             best, best_logs = (ridge, np.mean(fits, axis=0)), best_logs + gains
-        elif gain < 0.002 * share * (counts @ best_logs):
+        elif gain < _CLEARLY_WORSE * share * (counts @ best_logs):
             break
     assert best is not None
     if searched is problem:
         return best
     # Most of the matrix has no start. The diagonal is settled without it first, as such steps are far cheaper.
     diagonal = replace(problem, sharing=slice(0))
-    return best[0], diagonal.fit(best[0], tolerance=_SEARCH_TOLERANCE, most_steps=30)[0]
+    return best[0], RidgePath(diagonal).fit(best[0], tolerance=_SEARCH_TOLERANCE, most_steps=_SEARCH_STEPS)[0]

@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
-from calibrd.data.sample import Floats, Sample, ScoreType
+from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.data.weights import row_weights
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
-from calibrd.methods.multiclass.regression import Regression, principal_components
+from calibrd.methods.multiclass.regression import Regression, RidgePath, principal_components
 from calibrd.methods.multiclass.ridges import FREE, cross_validated, free_ridge, odir_ridge, ridge_by_part
 from calibrd.methods.multiclass.rows import (
     WIDEST_GAP,
-    at_least,
+    Transform,
     class_major,
     gaps_of,
     in_blocks,
@@ -25,16 +25,14 @@ from calibrd.methods.multiclass.rows import (
     product_with,
     require_room_for_matrix,
     row_maxima,
-    row_totals,
+    row_sums,
     softmax,
 )
-from calibrd.methods.multiclass.splits import held_out_counts
+from calibrd.methods.multiclass.splits import validation_folds
 from calibrd.methods.multiclass.temperature import TemperatureSearch
 
 _TOLERANCE = 1e-14
 _NEGLIGIBLE_PROBABILITY = float(np.finfo(np.float64).eps)
-
-Inputs = Callable[[Floats], Floats]
 
 
 class MatrixOptions(Options):
@@ -46,11 +44,16 @@ class MatrixOptions(Options):
     )
 
 
-def _logits(params: Params, score_type: ScoreType) -> Inputs:
-    return lambda scores: logits_of(scores, score_type, params["floor"]).clip(-WIDEST_GAP, WIDEST_GAP)
+def _logits(params: Params, score_type: ScoreType) -> Transform:
+    def inputs(scores: Floats) -> Floats:
+        logits = logits_of(scores, score_type, max(params["floor"], -WIDEST_GAP))
+        np.minimum(logits, WIDEST_GAP, out=logits)
+        return logits
+
+    return inputs
 
 
-def _near_logits(params: Params, score_type: ScoreType) -> Inputs:
+def _near_logits(params: Params, score_type: ScoreType) -> Transform:
     """Through a full matrix one class's score moves all the others, so one far below those seen is raised."""
     logits_for = _logits(params, score_type)
 
@@ -62,16 +65,16 @@ def _near_logits(params: Params, score_type: ScoreType) -> Inputs:
     return inputs
 
 
-def _log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
+def _log_probabilities(params: Params, score_type: ScoreType) -> Transform:
     def inputs(scores: Floats) -> Floats:
-        gaps = at_least(gaps_of(scores, score_type, params["floor"]), -params["widest_gap"])
-        gaps -= np.log(row_totals(np.exp(gaps)))
+        gaps = gaps_of(scores, score_type, params["floor"], min(params["widest_gap"], WIDEST_GAP))
+        gaps -= np.log(row_sums(np.exp(gaps)))
         return gaps
 
     return inputs
 
 
-def _smoothed_log_probabilities(params: Params, score_type: ScoreType) -> Inputs:
+def _smoothed_log_probabilities(params: Params, score_type: ScoreType) -> Transform:
     def inputs(scores: Floats) -> Floats:
         masses = gaps_of(scores, score_type, params["floor"])
         masses *= params["sharpness"]
@@ -92,14 +95,14 @@ def _temperature_search(sample: Sample) -> TemperatureSearch:
     if sample.score_type != "probability" or search.label_gaps.min() > np.log(_NEGLIGIBLE_PROBABILITY):
         return search
     floored = TemperatureSearch(sample, _NEGLIGIBLE_PROBABILITY)
-    before, after = (each.log_likelihoods(each.least_log_loss()) for each in (search, floored))
+    before, after = (each.log_likelihoods(each.minimise_log_loss()) for each in (search, floored))
     return floored if (search.shares * ~search.ruled_out) @ (after - before) > 0 else search
 
 
 def _tempered(sample: Sample) -> tuple[Sample, Fitted]:
     """Scaling starts from temperature scaling, and its penalties pull towards that. Outliers are left out."""
     search = _temperature_search(sample)
-    params = {"floor": search.floor, "widest_gap": search.widest_gap, "sharpness": search.least_log_loss()}
+    params = {"floor": search.floor, "widest_gap": search.widest_gap, "sharpness": search.minimise_log_loss()}
     return sample.take(~search.ruled_out) if search.ruled_out.any() else sample, Fitted(params, search.warnings())
 
 
@@ -117,42 +120,42 @@ def _with_matrix(sample: Sample, features: Floats) -> tuple[Regression, Floats]:
     ), axes
 
 
-def _matrix_params(coefficients: Floats, axes: Floats, sharpness: float = 1) -> Params:
+def _matrix_params(coefficients: Floats, axes: Floats, inverse_temperature: float = 1) -> Params:
     matrix = coefficients[:, 1:-1] @ axes + np.diag(1 + coefficients[:, 0])
-    return {"matrix": np.ascontiguousarray(sharpness * matrix.T), "intercepts": coefficients[:, -1].copy()}
+    return {"matrix": np.ascontiguousarray(inverse_temperature * matrix.T), "intercepts": coefficients[:, -1].copy()}
 
 
 def _fit_vector(sample: Sample, options: Options) -> Fitted:
     sample, tempered = _tempered(sample)
-    sharpness = tempered.params["sharpness"]
+    inverse_temperature = tempered.params["sharpness"]
     features = class_major(sample.scores, _logits(tempered.params, sample.score_type))
-    features *= sharpness
+    features *= inverse_temperature
     problem = Regression(features, [features], features[:0], sample.labels, row_weights(sample))
-    coefficients, converged = problem.fit(free_ridge(problem)[:, None], tolerance=_TOLERANCE, most_steps=100)
-    slopes = sharpness * (1 + coefficients[:, 0])
+    coefficients, converged = RidgePath(problem).fit(free_ridge(problem)[:, None], tolerance=_TOLERANCE, most_steps=100)
+    slopes = inverse_temperature * (1 + coefficients[:, 0])
     return _fitted(tempered, {"slopes": slopes, "intercepts": coefficients[:, 1].copy()}, converged)
 
 
-def _fit_odir(read: Callable[[Params, ScoreType], Inputs], sample: Sample, options: MatrixOptions) -> Fitted:
+def _fit_odir(read: Callable[[Params, ScoreType], Transform], sample: Sample, options: MatrixOptions) -> Fitted:
     require_room_for_matrix(sample)
     sample, tempered = _tempered(sample)
-    sharpness = tempered.params["sharpness"]
+    inverse_temperature = tempered.params["sharpness"]
     features = class_major(sample.scores, read(tempered.params, sample.score_type))
-    features *= sharpness
+    features *= inverse_temperature
     problem, axes = _with_matrix(sample, features)
     # ODIR's λ multiplies the mean square of the entries, on untempered inputs, beside the mean log-loss.
     classes, count = len(features), float(problem.counts.sum())
-    ridge_per_penalty = count * sharpness**2 / (classes * (classes - 1))
+    ridge_per_penalty = count * inverse_temperature**2 / (classes * (classes - 1))
     if options.penalty is None:
-        ridge, start = cross_validated(problem, held_out_counts(sample))
+        ridge, start = cross_validated(problem, validation_folds(sample))
     else:
         ridge, start = (
             odir_ridge(problem, options.penalty * ridge_per_penalty, options.penalty * count / classes),
             None,
         )
-    coefficients, converged = problem.fit(ridge, start, tolerance=_TOLERANCE)
+    coefficients, converged = RidgePath(problem, start).fit(ridge, tolerance=_TOLERANCE)
     penalty = float(ridge[:, 1].min() - FREE) / ridge_per_penalty if options.penalty is None else options.penalty
-    return _fitted(tempered, _matrix_params(coefficients, axes, sharpness), converged, penalty=penalty)
+    return _fitted(tempered, _matrix_params(coefficients, axes, inverse_temperature), converged, penalty=penalty)
 
 
 def _fit_sms(sample: Sample, options: Options) -> Fitted:
@@ -165,18 +168,28 @@ def _fit_sms(sample: Sample, options: Options) -> Fitted:
     off_diagonal = classes * (classes - 1)
     # Two diagonals with ridges a and b act as one with 1/(1/a + 1/b), which the paper sets to K.
     diagonal = 1 / max(1 / classes - 1 / off_diagonal, 1e-12)
-    coefficients, converged = problem.fit(ridge_by_part(problem, diagonal, off_diagonal, classes), tolerance=_TOLERANCE)
+    coefficients, converged = RidgePath(problem).fit(
+        ridge_by_part(problem, diagonal, off_diagonal, classes), tolerance=_TOLERANCE
+    )
     return _fitted(tempered, params | _matrix_params(coefficients, axes), converged)
 
 
+def _load_linear(inputs: Transform, times: Transform, intercepts: Floats) -> Map:
+    def answer(scores: Floats) -> Calibrated:
+        logits = times(inputs(scores))
+        logits += intercepts
+        return predict_argmax(softmax(logits))
+
+    return in_blocks(answer)
+
+
 def _load_vector(params: Params, score_type: ScoreType) -> Map:
-    inputs, slopes, intercepts = _logits(params, score_type), params["slopes"][None], params["intercepts"][None]
-    return in_blocks(lambda scores: predict_argmax(softmax(inputs(scores) * slopes + intercepts)))
+    slopes = params["slopes"]
+    return _load_linear(_logits(params, score_type), lambda rows: np.multiply(rows, slopes, rows), params["intercepts"])
 
 
-def _load_matrix(read: Callable[[Params, ScoreType], Inputs], params: Params, score_type: ScoreType) -> Map:
-    inputs, times, intercepts = read(params, score_type), product_with(params["matrix"]), params["intercepts"][None]
-    return in_blocks(lambda scores: predict_argmax(softmax(times(inputs(scores)) + intercepts)))
+def _load_matrix(read: Callable[[Params, ScoreType], Transform], params: Params, score_type: ScoreType) -> Map:
+    return _load_linear(read(params, score_type), product_with(params["matrix"]), params["intercepts"])
 
 
 VECTOR = Method("vector", "multiclass", "A slope and an intercept for each class's logit.", _fit_vector, _load_vector)

@@ -9,11 +9,11 @@ from calibrd.data.weights import row_weights
 from calibrd.numerics.folds import fold_weights
 
 FOLDS = 3
-_ENOUGH_HELD_OUT_ROWS = 4_000
+_ENOUGH_HELD_OUT_ROWS = 3_000
 _ENOUGH_VALUES = 1_000_000
 
 
-def held_out_counts(sample: Sample) -> list[Floats]:
+def validation_folds(sample: Sample) -> list[Floats]:
     """The folds of a cross-validation, of which a large sample needs only one."""
     folds, rows = list(fold_weights(sample, FOLDS)), len(sample) // FOLDS
     one_is_enough = rows >= _ENOUGH_HELD_OUT_ROWS or (rows >= 1_000 and sample.scores.size >= _ENOUGH_VALUES)

@@ -13,7 +13,7 @@ from calibrd.data.weights import row_weights
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
-    OUTLYING_GAP,
+    Transform,
     class_major,
     gaps_of,
     in_blocks,
@@ -28,6 +28,7 @@ Loss = Literal["log_loss", "brier"]
 
 _RANGE = 100.0  # how far T may go either way
 _SCAN_POINTS = 13
+_OUTLYING_GAP = 30  # in typical gaps; this and the next are set by judgement
 _MOST_RULED_OUT = 0.02  # more rows than this are no outliers
 
 
@@ -36,7 +37,7 @@ class TemperatureOptions(Options):
 
 
 class TemperatureSearch:
-    """A sample's gaps, laid out for trying many values of the sharpness β = 1/T.
+    """A sample's gaps, laid out for trying many values of β = 1/T, which params store as `sharpness`.
 
     One label at a masked logit of −1e9 would outweigh every other row in the log-loss. Such rows are `ruled_out`.
     """
@@ -50,23 +51,23 @@ class TemperatureSearch:
         # The range widens for scores on an unusual scale: boosting's gaps can be 1e-3, and naive Bayes's 1e3.
         typical = typical_gap(self.gaps[:, :: 1 + self.gaps.size // 10_000])
         self.lowest, self.highest = min(1, 10 / typical) / _RANGE, max(1, 1 / typical) * _RANGE
-        far = self.label_gaps < -OUTLYING_GAP * typical
+        far = self.label_gaps < -_OUTLYING_GAP * typical
         self.ruled_out = far & (self.shares @ far <= _MOST_RULED_OUT)
-        self.widest_gap = min(OUTLYING_GAP * typical, -1.5 * float(self.gaps.min()) or 1.0)
+        self.widest_gap = min(_OUTLYING_GAP * typical, -1.5 * float(self.gaps.min()) or 1.0)
         self._plausible_shares = self.shares * ~self.ruled_out
         self._start = min(max(1.0, 0.5 / typical), 10 / typical)
 
-    def masses(self, sharpness: float) -> Iterator[tuple[slice, Floats, Floats]]:
+    def masses(self, inverse_temperature: float) -> Iterator[tuple[slice, Floats, Floats]]:
         """Each block's rows, gaps and exp(β·gaps), the last two of shape (K, rows)."""
         for rows in row_blocks(self.gaps.T, least_rows=256):
             gaps = self.gaps[:, rows]
-            masses = gaps * sharpness
+            masses = gaps * inverse_temperature
             yield rows, gaps, np.exp(masses, out=masses)
 
-    def _expected_gap(self, sharpness: float) -> tuple[float, float]:
+    def _expected_gap(self, inverse_temperature: float) -> tuple[float, float]:
         """The mean over rows of the gap's expectation under softmax(β·gaps), and of its variance."""
         mean = variance = 0.0
-        for rows, gaps, masses in self.masses(sharpness):
+        for rows, gaps, masses in self.masses(inverse_temperature):
             total = masses.sum(axis=0)
             masses *= gaps
             first = masses.sum(axis=0) / total
@@ -75,7 +76,7 @@ class TemperatureSearch:
             variance += float(self._plausible_shares[rows] @ (masses.sum(axis=0) / total - first * first))
         return mean, variance
 
-    def least_log_loss(self) -> float:
+    def minimise_log_loss(self) -> float:
         """The β at which the expected gap is the labels' mean gap, where the convex log-loss is flat.
 
         Newton's method runs on the logarithms of both β and the gap, in which the equation is nearly linear, and
@@ -85,31 +86,31 @@ class TemperatureSearch:
         if observed == 0:
             return self.highest if self.gaps.any() else 1.0
         low, high = self.lowest, self.highest
-        sharpness = self._start
+        inverse_temperature = self._start
         while high > low * (1 + 1e-9):
-            mean, variance = self._expected_gap(sharpness)
-            low, high = (sharpness, high) if mean < observed else (low, sharpness)
+            mean, variance = self._expected_gap(inverse_temperature)
+            low, high = (inverse_temperature, high) if mean < observed else (low, inverse_temperature)
             step = math.inf
             if mean < 0 < variance:
-                step = math.log(mean / observed) * -mean / (sharpness * variance)
+                step = math.log(mean / observed) * -mean / (inverse_temperature * variance)
             if abs(step) < 1e-4:  # convergence is quadratic, so this last step leaves an error near 1e-8
-                return min(max(sharpness * math.exp(step), self.lowest), self.highest)
-            sharpness *= math.exp(min(step, 50))
-            if not low < sharpness < high:
-                sharpness = math.sqrt(low * high)
-        return sharpness
+                return min(max(inverse_temperature * math.exp(step), self.lowest), self.highest)
+            inverse_temperature *= math.exp(min(step, 50))
+            if not low < inverse_temperature < high:
+                inverse_temperature = math.sqrt(low * high)
+        return inverse_temperature
 
-    def log_likelihoods(self, sharpness: float) -> Floats:
-        totals = np.concatenate([masses.sum(axis=0) for _, _, masses in self.masses(sharpness)])
-        logs: Floats = sharpness * self.label_gaps - np.log(totals)
+    def log_likelihoods(self, inverse_temperature: float) -> Floats:
+        totals = np.concatenate([masses.sum(axis=0) for _, _, masses in self.masses(inverse_temperature)])
+        logs: Floats = inverse_temperature * self.label_gaps - np.log(totals)
         return logs
 
-    def brier(self, sharpness: float) -> float:
+    def brier(self, inverse_temperature: float) -> float:
         loss = 1.0
-        for rows, _, masses in self.masses(sharpness):
+        for rows, _, masses in self.masses(inverse_temperature):
             total = masses.sum(axis=0, dtype=np.float64)
             masses *= masses
-            label_masses = np.exp(sharpness * self.label_gaps[rows])
+            label_masses = np.exp(inverse_temperature * self.label_gaps[rows])
             loss += float(self.shares[rows] @ ((masses.sum(axis=0) / total - 2 * label_masses) / total))
         return loss
 
@@ -125,7 +126,7 @@ class TemperatureSearch:
         return math.exp(refined.x if refined.fun < losses[best] else grid[best])
 
     def best(self, loss: Loss) -> float:
-        return self.least_log_loss() if loss == "log_loss" else self.least(self.brier)
+        return self.minimise_log_loss() if loss == "log_loss" else self.least(self.brier)
 
     def warnings(self) -> tuple[Notice, ...]:
         detail = (
@@ -134,13 +135,21 @@ class TemperatureSearch:
         )
         return (Notice("outliers_left_out", detail),) if self.ruled_out.any() else ()
 
-    def fitted(self, sharpness: float) -> Fitted:
+    def fitted(self, inverse_temperature: float) -> Fitted:
         warnings = [*self.warnings()]
-        if not self.lowest * 1.001 < sharpness < self.highest / 1.001:
-            cause = "hardly any prediction was wrong" if sharpness > 1 else "the scores say little about the labels"
-            detail = f"The temperature stopped at its bound, {1 / sharpness:.3g}, because {cause}."
+        if not self.lowest * 1.001 < inverse_temperature < self.highest / 1.001:
+            cause = (
+                "hardly any prediction was wrong"
+                if inverse_temperature > 1
+                else "the scores say little about the labels"
+            )
+            detail = f"The temperature stopped at its bound, {1 / inverse_temperature:.3g}, because {cause}."
             warnings.append(Notice("temperature_at_bound", detail))
-        return Fitted({"sharpness": sharpness, "floor": self.floor}, tuple(warnings), {"temperature": 1 / sharpness})
+        return Fitted(
+            {"sharpness": inverse_temperature, "floor": self.floor},
+            tuple(warnings),
+            {"temperature": 1 / inverse_temperature},
+        )
 
 
 def fit(sample: Sample, options: TemperatureOptions) -> Fitted:
@@ -148,20 +157,20 @@ def fit(sample: Sample, options: TemperatureOptions) -> Fitted:
     return search.fitted(search.best(options.loss))
 
 
-def tempering(params: Params, score_type: ScoreType) -> Callable[[Floats], Floats]:
+def temperature_scaling(params: Params, score_type: ScoreType) -> Transform:
     """The fitted map from a block of scores to probabilities."""
-    sharpness, floor = np.array(params["sharpness"]), np.array(params["floor"])
+    inverse_temperature, floor = params["sharpness"], params["floor"]
 
     def temper(scores: Floats) -> Floats:
         gaps = gaps_of(scores, score_type, floor)
-        gaps *= sharpness
+        gaps *= inverse_temperature
         return softmax_of_gaps(gaps)
 
     return temper
 
 
 def load(params: Params, score_type: ScoreType) -> Map:
-    temper = tempering(params, score_type)
+    temper = temperature_scaling(params, score_type)
     return in_blocks(lambda scores: preserve_argmax(scores.argmax(axis=1), temper(scores)))
 
 
