@@ -181,6 +181,9 @@ def test_served_probabilities_are_fractions_whatever_the_scores_are():
     _, batch = read({"scores": [-3, 2], "probabilities": [0.25, 0.5], "labels": [0, 1]})
     assert conform_scores(batch, Signature("logit")).tolist() == [-3, 2]
     assert served_probabilities(batch, Signature("logit")).probabilities.tolist() == [0.25, 0.5]
+    _, batch = read({"scores": [[1, 2, 3]], "probabilities": [{"a": 0.125, "b": 0.25, "c": 0.625}], "labels": [0]})
+    served = served_probabilities(batch, Signature("logit", 3, ("c", "a", "b")))
+    assert (served.probabilities.tolist(), served.predicted.tolist()) == ([[0.625, 0.125, 0.25]], [0])
 
 
 @pytest.mark.parametrize(

@@ -262,6 +262,7 @@ REFUSED = {
     "bare.txt": (lambda path: np.savetxt(path, MATRIX), "no header row"),
     "differing.csv": (pd.concat([FRAME, 1 - FRAME], axis=1).to_csv, "they differ"),
     "half-a-number.csv": (text("score,label\n0,2,1\n1,0,0\n"), "3 values"),
+    "unnamed-last.tsv": (text("score\tlabel\n0.2\t1\t0\n0.3\t0\t1\n"), "3 values"),
     "mixed-percent.csv": (text("score,label\n20%,1\n0.3,0\n"), "Line 3.*percentage"),
     "shortened.csv": (text("score,label\n[0.1 0.2 ... 0.1],1\n"), r"\.\.\."),
     "sparse.csv": (text('score,label\n"(3,[0,2],[0.1,0.9])",1\n'), "sparse vector"),

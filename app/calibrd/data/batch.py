@@ -75,6 +75,7 @@ class Batch:
     columns: Headers | None = None  # tables only
     warnings: tuple[tuple[str, str], ...] = ()  # the code and the detail of each doubt that reading raised
     find_line: LineFinder | None = None
+    probability_names: tuple[str, ...] | None = None
     # The rest describe `scores` or, in a batch without them, `probabilities`.
     extent: tuple[float, float] | None = None  # the least and the greatest, where known
     score_names: tuple[str, ...] | None = None

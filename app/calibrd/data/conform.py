@@ -89,8 +89,9 @@ def served_probabilities(batch: Batch, signature: Signature) -> Calibrated | Non
     """The probabilities that observations say were served beside their scores, in the shape of a map's answer."""
     if batch.probabilities is None:
         return None
+    as_fractions = replace(signature, score_type="probability", scale=None)
     try:
-        served = conform(batch.probabilities, replace(signature, score_type="probability", scale=None), "probabilities")
+        served = conform(batch.probabilities, as_fractions, "probabilities", names=batch.probability_names)
     except BadData as problem:
         raise locate(problem, batch.find_line) from None
     served = np.ascontiguousarray(served, np.float64)

@@ -1,4 +1,4 @@
-"""One spelling for a label or a group, whether it came as a JSON value, a typed cell or text."""
+"""One spelling for a label or a group, whether it came as a JSON value, a typed column or text."""
 
 import re
 import reprlib

@@ -186,6 +186,8 @@ def _add_numbers(batch: Batch, field: str, column: Floats | Numbers, limits: Lim
             raise BadData("bad_number", f"`{field}` holds {value}; send finite numbers within ±1e100.", field, row)
     setattr(batch, field, numbers)
     batch.rows = len(numbers)
+    if field == "probabilities" and isinstance(column, Numbers):
+        batch.probability_names = column.names
     if field == "scores" or batch.scores is None:
         batch.extent = low, high
         if isinstance(column, Numbers):

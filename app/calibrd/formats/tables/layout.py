@@ -34,11 +34,8 @@ class Layout:
 
     def records(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Each row with its first line. Far slower than pyarrow, so only for the first rows, or to explain a fault."""
-        data = io.BytesIO(self.body)
-        data.seek(self.start)
-        reader = csv.reader(
-            io.TextIOWrapper(data, "utf-8", "replace", newline=""), delimiter=self.delimiter, strict=strict
-        )
+        file = io.TextIOWrapper(io.BytesIO(memoryview(self.body)[self.start :]), "utf-8", "replace", newline="")
+        reader = csv.reader(file, delimiter=self.delimiter, strict=strict)
         line = self.header_line + 1
         try:
             for values in reader:
@@ -96,8 +93,8 @@ def _without_padding(body: bytes | bytearray) -> bytes:
     spaces = text == ord(" ")
     if b'"' in body:
         spaces &= ~np.logical_xor.accumulate(text == ord('"'))
-    text = text[1:][~(spaces[1:] & spaces[:-1])]
-    return (b"\n" + text.tobytes()).replace(b"\n ", b"\n").replace(b" \r", b"\r").replace(b" \n", b"\n")[1:-1]
+    single: bytes = text[1:][~(spaces[1:] & spaces[:-1])].tobytes()
+    return (b"\n" + single).replace(b"\n ", b"\n").replace(b" \r", b"\r").replace(b" \n", b"\n")[1:-1]
 
 
 def _lines(body: bytes | bytearray) -> list[bytes]:
@@ -171,9 +168,8 @@ def _without_header(body: bytes | bytearray, wanted: Wanted) -> Layout | None:
         return None
     numbers = list(map(str, range(len(_names(values[0], delimiter)))))
     # pandas writes the numbers of unnamed columns as their header.
-    is_header = all(headers & set(map(fold, values[0])) for headers in wanted.required_headers) and not _is_data(
-        values[0]
-    )
+    folded = set(map(fold, values[0]))
+    is_header = all(headers & folded for headers in wanted.required_headers) and not _is_data(values[0])
     if is_header or not any(_NUMBER.fullmatch(value) or value.startswith("[") for value in values[0]):
         return None
     return _layout(body, delimiter, numbers, lines[:line])
@@ -189,11 +185,12 @@ def _has_row_names(layout: Layout) -> bool:
     rows = layout.first_rows
     if not rows or any(len(values) != len(layout.names) + 1 for values in rows):
         return False
-    if len({values[0] for values in rows}) < len(rows) or not any(values[-1] for values in rows):
+    row_names = [values[0] for values in rows]
+    if len(set(row_names)) < len(rows) or _is_data(row_names) or not any(values[-1] for values in rows):
         return False
     # Between commas, one value too many may be half of a number with a decimal comma.
     quoted = layout.body.startswith(b'"', layout.start)
-    return quoted or (layout.delimiter != "," and (layout.delimiter != " " or rows[0][0] in ("0", "1")))
+    return quoted or (layout.delimiter != "," and (layout.delimiter != " " or row_names[0] in ("0", "1")))
 
 
 def _check_above_header(above: list[list[str]], layout: Layout, sources: Sequence[Source]) -> None:
