@@ -1,52 +1,103 @@
 """Brings a database up to date. Safe when several processes start together."""
 
 import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
+from calibrd.server.db import postgres
 from calibrd.server.db.engine import Database
 from calibrd.server.db.sqlite import journal_mode
-from calibrd.server.jobs.engine import migrate_job_engine
+
+VERSION_TABLE = "calibrd_version"  # Alembic's usual table may be another application's
 
 _POSTGRES_LOCK = int.from_bytes(b"calibrd")
+
+
+class UnfitDatabase(sa.exc.SQLAlchemyError):
+    """The database answers, but cannot hold an installation. The message says what to change."""
 
 
 def alembic_config(connection: sa.Connection) -> Config:
     package = Path(__file__).resolve().parent.parent
     shipped = package / "migrations"  # a wheel holds them here; a checkout, at its top level
-    config = Config(attributes={"connection": connection.execution_options(binary_results=False)})
+    config = Config(attributes={"connection": connection.execution_options(text_results=True)})
     location = shipped if shipped.is_dir() else package.parents[1] / "migrations"
     config.set_main_option("script_location", str(location).replace("%", "%%"))
+    config.set_main_option("version_table", VERSION_TABLE)
     return config
 
 
-@contextmanager
-def _alone(database: Database) -> Iterator[None]:
-    if database.is_sqlite:
-        with open(f"{database.url.database}-lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with database.engine.connect() as connection:
-                mode = journal_mode(connection.dialect.loaded_dbapi.sqlite_version_info)
-                connection.exec_driver_sql(f"PRAGMA journal_mode={mode}")
-            yield
-        return
-    with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-        # Polled: a waiting statement holds a snapshot, for which the holder's CREATE INDEX CONCURRENTLY would wait.
-        while not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_POSTGRES_LOCK))):
-            connection.execute(sa.select(sa.func.pg_sleep(0.05)))
-        try:
-            yield
-        finally:
-            connection.execute(sa.select(sa.func.pg_advisory_unlock(_POSTGRES_LOCK)))
-
-
 def migrate(database: Database) -> None:
-    with _alone(database):
+    with (_alone_on_sqlite if database.is_sqlite else _alone_on_postgres)(database) as connection:
+        _adopt_version_table(connection)
+        command.upgrade(alembic_config(connection), "head")
+
+
+@contextmanager
+def _alone_on_sqlite(database: Database) -> Iterator[sa.Connection]:
+    with open(f"{database.url.database}-lock", "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with database.engine.connect() as connection:
+            mode = journal_mode(connection.dialect.loaded_dbapi.sqlite_version_info)
+            connection.exec_driver_sql(f"PRAGMA journal_mode={mode}")
         with database.write() as connection:
-            command.upgrade(alembic_config(connection), "head")
-        migrate_job_engine(database)
+            yield connection
+
+
+@contextmanager
+def _alone_on_postgres(database: Database) -> Iterator[sa.Connection]:
+    """One transaction with a lock of its own, which also holds behind a pooler. An upgrade may take any time."""
+    with database.engine.begin() as connection:
+        native: Any = connection.connection.driver_connection
+        postgres.begin(native, writes=True)
+        _check_postgres(connection)
+        native.execute("SET LOCAL lock_timeout = 0")
+        native.answer_seconds = None
+        try:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRES_LOCK)))
+            yield connection
+        except sa.exc.ProgrammingError as error:
+            if getattr(error.orig, "sqlstate", None) != "42501":  # insufficient privilege
+                raise
+            raise UnfitDatabase(
+                f"{str(error.orig).splitlines()[0]}. Its tables must be created or upgraded: GRANT CREATE ON SCHEMA to "
+                "this role, or run `calibrd migrate` once as the tables' owner."
+            ) from None
+        finally:
+            native.answer_seconds = postgres.ANSWER_SECONDS
+
+
+def _check_postgres(connection: sa.Connection) -> None:
+    encoding, schema = connection.exec_driver_sql("SELECT current_setting('server_encoding'), current_schema()").one()
+    if encoding != "UTF8":
+        raise UnfitDatabase(
+            f"its encoding is {encoding}, which cannot hold every id. "
+            "Use one made with CREATE DATABASE … ENCODING 'UTF8' TEMPLATE template0."
+        )
+    if schema is None:
+        raise UnfitDatabase(
+            "no schema on its search_path exists and may be used. CREATE SCHEMA, and GRANT USAGE on it."
+        )
+
+
+def _adopt_version_table(connection: sa.Connection) -> None:
+    """Revision 0001 was noted in Alembic's usual table."""
+    inspector = sa.inspect(connection.execution_options(text_results=True))
+    tables = set(inspector.get_table_names(inspector.default_schema_name))
+    if VERSION_TABLE not in tables and {"alembic_version", "calibrators", "version_counters"} <= tables:
+        connection.exec_driver_sql(f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) PRIMARY KEY)")
+        connection.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('0001')")
+        # The earlier release then refuses to start, rather than write into a schema that it does not know.
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = 'calibrd' WHERE version_num = '0001'")
+    elif VERSION_TABLE not in tables and (taken := tables & {"calibrators", "versions", "events", "jobs", "batches"}):
+        raise UnfitDatabase(
+            f"another application's table is named {min(taken)!r}, as one of ours is. Use another database, or on "
+            "PostgreSQL a schema of its own: add ?options=-csearch_path%3DSCHEMA to the URL."
+        )

@@ -1,113 +1,182 @@
-"""Connections and transactions."""
+"""Connections and transactions. Every wait has a deadline, after which the caller gets `Unavailable`."""
 
 import logging
+import os
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import orjson
 import sqlalchemy as sa
-from sqlalchemy.dialects import registry
 
 from calibrd.errors import Unavailable
-from calibrd.server.db import sqlite
+from calibrd.server.db import postgres, sqlite
 
 logger = logging.getLogger(__name__)
 
-LOCK_WAIT_SECONDS = 30
-_DRIVERS = {"sqlite": "sqlite+newest", "postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg"}
-# A server that vanishes without closing its sockets must become an error, not a hang.
-_POSTGRES_DEFAULTS = {"connect_timeout": "3", "keepalives_idle": "5", "tcp_user_timeout": "10000"}
+_DRIVERS = {"sqlite": "sqlite", "postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg"}
+_IDLE_CONNECTIONS, _MOST_CONNECTIONS = 8, 32  # the most is above the number of threads that use the database
+_POOL_SECONDS = 2
+_WAL_SECONDS = 3  # how long reads are held back for the write-ahead log, and then let through if that was in vain
+_QUIET_SECONDS = 60  # between two log entries about a database that keeps failing
 
 
 def _parse_url(text: str) -> sa.URL:
-    url = sa.make_url(text)
+    try:
+        url = sa.make_url(text)
+    except ValueError:
+        raise sa.exc.ArgumentError(
+            "its port is not a number. Several hosts are written postgresql://USER@/DATABASE?host=A:5432&host=B:5432, "
+            "and an @ in a password as %40"
+        ) from None
     backend = url.get_backend_name()
     if backend not in _DRIVERS:
         raise sa.exc.ArgumentError(f"the database must be sqlite or postgresql, not {backend}")
     if backend == "sqlite" and url.database in (None, "", ":memory:"):
         raise sa.exc.ArgumentError("SQLite needs a file, as several processes share it: sqlite:///calibrd.db")
+    if url.port is not None and not 0 < url.port < 2**16:
+        raise sa.exc.ArgumentError(f"there is no port {url.port}; the highest is 65535")
     return url.set(drivername=_DRIVERS[backend])
 
 
-def _use_binary_results(connection: sa.Connection, cursor: Any, *_: object) -> None:
-    # As text, PostgreSQL sends bytes in hexadecimal: twice the size, and slow to decode.
-    if connection.get_execution_options().get("binary_results"):
-        cursor.format = 1
+def _with_hosts_in_query(text: str) -> str:
+    """Turns libpq's `user@a:1,b:2/name` into the form that SQLAlchemy reads."""
+    scheme, _, rest = text.partition("://")
+    address, _, query = rest.partition("?")
+    user, at, place = address.rpartition("@")
+    hosts, _, name = place.partition("/")
+    if "," not in hosts:
+        return text
+    return f"{scheme}://{user}{at}/{name}?" + "&".join(filter(None, [*(f"host={h}" for h in hosts.split(",")), query]))
 
 
-def _prepare_postgres(connection: Any, _record: object) -> None:
-    # Otherwise a frozen replica would hold a calibrator's lock, and stall the others, for ever.
-    connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'; SET idle_in_transaction_session_timeout = '120s'")
-    # Statistics lag behind a growing table. The planner then sorts a whole window to find one row that the index gives.
-    connection.execute("SET enable_bitmapscan = off; SET jit = off")
-    connection.commit()
+def _unavailable() -> Unavailable:
+    detail = "The database cannot be reached, is busy or is out of space; the log has the cause. Retry shortly."
+    return Unavailable("database_unavailable", detail)
 
 
 class Database:
+    """`is_up` is false from a lost connection until the next that works. Meanwhile one caller at a time tries."""
+
     def __init__(self, url: str) -> None:
-        registry.register("sqlite.newest", sqlite.__name__, sqlite.NewestSQLite.__name__)
-        self.url = _parse_url(url)
+        self.url = _parse_url(_with_hosts_in_query(url))
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        postgres_arguments = {key: value for key, value in _POSTGRES_DEFAULTS.items() if key not in self.url.query}
-        sqlite_arguments = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": "IMMEDIATE"}
+        self.is_up = True
+        options: dict[str, Any]
+        if self.is_sqlite:
+            self._path = os.path.realpath(str(self.url.database))
+            sqlite.create_privately(self._path)
+            options = {"module": sqlite.driver(), "connect_args": {"timeout": sqlite.BUSY_SECONDS}}
+        else:
+            defaults = {key: value for key, value in postgres.CONNECTION_DEFAULTS.items() if key not in self.url.query}
+            options = {"connect_args": defaults}
         self.engine = sa.create_engine(
             self.url,
-            connect_args=sqlite_arguments if self.is_sqlite else postgres_arguments,
-            pool_pre_ping=not self.is_sqlite,
+            pool_size=_IDLE_CONNECTIONS,
+            max_overflow=_MOST_CONNECTIONS - _IDLE_CONNECTIONS,
             pool_use_lifo=True,
-            pool_timeout=10,
+            pool_timeout=_POOL_SECONDS,
             hide_parameters=True,
             json_deserializer=orjson.loads,
+            **options,
         )
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", sqlite.prepare_connection)
         else:
-            sa.event.listen(self.engine, "connect", _prepare_postgres)
-            sa.event.listen(self.engine, "before_cursor_execute", _use_binary_results)
+            sa.event.listen(self.engine, "do_connect", postgres.connect)
+            sa.event.listen(self.engine, "checkout", postgres.refuse_if_closed)
+            sa.event.listen(self.engine, "before_cursor_execute", postgres.use_binary_results)
+        names = ("OperationalError", "InterfaceError", "InternalError")
+        self._failures = tuple(getattr(source, n) for source in (sa.exc, self.engine.dialect.dbapi) for n in names)
         # SQLite has one writer, and makes the others sleep and retry; a lock hands over at once.
         self._sqlite_writer = threading.Lock()
+        self._prober = threading.Lock()
+        self._reading = threading.local()
+        self._logged_at = self._wal_in_vain_at = -float("inf")
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """A transaction in which every query sees the same moment."""
-        with self._connect() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN")
-            else:
-                connection.execution_options(isolation_level="REPEATABLE READ")
-            yield connection
-
-    @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """A transaction that is durable once the block has ended."""
-        if self.is_sqlite and not self._sqlite_writer.acquire(timeout=LOCK_WAIT_SECONDS):
-            raise Unavailable("overloaded", "Other writes are keeping the database busy. Retry shortly.")
+        is_nested = getattr(self._reading, "now", False)
+        if self.is_sqlite and not is_nested:
+            self._bound_wal()
+        self._reading.now = True
         try:
-            with self._connect() as connection:
-                if self.is_sqlite:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+            with self._transaction(writes=False) as connection:
                 yield connection
-                connection.commit()
         finally:
-            if self.is_sqlite:
-                self._sqlite_writer.release()
+            self._reading.now = is_nested
 
-    @contextmanager
-    def _connect(self) -> Iterator[sa.Connection]:
-        try:
-            with self.engine.connect() as connection:
-                yield connection.execution_options(binary_results=True)
-        except sa.exc.TimeoutError as error:
-            raise Unavailable("overloaded", "Every database connection is in use. Retry shortly.") from error
-        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
-            logger.warning("Database error: %s", error.orig)
-            detail = "The database cannot be reached, is busy or is out of space; the log has the cause. Retry shortly."
-            raise Unavailable("database_unavailable", detail) from error
+    def write(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction that is durable once the block has ended."""
+        return self._transaction(writes=True)
+
+    def overwrite_deleted(self, seconds: float = 0) -> bool:
+        """Empties SQLite's write-ahead log, which holds pages as they were. False if reads outlasted `seconds`."""
+        deadline = time.monotonic() + seconds
+        while self.is_sqlite and sqlite.wal_bytes(self._path):
+            with suppress(*self._failures, sa.exc.TimeoutError), self.engine.connect() as connection:
+                if sqlite.empty_wal(connection):
+                    break
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.05)
+        return True
 
     def close(self) -> None:
-        if self.is_sqlite:  # so that the file alone holds everything, even if another process is the last to let go
-            with suppress(Unavailable), self._connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
+        self.overwrite_deleted()  # so that the file alone holds everything, even if another process is last to let go
         self.engine.dispose()
+
+    def _bound_wal(self) -> None:
+        """The log can start again only at a moment when nobody reads from it, which overlapping reads never give."""
+        is_due = time.monotonic() > self._wal_in_vain_at + _WAL_SECONDS
+        if is_due and sqlite.wal_bytes(self._path) > sqlite.WAL_BYTES and not self.overwrite_deleted(_WAL_SECONDS):
+            self._wal_in_vain_at = time.monotonic()
+
+    @contextmanager
+    def _transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
+        turn = None
+        if not self.is_up:
+            turn = self._prober
+            if not turn.acquire(blocking=False):
+                raise _unavailable()
+        elif writes and self.is_sqlite:
+            turn = self._sqlite_writer
+            if not turn.acquire(timeout=sqlite.BUSY_SECONDS):
+                raise Unavailable("overloaded", "Other writes are keeping the database busy. Retry shortly.")
+        try:
+            with self.engine.connect() as connection, connection.begin():
+                native: Any = connection.connection.driver_connection
+                if self.is_sqlite:
+                    native.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                else:
+                    postgres.begin(native, writes=writes)
+                try:
+                    yield connection
+                except self._failures:
+                    if not self.is_sqlite and native.closed:  # SQLAlchemy does not see the driver's own statements
+                        connection.invalidate()
+                    raise
+            if not self.is_up:
+                self.is_up = True
+                logger.warning("The database answers again.")
+        except sa.exc.TimeoutError as error:
+            raise Unavailable("overloaded", "Every database connection is in use. Retry shortly.") from error
+        except self._failures as error:
+            self._note_failure(getattr(error, "orig", error))
+            raise _unavailable() from error
+        finally:
+            if turn:
+                turn.release()
+
+    def _note_failure(self, error: BaseException) -> None:
+        # A failure without a state, or of the classes 08 and 57P, is the connection's and not one statement's.
+        is_lost = not self.is_sqlite and (getattr(error, "sqlstate", None) or "08").startswith(("08", "57P"))
+        if (is_lost and self.is_up) or time.monotonic() > self._logged_at + _QUIET_SECONDS:
+            self._logged_at = time.monotonic()
+            logger.warning("Database error: %s", error)
+        if is_lost:
+            self.is_up = False
+            self.engine.dispose()  # the idle connections lead to the same server, and each would cost a deadline

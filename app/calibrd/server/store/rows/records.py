@@ -81,9 +81,8 @@ class Piece:
     def as_rows(self) -> StoredRows:
         records = self.records
         served = served_of(records)
-        return StoredRows(
-            records["time"], records["version"], records["score"], served, self.labels, self.weights, self.groups
-        )
+        columns = records["time"], records["version"], records["score"], served, self.labels, self.weights
+        return StoredRows(*columns, self.groups, None, records["stored_at"], records["stored_at"])
 
 
 def unpack_piece(signature: Signature, records: bytes, labels: bytes, groups: Groups) -> Piece:
