@@ -191,3 +191,11 @@ def test_a_quiet_connection_outlasts_the_time_limit_for_heads(direct):
 def test_what_is_not_http_gets_a_problem_document(connection):
     connection.sendall(b"\x16\x03\x01 hello")
     assert json.loads(read_to_the_end(connection).partition("\r\n\r\n")[2])["code"] == "bad_request"
+
+
+def test_a_trailer_is_no_part_of_the_next_request(connection, name):
+    body = json.dumps({"name": name, "scores": [0.1]}).encode()
+    head = b"POST /calibrate HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    chunked = head + b"%x\r\n%b\r\n0\r\nVia: a proxy\r\n\r\n" % (len(body), body)
+    connection.sendall(chunked + request({"name": name, "scores": [0.2]}, "Connection: close\r\n"))
+    assert re.findall(r"HTTP/1.1 (\d+)", read_to_the_end(connection)) == ["200", "200"]

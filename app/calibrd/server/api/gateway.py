@@ -52,9 +52,7 @@ class Gateway:
         self._reading = Lane("read", width=4, share=2, uses_database=True)
         self._changing = Lane("change", width=4, share=2, uses_database=True)
         self._calibrate = self._routes.find("POST", "/calibrate")
-        self._counters = counters = services.counters
-        self._calibrate_successes = counters.requests.labels("POST", "/calibrate", "200")
-        self._calibrate_durations = counters.durations.labels("POST", "/calibrate")
+        self._counters = services.counters
 
     def begin_calibrate(
         self, client: Client, headers: Headers, query: bytearray, body: bytes
@@ -71,9 +69,7 @@ class Gateway:
         except Exception as error:
             return _raise(error)
         if isinstance(reply, tuple):
-            self._counters.rows_served.inc(reply[3])
-            self._calibrate_successes.inc()
-            self._calibrate_durations.observe(perf_counter() - started)
+            self._counters.count_calibrated(reply[3], perf_counter() - started)
         return reply
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -93,8 +89,7 @@ class Gateway:
             response = await problem_response(Request(scope), error)
             status = response.status_code
             await response(scope, receive, send)
-        self._counters.requests.labels(destination.method, destination.template, int(status)).inc()
-        self._counters.durations.labels(destination.method, destination.template).observe(perf_counter() - started)
+        self._counters.count(destination.method, destination.template, status, perf_counter() - started)
 
     async def _admit(self, destination: Destination, scope: Scope, receive: Receive, send: Send) -> int:
         headers, policy = dict(scope["headers"]), destination.policy

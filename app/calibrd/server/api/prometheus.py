@@ -42,7 +42,7 @@ def scrape(services: Services) -> bytes:
         with suppress(Unavailable), services.database.read() as connection:
             stored = list(_stored_metrics(connection))
     up = GaugeMetricFamily("calibrd_database_up", "Whether the database answered.", float(bool(stored)))
-    return generate_latest(services.counters.registry) + generate_latest(_Collector([up, *stored]))
+    return services.counters.exposition() + generate_latest(_Collector([up, *stored]))
 
 
 def _stored_metrics(connection: sa.Connection) -> Iterator[Metric]:

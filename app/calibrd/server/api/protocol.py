@@ -22,7 +22,7 @@ from calibrd.server.api.problems import PROBLEM_TYPE, BadRequest, HeadTooLarge, 
 from calibrd.server.services.calibrate import INLINE_BYTES, Reply
 
 MAX_HEAD_BYTES = 2**16
-_ANSWER_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n%b\r\n"
+_ANSWER = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n%b\r\n%b"
 _TICK_SECONDS = 1
 
 
@@ -35,13 +35,13 @@ class DirectProtocol(HttpToolsProtocol):
         self._headers: Headers = {}
         self._held: list[bytes] | None = None  # the body so far, of a request that has not been handed over
         self._is_declining = False
-        self._awaits_more = True  # a request has begun to arrive, or the connection has yet to bring one
-        self._head_bytes = 0
+        self._head_bytes = 1  # not 0, so that a new connection that stays silent is timed as a slow head is
         self._head_seconds = 0
         self._tick: asyncio.TimerHandle | None = None
         # The parser calls these without entering Python. Of a repeated header the last stands, as in the gateway.
         self.on_url = self._target.extend  # type: ignore[method-assign, assignment]
         self.on_header = self._sent_headers.__setitem__  # type: ignore[method-assign, assignment]
+        self.on_message_begin = None  # type: ignore[method-assign, assignment]
         super().__init__(*arguments, **options)
         self._gateway: Gateway = self.app_state["gateway"]
 
@@ -57,7 +57,6 @@ class DirectProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._tick is None or self.timeout_keep_alive_task is not None:
             self._start_ticking()
-        self._awaits_more = True
         # Every piece of a body puts the count back to 0, so it grows with heads and trailers alone.
         self._head_bytes += len(data)
         while True:
@@ -75,14 +74,9 @@ class DirectProtocol(HttpToolsProtocol):
         if self._head_bytes > MAX_HEAD_BYTES:
             self._refuse(_head_too_large())
 
-    def on_message_begin(self) -> None:
-        self._awaits_more = True
-        self._target.clear()
-        self._sent_headers.clear()
-
     def on_headers_complete(self) -> None:
-        parser, target = self.parser, self._target
-        headers = self._headers = {name.lower(): value for name, value in self._sent_headers.items()}
+        parser, target, sent = self.parser, self._target, self._sent_headers
+        headers = self._headers = dict(zip(map(bytes.lower, sent), sent.values()))  # noqa: B905
         if self._head_bytes > MAX_HEAD_BYTES and sum(map(len, (target, *headers, *headers.values()))) > MAX_HEAD_BYTES:
             raise _head_too_large()
         self._head_bytes = self._head_seconds = 0
@@ -111,18 +105,19 @@ class DirectProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if self._is_declining:
             return
-        self._awaits_more = False
         if self._held is not None:
             query, body = self._target[len(b"/calibrate?") :], b"".join(self._held)
             reply = self._gateway.begin_calibrate(self.client, self._headers, query, body)
             if isinstance(reply, tuple):
                 body, content_type, headers, _ = reply
-                head = _ANSWER_HEAD % (content_type, len(body), _lines(headers) if headers else b"")
                 self._held = None
-                self.transport.writelines((head, body))
-                return
-            self._hand_over(reply)
-        super().on_message_complete()
+                self.transport.write(_ANSWER % (content_type, len(body), _lines(headers) if headers else b"", body))
+            else:
+                self._hand_over(reply)
+                super().on_message_complete()
+        else:
+            super().on_message_complete()
+        self._forget_head()
 
     def shutdown(self) -> None:
         self._hand_over()
@@ -141,11 +136,18 @@ class DirectProtocol(HttpToolsProtocol):
             for piece in held:
                 super().on_body(piece)
 
+    def _forget_head(self) -> None:
+        """Once the request has ended, so that its trailers go too."""
+        self._target.clear()
+        self._sent_headers.clear()
+        self._head_bytes = 0
+
     def _decline_upgrade(self) -> bytes:
         """Starts a new parser, and gives the head for it."""
         self._is_declining = False
         del self._headers[b"upgrade"]
         line = b"%b %b HTTP/%b" % (self.parser.get_method(), self._target, self.parser.get_http_version().encode())
+        self._forget_head()
         self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's own is
         return b"%b\r\n%b\r\n" % (line, _lines(self._headers.items()))
@@ -160,15 +162,16 @@ class DirectProtocol(HttpToolsProtocol):
         if self.transport.is_closing():
             return
         self._hand_over()  # which puts a slow body under the gateway's time limits
+        awaits_more = bool(self._target or self._head_bytes)
         if self.cycle is None or self.cycle.response_complete:
-            if not self._awaits_more:
+            if not awaits_more:
                 self.on_response_complete()  # which starts the keep-alive timer
                 return
             self._head_seconds += _TICK_SECONDS
             if self._head_seconds > self._gateway.patience_seconds:
                 self._refuse(TimedOut("head_timeout", "The request line and headers came too slowly."))
                 return
-        if self._awaits_more:
+        if awaits_more:
             self._start_ticking()
 
     def _refuse(self, problem: Problem) -> None:

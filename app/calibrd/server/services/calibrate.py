@@ -20,7 +20,7 @@ from calibrd.data.forms import CalibrateForm
 from calibrd.data.sample import Calibrated, Ints
 from calibrd.decisions.decision import Decision
 from calibrd.errors import Problem, internal_error
-from calibrd.formats.decode import decode, unpacked_size
+from calibrd.formats.decode import decode_if_small
 from calibrd.formats.encode import encode_calibrated
 from calibrd.server.services.children import ChildContext
 from calibrd.server.services.context import Context
@@ -79,10 +79,10 @@ def calibrate(services: Services, upload: Upload, accept: str) -> Reply | Awaita
     """The reply if it is ready at once, and otherwise the rest of the work."""
     if upload.content_encoding:
         upload = _unpack_if_small(upload, min(INLINE_BYTES, services.settings.max_body_bytes))
-    size = unpacked_size(upload)
-    if size is None or size > INLINE_BYTES:
+    decoded = decode_if_small(upload, CalibrateForm, services.settings, INLINE_BYTES)
+    if decoded is None:
         return _finish(services, services.compute(_decode_and_serve, upload, accept))
-    form, batch = decode(upload, CalibrateForm, services.settings)
+    form, batch = decoded
     version = services.versions.peek(form.name, form.version, form.model)
     if version is None:
         return _finish(services, services.in_database_thread(form.name, _find_and_serve, services, form, batch, accept))

@@ -4,12 +4,14 @@ import hashlib
 import multiprocessing
 import os
 import tempfile
+import threading
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, values
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest, values
 from prometheus_client.multiprocess import MultiProcessCollector
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0)
+_MOST_UNCOUNTED = 256
 _FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
@@ -20,7 +22,7 @@ def shared_folder() -> Path:
 
 
 class Counters:
-    """`registry` collects the sums: from this process's memory, or from the files of all the `--workers`."""
+    """Kept in this process's memory or, with several `--workers`, in a file for each."""
 
     def __init__(self) -> None:
         if multiprocessing.parent_process() and _FOLDER_VARIABLE not in os.environ:
@@ -28,13 +30,42 @@ class Counters:
             os.environ[_FOLDER_VARIABLE] = str(shared_folder())
             values.ValueClass = values.get_value_class()  # the library chose when it was imported
         disable_created_metrics()
-        self.registry = CollectorRegistry()
-        own: CollectorRegistry | None = self.registry
-        if _FOLDER_VARIABLE in os.environ:
-            MultiProcessCollector(self.registry)
-            own = None
-        self.requests = Counter("calibrd_requests", "Requests answered.", ["method", "route", "status"], registry=own)
-        self.durations = Histogram(
+        self._registry = CollectorRegistry()
+        is_shared = _FOLDER_VARIABLE in os.environ
+        if is_shared:
+            MultiProcessCollector(self._registry)
+        own = None if is_shared else self._registry
+        self._requests = Counter("calibrd_requests", "Requests answered.", ["method", "route", "status"], registry=own)
+        self._durations = Histogram(
             "calibrd_request_duration_seconds", "Time to answer.", ["method", "route"], buckets=_SECONDS, registry=own
         )
         self.rows_served = Counter("calibrd_rows_served", "Rows that /calibrate has answered.", registry=own)
+        self._uncounted: list[tuple[int, float]] = []
+        self._most_uncounted = 0 if is_shared else _MOST_UNCOUNTED  # another process may be the one that is scraped
+        self._catching_up = threading.Lock()
+        self._successes = self._requests.labels("POST", "/calibrate", "200")
+        self._success_durations = self._durations.labels("POST", "/calibrate")
+
+    def count(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(method, route, int(status)).inc()
+        self._durations.labels(method, route).observe(seconds)
+
+    def count_calibrated(self, rows: int, seconds: float) -> None:
+        """Counts a /calibrate that was answered at once. In bulk, as one by one it would take a sixth of its time."""
+        self._uncounted.append((rows, seconds))
+        if len(self._uncounted) > self._most_uncounted:
+            self._catch_up()
+
+    def exposition(self) -> bytes:
+        """In Prometheus's text format."""
+        self._catch_up()
+        return generate_latest(self._registry)
+
+    def _catch_up(self) -> None:
+        with self._catching_up:
+            requests = self._uncounted[:]
+            del self._uncounted[: len(requests)]  # the event loop may have added more meanwhile
+            self._successes.inc(len(requests))
+            self.rows_served.inc(sum(rows for rows, _ in requests))
+            for _, seconds in requests:
+                self._success_durations.observe(seconds)
