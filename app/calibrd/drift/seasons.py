@@ -1,0 +1,116 @@
+"""Offsets by weekday and by hour of the day, as large as their evidence allows.
+
+Both are posterior means under a mixture of normal priors, the first of which says that there is no pattern. The sizes
+are in log-odds, and were chosen to span what real streams show.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from calibrd.data.sample import Floats, Ints
+from calibrd.drift.timeline import HOURS
+
+NO_PATTERN = 0.8  # its prior chance
+WEEKDAY_SIZES = ((0.35, 0), (0.35, 0.05), (0.35, 0.15), (0, 0.1), (0, 0.3), (0.5, 0.8))  # the weekend's, each day's
+HOUR_SIZES = (0.1, 0.3, 0.9)
+HOUR_REACHES = (1.5, 4.0)  # in hours: how far neighbours resemble each other
+# What else may move a day's rate, and must not be taken for its weekday: a wandering level, and passing errors.
+WALKS, WOBBLES = (np.square(sizes).reshape(-1, 1) for sizes in np.meshgrid([0, 0.03, 0.1, 0.3], [0, 0.08, 0.2, 0.5, 1.3]))
+
+_IS_WEEKEND = np.arange(7) >= 5
+_KIND_OF_HOUR = (HOURS * _IS_WEEKEND[:, None] + np.arange(HOURS)).ravel()  # the weekend has its own 24
+
+
+def weekly_offsets(
+    current: Floats, hours_of_week: Ints, daily: Floats, residuals: Floats, information: Floats
+) -> Floats:
+    """One round of backfitting: better offsets than `current`, which is (168, series), as is the result.
+
+    Parameters
+    ----------
+    hours_of_week : (days, 24)
+    daily : (days, series)
+        Each day's own offset, measured with `current` in place.
+    residuals, information : (days, 24, series)
+        The log-likelihood's slope and curvature in each hour's offset.
+    """
+    totals = information.sum(axis=1) + 1e-12
+    shares = information / totals[:, None]
+    values = current[hours_of_week]
+    weekdays = (hours_of_week[..., None] // HOURS == np.arange(7)).astype(np.float64)
+
+    by_day = current.reshape(7, HOURS, -1).mean(axis=1)
+    # Within a day only differences between hours are known, as its own offset takes up their mean.
+    within = values - weekdays @ by_day
+    residuals = residuals - shares * residuals.sum(axis=1, keepdims=True)
+    contrast = information * (1 - shares)
+    by_hour = _hour_offsets(_KIND_OF_HOUR[hours_of_week], residuals + contrast * within, contrast)[_KIND_OF_HOUR]
+    by_hour = by_hour.reshape(7, HOURS, -1)
+    by_hour -= by_hour.mean(axis=1, keepdims=True)
+
+    daily = daily + (shares * (values - by_hour.reshape(current.shape)[hours_of_week])).sum(axis=1)
+    by_day = _weekday_offsets(daily, totals, shares.mT @ weekdays)
+    offsets: Floats = (by_hour + by_day[:, None]).reshape(current.shape)
+    return offsets
+
+
+def _hour_offsets(kinds: Ints, scores: Floats, information: Floats) -> Floats:
+    """(48, series), from each hour's measurement times its information."""
+    members = (kinds.ravel() == np.arange(2 * HOURS)[:, None]).astype(np.float64)
+    scores, information = (values.reshape(kinds.size, -1) for values in (scores, information))
+    sums, totals = members @ scores, members @ information
+    # Rows of one hour are often alike, which makes the hours of one kind differ by more than chance.
+    deviations = scores - information * (sums / (totals + 1e-12))[kinds.ravel()]
+    expected = information * (1 - information / (totals + 1e-12)[kinds.ravel()])
+    dispersion = np.maximum((deviations**2).sum(axis=0) / (expected.sum(axis=0) + 1e-12), 1)
+    curvature = (totals / dispersion).T[..., None] * np.eye(2 * HOURS)
+    return _posterior_mean(_hour_priors(), curvature[None], (sums / dispersion).T[None], np.zeros((1, len(dispersion))))
+
+
+def _weekday_offsets(daily: Floats, information: Floats, shares: Floats) -> Floats:
+    """(7, series), by generalised least squares. `shares` is (days, series, 7).
+
+    One Kalman filter for each guess at the noise whitens the measurements and the regressors alike (de Jong 1991).
+    """
+    columns = np.concatenate([shares, daily[..., None]], axis=-1)
+    level, variance = np.zeros((len(WALKS), *columns.shape[1:])), np.full((len(WALKS), daily.shape[1]), 4.0)
+    errors, variances = np.empty((len(daily), *level.shape)), np.empty((len(daily), *variance.shape))
+    for day, (column, noise) in enumerate(zip(columns, 1 / information, strict=True)):
+        errors[day], variances[day] = column - level, variance + WOBBLES + noise
+        gain = variance / variances[day]
+        level += gain[..., None] * errors[day]
+        variance += WALKS - gain * variance
+    whitened = np.moveaxis(errors / np.sqrt(variances)[..., None], 0, -1)
+    products = whitened @ whitened.mT
+    evidence = -(products[..., 7, 7] + np.log(variances).sum(axis=0)) / 2
+    return _posterior_mean(_weekday_priors(), products[..., :7, :7], products[..., :7, 7], evidence)
+
+
+def _posterior_mean(priors: Floats, curvature: Floats, slope: Floats, evidence: Floats) -> Floats:
+    """(n, series), averaged over the `priors` (P, n, n) and over guesses at the noise; 0 if no pattern is likelier.
+
+    The log-likelihood of offsets x is evidence + slope·x − x·curvature·x / 2, each for (guesses, series).
+    """
+    priors = priors[:, None, None]
+    system = np.eye(slope.shape[-1]) + priors @ curvature
+    means = np.linalg.solve(system, priors @ slope[..., None])[..., 0]
+    gains = (np.vecdot(means, slope) - np.linalg.slogdet(system).logabsdet) / 2
+    log_weights = evidence + np.concatenate([np.zeros_like(gains[:1]), gains + np.log((1 / NO_PATTERN - 1) / len(priors))])
+    weights = np.exp(log_weights - log_weights.max(axis=(0, 1)))
+    weights /= weights.sum(axis=(0, 1))
+    return np.where(weights[0].sum(axis=0) < 0.5, np.einsum("pgs,pgsn->ns", weights[1:], means), 0)
+
+
+@cache
+def _weekday_priors() -> Floats:
+    weekend, each_day = _IS_WEEKEND - _IS_WEEKEND.mean(), np.eye(7) - 1 / 7
+    return np.array([together**2 * np.outer(weekend, weekend) + own**2 * each_day for together, own in WEEKDAY_SIZES])
+
+
+@cache
+def _hour_priors() -> Floats:
+    """Smooth around the clock, with a little that each hour has alone. The weekend resembles the other days."""
+    apart = HOURS / np.pi * np.sin(np.pi / HOURS * np.subtract.outer(np.arange(HOURS), np.arange(HOURS)))
+    shapes = [np.exp(-((apart / reach) ** 2) / 2) + 0.2 / reach**2 * np.eye(HOURS) for reach in HOUR_REACHES]
+    return np.array([size**2 * np.kron([[1, 0.85], [0.85, 1]], shape) for size in HOUR_SIZES for shape in shapes])

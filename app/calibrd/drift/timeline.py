@@ -1,0 +1,111 @@
+"""Rows in time order, cut into days and hours that are counted back from the refit."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from calibrd.clock import DAY, HOUR
+from calibrd.data.sample import Floats, Ints, Selection
+from calibrd.local_time import hour_of_week
+
+HOURS = 24
+MOST_DAYS = 400  # older rows are pooled with the oldest day's
+LONGEST_LEAD = 200  # in days
+THINNING_OFFSET = 3  # a day's share of the rows kept goes as 1 / (its age + this)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Every day is whole, and holds the same hours, whenever the refit runs.
+
+    If all rows came within one day, the time that they span stands in for it, and is cut into 24 "hours".
+
+    Attributes
+    ----------
+    edges : (days · 24 + 1,)
+        When each hour begins, and when the last ends.
+    bounds : (days · 24 + 1,)
+        The first row of each hour, and the number of rows.
+    ahead
+        The hours in which the new version will serve. Hour 0 begins when the last day ends.
+    """
+
+    edges: Ints
+    bounds: Ints
+    ahead: range
+
+    @classmethod
+    def of(cls, times: Ints, end: int, serves: range, timezone: str | None = None) -> Self:
+        """`times` increase, and are before `end`. `serves` is the span of time that the forecast is for."""
+        first, last = int(times[0]), int(times[-1])
+        if last - first < DAY - HOUR:
+            edges = first + np.arange(HOURS + 1) * (last + 1 - first) // HOURS
+            return cls(edges, times.searchsorted(edges), range(HOURS))
+        if timezone is not None:
+            end = _next_full_hour(end, timezone)
+        end -= (end - last - 1) // DAY * DAY
+        days = min(math.ceil((end - first) / DAY), MOST_DAYS)
+        edges = end + HOUR * np.arange(-days * HOURS, 1)
+        bounds = times.searchsorted(edges)
+        bounds[0] = 0
+        wait = min(max(round((serves.start - end) / HOUR), 0), LONGEST_LEAD * HOURS)
+        length = min(max(round(len(serves) / HOUR), 1), LONGEST_LEAD * HOURS)
+        return cls(edges, bounds, range(wait, wait + length))
+
+    @property
+    def days(self) -> int:
+        return len(self.edges) // HOURS
+
+    @property
+    def leads(self) -> range:
+        """The days in which the new version will serve. The day after the last is 1."""
+        return range(self.ahead.start // HOURS + 1, (self.ahead.stop - 1) // HOURS + 2)
+
+    def hour_of_row(self) -> Ints:
+        return np.arange(self.days * HOURS).repeat(np.diff(self.bounds))
+
+    def day_of_row(self) -> Ints:
+        return np.arange(self.days).repeat(np.diff(self.bounds[::HOURS]))
+
+    def hourly_sums(self, values: Floats) -> Floats:
+        """From (rows, …) to (days, 24, …)."""
+        filled = np.flatnonzero(np.diff(self.bounds))
+        sums = np.zeros((self.days * HOURS, *values.shape[1:]))
+        sums[filled] = np.add.reduceat(values, self.bounds[filled])
+        return sums.reshape(self.days, HOURS, *values.shape[1:])
+
+    def hours_of_week(self, timezone: str) -> Ints:
+        """(days, 24)"""
+        return hour_of_week(self.edges[:-1], timezone).reshape(self.days, HOURS)
+
+
+def thin_by_age(times: Ints, most_rows: int) -> Selection:
+    """A random choice of at most about `most_rows` rows, which keeps more of each day the newer it is."""
+    if len(times) <= most_rows:
+        return slice(None)
+    ages = np.minimum((times[-1] - times) // DAY, MOST_DAYS)
+    counts = np.bincount(ages)
+    claims = (counts > 0) / (np.arange(len(counts)) + THINNING_OFFSET)
+    shares = most_rows * claims / claims.sum() / np.maximum(counts, 1)
+    return np.flatnonzero(np.random.default_rng(0).random(len(times), np.float32) < shares[ages])
+
+
+def block_bounds(times: Ints, blocks: int, fewest_rows: int) -> Ints:
+    """The first row of each of about `blocks` equal blocks, and the number of rows.
+
+    The newest block is halved again and again, down to `fewest_rows`. Rows of one time stay together, since their
+    order means nothing.
+    """
+    rows = len(times)
+    blocks = max(min(blocks, rows // fewest_rows), 1)
+    newest = rows // blocks >> np.arange(1, 40)
+    starts = np.append(np.arange(blocks) * rows // blocks, rows - newest[newest >= fewest_rows])
+    return np.unique(np.append(times.searchsorted(times[starts]), rows))
+
+
+def _next_full_hour(time: int, timezone: str) -> int:
+    """Some zones are a quarter or half of an hour off UTC."""
+    quarters = (math.ceil(time / (HOUR // 4)) + np.arange(4)) * (HOUR // 4)
+    return int(quarters[np.argmax(hour_of_week(quarters, timezone) != hour_of_week(quarters - 1, timezone))])
