@@ -89,7 +89,9 @@ def track_binary(rows: Sample, origin: Correction, guess: Correction, setting: S
     if rows.groups:
         changes = (cells.log_odds(fitted) - compressed_logit(probabilities))[setting.timeline.day_of_row(), cell_of_row]
         if weekly is not None and setting.timezone is not None:
-            changes += weekly[setting.timeline.hours_of_week(setting.timezone).ravel(), 0][setting.timeline.hour_of_row()]
+            changes += weekly[setting.timeline.hours_of_week(setting.timezone).ravel(), 0][
+                setting.timeline.hour_of_row()
+            ]
         groups = track_groups(rows, compressed_logit(rows.scores) + changes, guess.groups, setting)
     if weekly is not None:
         weekly = weekly / np.sqrt(1 + np.pi / 8 * ahead.spread[-1, 0])  # as `_averaged_over_noise` flattens the curve

@@ -110,7 +110,9 @@ def forecast(values: Floats, information: Floats, priors: Priors, leads: range, 
         moments[_SQUARES] = covariances - shared[_FIRST] * shared[_SECOND] * gain + means[_FIRST] * means[_SECOND]
         moments *= weights / weights.sum(axis=0)
         results[day] = readout @ moments[:4].reshape(readout.shape[1], -1)
-        moments = np.multiply((bank.stepping @ (bank.mixing @ moments).swapaxes(0, 1)).swapaxes(0, 1), surprises, order="C")
+        moments = np.multiply(
+            (bank.stepping @ (bank.mixing @ moments).swapaxes(0, 1)).swapaxes(0, 1), surprises, order="C"
+        )
     return Forecast(results[:, 0] * priors.scale, results[:, 1] * priors.scale**2, results[:, 2])
 
 

@@ -1,4 +1,4 @@
-"""Whether a refit is better than the live version, judged on rows that neither has seen. See docs/gate.md."""
+"""Whether a fit by another method is better than the live version, judged on rows that neither has seen."""
 
 import math
 from collections.abc import Callable
@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import Bools, Floats, Ints, Kind, Sample
-from calibrd.data.weights import as_counts, class_totals, effective_count, has_weight, variance_inflation
-from calibrd.drift.label_feed import Served, feed_fault
+from calibrd.data.sample import Bools, Floats, Ints, Sample
+from calibrd.data.weights import as_counts, class_totals, has_weight
+from calibrd.drift.history import weights_as_counts
 from calibrd.errors import BadData
-from calibrd.methods.method import Map
+from calibrd.maps import VersionMap
 from calibrd.metrics.forecasts import LOG_LOSS_CLIP, forecasts_of
 
 SPANS = 5  # the window, its newest half, and so on
@@ -34,7 +34,6 @@ class Verdict(NamedTuple):
 class _Answers(NamedTuple):
     losses: Floats
     probabilities: Floats  # of the label 1, or that the predicted class is right
-    predicted: Ints | None
 
 
 class _Trial(NamedTuple):
@@ -54,9 +53,9 @@ class _Trial(NamedTuple):
         )
 
 
-def judge_refit(sample: Sample, times: Ints, unseen: Bools, live: Map, fit: Callable[[Sample], Map]) -> Verdict:
-    """`times` and `unseen` have an entry per row of `sample`, in any order. Weights are sampling weights."""
-    order = _newest_first(sample, times, unseen)
+def judge_refit(sample: Sample, unseen: Bools, live: VersionMap, fit: Callable[[Sample], VersionMap]) -> Verdict:
+    """The sample's rows have times, and are in any order. Weights are sampling weights."""
+    order = _newest_first(sample, unseen)
     sample, unseen = replace(as_counts(sample.take(order)), weight_type="sampling"), unseen[order]
     spans = [span for span in (len(sample) >> halvings for halvings in range(SPANS)) if _has_enough(sample, span)]
     if not spans:
@@ -66,8 +65,7 @@ def judge_refit(sample: Sample, times: Ints, unseen: Bools, live: Map, fit: Call
         return _without_refit("skipped", "The live version has seen all of the newest rows, so none can test a refit.")
 
     answers = _answer(live, sample)
-    served = Served(replace(sample, scores=answers.probabilities, groups={}), answers.predicted)
-    worth = _worth_in_rows(served.sample, sample.kind)
+    worth = weights_as_counts(sample, answers.probabilities)
     trials, refusals = [], []
     for span in spans:
         tested = np.flatnonzero(unseen[: span // 2])
@@ -80,14 +78,9 @@ def judge_refit(sample: Sample, times: Ints, unseen: Bools, live: Map, fit: Call
         return _without_refit("skipped", f"No candidate could be fitted. {refusals[0]}")
 
     trials.sort(reverse=True)
-    faults = []
     for trial in trials:
         if trial.passes:
-            faults.append(feed_fault(served, trial.span))
-            if faults[-1] is None:
-                return Verdict("better", f"{trial}; {EVIDENCE} is enough.", np.sort(order[: trial.span]))
-    if fault := faults[0] if faults else feed_fault(served, len(served)):
-        return _without_refit("skipped", f"The label feed or the model looks broken: {fault}.")
+            return Verdict("better", f"{trial}; {EVIDENCE} is enough.", np.sort(order[: trial.span]))
     best = trials[0]
     shortfall = f"it needs {EVIDENCE}" if best.total <= EVIDENCE else f"it fell {-best.lowest:.1f} behind on the newest"
     return _without_refit("kept", f"{best}, but {shortfall}.")
@@ -97,31 +90,22 @@ def _without_refit(outcome: Literal["kept", "skipped"], reason: str) -> Verdict:
     return Verdict(outcome, reason, np.empty(0, dtype=np.intp))
 
 
-def _newest_first(sample: Sample, times: Ints, unseen: Bools) -> Ints:
+def _newest_first(sample: Sample, unseen: Bools) -> Ints:
     """The rows that have weight. Ties are shuffled, as an upload may be sorted by label, and unseen rows lead them."""
+    assert sample.times is not None
     rows = np.flatnonzero(has_weight(sample))
     np.random.default_rng(0).shuffle(rows)
-    order: Ints = rows[np.argsort((-2 * times.astype(np.int64) - unseen)[rows])]
+    order: Ints = rows[np.argsort((-2 * sample.times.astype(np.int64) - unseen)[rows])]
     return order
 
 
 def _has_enough(sample: Sample, span: int) -> bool:
-    totals = class_totals(sample.labels[:span], None, 2 if sample.kind == "binary" else sample.scores.shape[1])
+    totals = class_totals(sample.labels[:span], None, sample.class_count)
     return bool(np.count_nonzero(totals >= FEWEST_OF_A_CLASS) >= 2)
 
 
-def _worth_in_rows(served: Sample, kind: Kind) -> Floats | None:
-    """Each weight as evidence: free of the weights' scale, and less for their variance."""
-    weights = served.weights
-    if weights is None:
-        return None
-    if kind == "binary":
-        return weights / variance_inflation(served.labels, weights, served.scores)
-    return weights * (effective_count(weights) / float(weights.sum()))
-
-
 def _try_span(
-    span: Sample, tested: Ints, live_losses: Floats, worth: Floats | None, fit: Callable[[Sample], Map]
+    span: Sample, tested: Ints, live_losses: Floats, worth: Floats | None, fit: Callable[[Sample], VersionMap]
 ) -> _Trial:
     rest = np.ones(len(span), dtype=np.bool_)
     rest[tested] = False
@@ -137,25 +121,22 @@ def _try_span(
     return _Trial(float(running[-1]), float(running.min()), len(span), len(tested))
 
 
-def _answer(calibrate: Map, sample: Sample) -> _Answers:
+def _answer(calibrate: VersionMap, sample: Sample) -> _Answers:
     """Works in chunks, so that no second matrix of all the scores is ever held."""
     losses, probabilities = np.empty(len(sample)), np.empty(len(sample))
-    predicted = None if sample.kind == "binary" else np.empty(len(sample), dtype=np.intp)
     step = max(CHUNK_VALUES // sample.scores[0].size, 1)
     for rows in (slice(first, first + step) for first in range(0, len(sample), step)):
         chunk = sample.take(rows)
-        calibrated = calibrate(chunk.scores, chunk.groups)
+        calibrated = calibrate(chunk.scores, chunk.groups, chunk.times)
         forecasts = forecasts_of(calibrated, chunk.labels)
         losses[rows], probabilities[rows] = forecasts.log_losses, forecasts.probabilities
-        if predicted is not None:
+        if calibrated.predicted is not None:
             # The loss of `confidence`, plus that of choosing among the other classes if the label is one of them. This
             # is the log-loss whenever `confidence` is the predicted class's probability, and it covers the label -1.
-            assert calibrated.predicted is not None
-            predicted[rows] = calibrated.predicted
-            top = calibrated.probabilities[np.arange(len(chunk)), predicted[rows]]
+            top = calibrated.probabilities[np.arange(len(chunk)), calibrated.predicted]
             claimed, confident = (
                 np.log(np.maximum(np.where(forecasts.outcomes, right, 1 - right), LOG_LOSS_CLIP))
                 for right in (top, forecasts.probabilities)
             )
             losses[rows] += claimed * forecasts.known - confident
-    return _Answers(losses, probabilities, predicted)
+    return _Answers(losses, probabilities)

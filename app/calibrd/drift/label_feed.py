@@ -1,136 +1,192 @@
-"""Signs that labels come from a broken feed. A map fitted to them does predict them better, so loss cannot tell."""
+"""Stretches of time whose labels come from a broken feed. A map fitted to them predicts them well, so loss cannot tell.
+
+Real labels come in runs, and follow the scores better on some days than on others. So every test first measures how
+much this stream does so, and asks for that much more evidence. Weights are ignored, as a fault strikes rows whatever
+they weigh.
+"""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import UNKNOWN_CLASS, Ints, Sample
-from calibrd.numerics.pooling import pool
-from calibrd.numerics.ranking import Ranking, accuracy, auroc, auroc_lead
+from calibrd.data.sample import UNKNOWN_CLASS, Bools, Calibrated, Floats, Ints
+from calibrd.drift.binary import compressed_logit
+from calibrd.drift.timeline import block_bounds
 
-STUCK_NOW = 6.5  # −ln of the chance of the newest run of equal labels
-STUCK_EARLIER = 20.0  # likewise for an earlier run, which had many more places in which to occur
-BLOCKS = 16
-FEWEST_ROWS = 20
-COLLAPSED = 1 / 3  # of the lead over chance; a model that merely ages keeps more
+# Evidence in nats. An earlier stretch needs more than the newest, since it had many more places in which to occur.
+# Tuned with benchmarks/refits.py and on three real streams.
+STUCK_NOW, STUCK_EARLIER = 6.5, 20.0
+UNRELATED_NOW, UNRELATED_EARLIER, MENDED = 3.0, 9.0, 5.0
+USUAL_RUN = 5  # the fifth most surprising run shows how this stream runs, even after a few faults
+BLOCKS, FEWEST_ROWS = 128, 16
+MOST_FAULTS = 8  # of each kind
+# How well labels follow the scores when the feed is broken and when it is sound, as shares of how well they should.
+# The line between them is at a third: a model that merely ages keeps more.
+UNRELATED, SWAPPED = (0, 2 / 3), (-1, 1 / 3)
 EXPECTATION_ROWS = 20_000
 
 
-@dataclass(frozen=True, slots=True)
-class Served:
-    """Rows, newest first. The sample's scores are the live version's probabilities or, if multiclass, confidences."""
-
-    sample: Sample
-    predicted: Ints | None
-
-    def __len__(self) -> int:
-        return len(self.sample)
-
-    def part(self, first: int, end: int) -> Self:
-        rows = slice(first, end)
-        return replace(
-            self, sample=self.sample.take(rows), predicted=None if self.predicted is None else self.predicted[rows]
-        )
-
-    def ranking(self) -> Ranking:
-        return auroc(self.sample) if self.predicted is None else accuracy(self.predicted, self.sample)
-
-    def expected_lead(self, by_chance: float) -> float:
-        """The ranking's lead over chance if the live version is right."""
-        rows = self.sample.take(slice(None, None, len(self) // EXPECTATION_ROWS + 1))
-        if self.predicted is not None:
-            return float(np.average(rows.scores, weights=rows.weights)) - by_chance
-        pooled = pool(rows.scores, rows.labels, rows.weights)
-        return auroc_lead(pooled._replace(positives=pooled.weights * pooled.scores))
+class Fault(NamedTuple):
+    first: int  # of the rows
+    end: int
+    clause: str  # what is wrong with their labels
 
 
-def feed_fault(window: Served, span_rows: int) -> str | None:
-    """What is wrong with the labels of the window's newest `span_rows` rows, as a clause, or None."""
-    span = window.part(0, span_rows)
-    return (
-        _stuck(span.sample.labels)
-        or _newest_unrelated(window, span_rows // 2)
-        or _stretch_unrelated(span)
-        or _classes_swapped(window, span_rows)
+class _Leads(NamedTuple):
+    """How much better than chance the scores tell the labels apart, in each block of rows."""
+
+    values: Floats
+    precisions: Floats  # their inverse variances, if the rows are independent
+    expected: float  # if the probabilities are right
+
+
+def find_faults(labels: Ints, times: Ints, answer: Calibrated) -> list[Fault]:
+    """The rows are in time order, and `answer` holds a map's probabilities for them."""
+    some = answer.probabilities[:: len(labels) // EXPECTATION_ROWS + 1]
+    bounds = block_bounds(times, BLOCKS, FEWEST_ROWS)
+    if answer.predicted is None:
+        shares = np.array([1 - some.mean(), some.mean()])
+        leads, swaps = _separation(answer.probabilities, labels, bounds), []
+    else:
+        shares = some.mean(axis=0)
+        leads = _accuracy_lead(answer, labels, bounds)
+        swaps = list(_swapped_classes(answer, labels, times))
+    unrelated = [Fault(first, end, "do not follow the scores") for first, end in _collapses(leads, bounds, UNRELATED)]
+    return [*_stuck_runs(labels, times, shares), *swaps, *unrelated]
+
+
+def _stuck_runs(labels: Ints, times: Ints, expected_shares: Floats) -> Iterator[Fault]:
+    """Runs of one label, into which rows of another label should have fallen."""
+    rows = len(labels)
+    starts = np.append(0, np.flatnonzero(labels[1:] != labels[:-1]) + 1)
+    lengths = np.diff(starts, append=rows)
+    kinds = labels[starts].astype(np.intp) + 1
+    totals = np.bincount(kinds, lengths, len(expected_shares) + 1)
+    # One row of another label, as rare as the map expects, stands in if there is none.
+    stand_in = 1 / np.maximum(1 - np.append(0.5, expected_shares), 1e-9)
+    is_long = (lengths * -np.log((totals + 0.5) / (rows + 1))[kinds] > 2) | (4 * lengths > rows)
+    first, end, kinds = starts[is_long], (starts + lengths)[is_long], kinds[is_long]
+    # Rows of one time are in no order, so a time counts only if all of its rows are in the run.
+    first = np.where(first > 0, times.searchsorted(times[first - 1], side="right"), 0)
+    end = np.where(end < rows, times.searchsorted(times[np.minimum(end, rows - 1)]), rows)
+    lengths = np.maximum(end - first, 0)
+    others = (rows - totals[kinds] + 1) / (rows - lengths + stand_in[kinds])
+    surprises = lengths * -np.log1p(-np.minimum(others, 1 - 1e-3))
+    order = np.argsort(-surprises)
+    clumping = 1.0
+    if len(order) >= USUAL_RUN:
+        by_chance = math.log(max((rows - totals @ totals / rows) / USUAL_RUN, math.e))
+        clumping = max(surprises[order[USUAL_RUN - 1]] / by_chance, 1)
+    needed = np.where(end == rows, STUCK_NOW, STUCK_EARLIER) * clumping
+    for run in np.flatnonzero(surprises > needed):
+        yield Fault(int(first[run]), int(end[run]), f"are all {kinds[run] - 1}")
+
+
+def _separation(probabilities: Floats, labels: Ints | Bools, bounds: Ints) -> _Leads:
+    """By how much the positives' mean log-odds exceed the negatives'. A change of the event rate leaves that alone."""
+    log_odds, counts = compressed_logit(probabilities), np.diff(bounds)
+    positives, sums, positive_sums, squares = (
+        np.add.reduceat(terms, bounds[:-1], dtype=np.float64)
+        for terms in (labels, log_odds, log_odds * labels, log_odds**2)
+    )
+    balance = positives * (1 - positives / counts)
+    variances = np.maximum((squares - sums**2 / counts) / np.maximum(counts - 1, 1), 1e-6)
+    some = slice(None, None, len(labels) // EXPECTATION_ROWS + 1)
+    rates, log_odds = probabilities[some].clip(1e-12, 1 - 1e-12), log_odds[some]
+    expected = np.average(log_odds, weights=rates) - np.average(log_odds, weights=1 - rates)
+    typical = np.average(variances, weights=counts)
+    # A block whose scores hardly differ has little room for a lead, so each is put on the scale of a typical block.
+    slopes = (positive_sums - sums * positives / counts) / np.maximum(balance * variances, 1e-12)
+    return _Leads(
+        slopes * typical, balance * variances / typical**2, float(expected * typical / max(log_odds.var(), typical))
     )
 
 
-def _stuck(labels: Ints) -> str | None:
-    """Looks for a long run of one label, into which rows of another label should have fallen."""
-    starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
-    lengths = np.diff(starts, append=len(labels))
-    totals = np.bincount(labels.astype(np.intp) + 1)
-    for run, threshold in ((0, STUCK_NOW), (int(lengths.argmax()), STUCK_EARLIER)):
-        label, length = int(labels[starts[run]]), int(lengths[run])
-        others = len(labels) - totals[label + 1]
-        matters = run == 0 or length * BLOCKS >= len(labels)
-        if matters and (not others or -others * math.log1p(-length / len(labels)) > threshold):
-            return f"{'the newest ' if run == 0 else ''}{length:,} rows in succession all have the label {label}"
-    return None
+def _accuracy_lead(answer: Calibrated, labels: Ints, bounds: Ints) -> _Leads:
+    """Accuracy, less that of guessing each class as often with no regard to the row."""
+    assert answer.predicted is not None
+    known, classes, blocks = labels != UNKNOWN_CLASS, answer.probabilities.shape[1], len(bounds) - 1
+    block = np.arange(blocks).repeat(np.diff(bounds))[known]
+    predicted, labels = answer.predicted[known], labels[known]
+    guessed, actual = (
+        np.bincount(block * classes + column, minlength=blocks * classes).reshape(blocks, classes)
+        for column in (predicted, labels)
+    )
+    counts = np.maximum(actual.sum(axis=1), 1e-9)
+    by_chance = np.vecdot(guessed, actual) / counts**2
+    accuracy = np.bincount(block, predicted == labels, blocks) / counts
+    claimed = float(answer.probabilities[np.arange(len(known)), answer.predicted].mean())
+    overall = np.average([by_chance, accuracy], axis=1, weights=counts)
+    variance = max(*(overall * (1 - overall)), 1e-3)
+    return _Leads(accuracy - by_chance, counts / variance * (actual.max(axis=1) < counts), claimed - overall[0])
 
 
-def _newest_unrelated(window: Served, rows: int) -> str | None:
-    """The rows that judged a candidate must follow the scores. If they are too few to tell, older ones join them."""
-    while 0 < rows <= len(window):
-        newest = window.part(0, rows)
-        ranking = newest.ranking()
-        if ranking.lead >= 3 * ranking.error:
-            break
-        if _has_collapsed(ranking, newest.expected_lead(ranking.by_chance), errors=2):
-            return f"the newest {rows:,} labels do not follow the scores ({ranking})"
-        rows *= 2
-    return None
+def _collapses(leads: _Leads, bounds: Ints, levels: tuple[float, float], choices: int = 1) -> list[tuple[int, int]]:
+    """The stretches of rows in which the lead is at the broken level rather than the sound one, by Page's CUSUM.
 
-
-def _stretch_unrelated(span: Served) -> str | None:
-    """Looks for a stretch in which the scores have lost their hold on the labels, or reversed it."""
-    rows = len(span)
-    sizes = [rows >> halvings for halvings in range(1, 12) if rows >> halvings >= FEWEST_ROWS]
-    # An overconfident version expects too much, so the yardstick is no more than the oldest rows surely reached.
-    earlier = [span.part(rows - size, rows).ranking() for size in [rows, *sizes]]
-    reached = max(ranking.lead - 2 * ranking.error for ranking in earlier)
-    expected = min(span.expected_lead(earlier[0].by_chance), reached)
-    blocks = [(rows * block // BLOCKS, rows * (block + 1) // BLOCKS) for block in range(BLOCKS)]
-    for first, end in [*((0, size) for size in sizes), *blocks]:
-        ranking = span.part(first, end).ranking()
-        if expected > 0 and _has_collapsed(ranking, expected, errors=3):
-            which = "the newest" if first == 0 else "a stretch of"
-            return f"{which} {end - first:,} labels do not follow the scores ({ranking})"
-    return None
-
-
-def _has_collapsed(ranking: Ranking, expected_lead: float, errors: float) -> bool:
-    return ranking.lead < min(COLLAPSED * expected_lead, expected_lead - errors * ranking.error)
-
-
-def _classes_swapped(window: Served, span_rows: int) -> str | None:
-    """Looks for two classes whose rows are each labelled as the other more often than as themselves.
-
-    Older rows can confirm what a small span only hints at.
+    `choices` is the number of such tests from which this one was picked.
     """
-    if window.predicted is None:
-        return None
-    hinted = _confused_pairs(window.part(0, span_rows // 2), errors=0)
-    rows = len(window)
-    while rows * BLOCKS >= span_rows:
-        clearly, probably = (_confused_pairs(window.part(0, rows), errors) for errors in (2, 1))
-        for pair in sorted(clearly):
-            if pair[::-1] in probably and (rows <= span_rows or pair in hinted):
-                return f"classes {min(pair)} and {max(pair)} seem swapped in the newest {rows:,} labels"
-        rows //= 2
-    return None
+    precisions = leads.precisions / _dispersion(leads)
+    # An overconfident map expects too much, so the yardstick is no more than the oldest rows surely reached.
+    totals = precisions.cumsum() + 1e-12
+    means, errors = (precisions * leads.values).cumsum() / totals, totals**-0.5
+    is_clear = means > 3.5 * errors
+    yardstick = min(leads.expected, (means - 2 * errors)[is_clear].max()) if is_clear.any() else leads.expected
+    broken, sound = np.multiply(levels, max(yardstick, 0))
+    evidence = precisions * (sound - broken) * ((sound + broken) / 2 - leads.values)
+    stretches, blocks = [], len(evidence)
+    for _ in range(MOST_FAULTS):
+        running = np.append(0, evidence.cumsum())
+        rise = running - np.minimum.accumulate(running)
+        end = int(rise.argmax())
+        if rise[end] < UNRELATED_EARLIER + math.log(choices):
+            if rise[-1] > UNRELATED_NOW + math.log(choices):
+                stretches.append((int(running.argmin()), blocks))
+            break
+        first = int(running[:end].argmin())
+        is_mended = running[end] - running[-1] > MENDED
+        # The blocks on either side may be broken in part.
+        stretches.append((max(first - 1, 0), min(end + 1, blocks - 1) if is_mended else blocks))
+        evidence[slice(*stretches[-1])] = 0
+    return [(int(bounds[first]), int(bounds[end])) for first, end in stretches]
 
 
-def _confused_pairs(rows: Served, errors: float) -> set[tuple[int, int]]:
-    """Each (predicted class, label) that outnumbers the class's right predictions by so many standard errors."""
-    assert rows.predicted is not None
-    known = rows.sample.labels != UNKNOWN_CLASS
-    codes, counts = np.unique(
-        rows.predicted[known].astype(np.int64) << 32 | rows.sample.labels[known], return_counts=True
-    )
-    guessed, labelled = codes >> 32, codes & 0xFFFFFFFF
-    right = np.bincount(guessed, counts * (guessed == labelled))[guessed]
-    confused = counts - right > errors * np.sqrt(counts + right)
-    return set(zip(guessed[confused].tolist(), labelled[confused].tolist(), strict=True))
+def _dispersion(leads: _Leads) -> float:
+    """By how much more than chance neighbouring blocks differ. A fault adds only two large differences."""
+    has_rows = leads.precisions > 0
+    values, variances = leads.values[has_rows], 1 / leads.precisions[has_rows]
+    if len(values) < 8:
+        return 1
+    squares = np.sort(np.diff(values) ** 2 / (variances[1:] + variances[:-1]))
+    # The upper quartile of χ² with one degree of freedom is 1.32. The rest allows for the quartile's own error.
+    return max(float(squares[3 * len(squares) // 4]) / (1.32 + 3 / math.sqrt(len(squares))), 1)
+
+
+def _swapped_classes(answer: Calibrated, labels: Ints, times: Ints) -> Iterator[Fault]:
+    """Among the rows of two classes, each should be the likelier one on its own rows."""
+    assert answer.predicted is not None
+    classes, rows = answer.probabilities.shape[1], len(labels)
+    eighths = [slice(rows * part // 8, rows * (part + 1) // 8) for part in range(8)]
+    newest = [slice(rows - (rows >> halvings), rows) for halvings in range(20) if rows >> halvings >= FEWEST_ROWS]
+    suspects = {_most_confused(answer.predicted[part], labels[part], classes) for part in (*eighths, *newest)}
+    for one, other in sorted(pair for pair in suspects if pair is not None):
+        own = np.flatnonzero((labels == one) | (labels == other))
+        pair = np.maximum(answer.probabilities[own[:, None], [one, other]], 1e-300)
+        bounds = block_bounds(times[own], BLOCKS // 2, FEWEST_ROWS)
+        leads = _separation(pair[:, 0] / pair.sum(axis=1), labels[own] == one, bounds)
+        for first, end in _collapses(leads, bounds, SWAPPED, choices=classes):
+            clause = f"seem to have classes {one} and {other} swapped"
+            yield Fault(int(own[first]), rows if end == len(own) else int(own[end]), clause)
+
+
+def _most_confused(predicted: Ints, labels: Ints, classes: int) -> tuple[int, int] | None:
+    """The two classes that are most clearly labelled as each other more often than as themselves, if any are."""
+    right = np.bincount(predicted[predicted == labels], minlength=classes)
+    wrong = (predicted != labels) & (labels != UNKNOWN_CLASS)
+    low, high = np.sort([predicted[wrong], labels[wrong]], axis=0)
+    pairs, crossed = np.unique(low.astype(np.int64) * classes + high, return_counts=True)
+    kept = right[pairs // classes] + right[pairs % classes]
+    excess = (crossed - kept) / np.sqrt(crossed + kept)
+    return divmod(int(pairs[excess.argmax()]), classes) if excess.max(initial=0) > 0 else None

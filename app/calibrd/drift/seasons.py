@@ -16,7 +16,9 @@ WEEKDAY_SIZES = ((0.35, 0), (0.35, 0.05), (0.35, 0.15), (0, 0.1), (0, 0.3), (0.5
 HOUR_SIZES = (0.1, 0.3, 0.9)
 HOUR_REACHES = (1.5, 4.0)  # in hours: how far neighbours resemble each other
 # What else may move a day's rate, and must not be taken for its weekday: a wandering level, and passing errors.
-WALKS, WOBBLES = (np.square(sizes).reshape(-1, 1) for sizes in np.meshgrid([0, 0.03, 0.1, 0.3], [0, 0.08, 0.2, 0.5, 1.3]))
+WALKS, WOBBLES = (
+    np.square(sizes).reshape(-1, 1) for sizes in np.meshgrid([0, 0.03, 0.1, 0.3], [0, 0.08, 0.2, 0.5, 1.3])
+)
 
 _IS_WEEKEND = np.arange(7) >= 5
 _KIND_OF_HOUR = (HOURS * _IS_WEEKEND[:, None] + np.arange(HOURS)).ravel()  # the weekend has its own 24
@@ -96,7 +98,9 @@ def _posterior_mean(priors: Floats, curvature: Floats, slope: Floats, evidence: 
     system = np.eye(slope.shape[-1]) + priors @ curvature
     means = np.linalg.solve(system, priors @ slope[..., None])[..., 0]
     gains = (np.vecdot(means, slope) - np.linalg.slogdet(system).logabsdet) / 2
-    log_weights = evidence + np.concatenate([np.zeros_like(gains[:1]), gains + np.log((1 / NO_PATTERN - 1) / len(priors))])
+    log_weights = evidence + np.concatenate(
+        [np.zeros_like(gains[:1]), gains + np.log((1 / NO_PATTERN - 1) / len(priors))]
+    )
     weights = np.exp(log_weights - log_weights.max(axis=(0, 1)))
     weights /= weights.sum(axis=(0, 1))
     return np.where(weights[0].sum(axis=0) < 0.5, np.einsum("pgs,pgsn->ns", weights[1:], means), 0)

@@ -1,0 +1,144 @@
+"""The default refit: a forecast of the map that will hold next, as a correction to the last fit's map.
+
+It is worked out afresh from the window's rows each time, so a late, corrected or erased label needs no special care.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from calibrd.calibrator import Calibrator
+from calibrd.corrections import Correction
+from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Sample, Selection
+from calibrd.data.weights import row_weights
+from calibrd.drift.binary import compressed_logit, track_binary
+from calibrd.drift.coefficients import Setting
+from calibrd.drift.history import History, Unfit, sound_rows, weights_as_counts
+from calibrd.drift.multiclass import track_classes
+from calibrd.drift.timeline import Timeline, thin_by_age
+from calibrd.maps import load_method_map, with_correction
+from calibrd.methods.method import Params, nest, unnest
+from calibrd.methods.table import find_method
+
+FEWEST_ROWS = 20
+# Multiclass rows cannot be pooled, so beyond this many scores the older days are thinned.
+MOST_VALUES, FEWEST_THINNED_ROWS = 600_000, 15_000
+DISAGREEMENT = 14.0  # a χ² with two degrees of freedom exceeds this once in a thousand
+ADJUSTED_ROWS = 1_000  # a stated prevalence is trusted as far as so many rows would be
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The fit or adjustment from which a line of tracked versions began. Each of them stores it."""
+
+    correction: Correction
+    rows: int
+    created_at: int
+    fitted_through: int | None
+
+    @classmethod
+    def of(cls, version: Calibrator, created_at: int) -> Self:
+        if stored := unnest("origin", version.params):
+            correction = Correction.from_params(stored)
+            return cls(correction, stored["rows"], stored["created_at"], stored.get("fitted_through"))
+        correction, rows = Correction.from_params(version.params), version.rows or 0
+        if version.method == "identity":  # it has learnt nothing from any row
+            rows, created_at = 0, 0
+        elif correction.shift is not None:
+            rows = min(rows, ADJUSTED_ROWS)
+        return cls(correction, rows, created_at, version.fitted_through)
+
+    def to_params(self) -> Params:
+        facts = {"rows": self.rows, "created_at": self.created_at, "fitted_through": self.fitted_through}
+        known = {name: value for name, value in facts.items() if value is not None}
+        return nest("origin", known | self.correction.to_params())
+
+
+class Forecasted(NamedTuple):
+    params: Params
+    sample: Sample  # the rows that it learnt from
+    evidence: float  # what they are worth, in independent rows of equal weight
+    at_rest: float  # the chance that nothing is on the move
+
+
+def forecast_map(
+    live: Calibrator,
+    origin: Origin,
+    history: History,
+    window: range,
+    serves: range,
+    timezone: str | None,
+    notes: list[str],
+) -> Forecasted:
+    """`history` holds the labelled rows of the span of time `window`. The map is for the span `serves`."""
+    available = len(history)
+    if history.sample.kind == "multiclass":
+        history = history.take(
+            thin_by_age(history.times, max(MOST_VALUES // history.sample.class_count, FEWEST_THINNED_ROWS))
+        )
+    answer = load_method_map(live.params)(history.sample.scores, history.sample.groups)
+    kept, own_rows = _without_overruled_rows(history, answer, origin, origin.rows * len(history) // available)
+    history, answer = history.take(kept), answer.take(kept)
+    if np.count_nonzero(history.sample.labels != UNKNOWN_CLASS) < FEWEST_ROWS:
+        raise Unfit(f"A refit needs {FEWEST_ROWS} labelled rows that the last fit has not seen.")
+    sound = sound_rows(history, answer, notes)
+    history, answer = history.take(sound), answer.take(sound)
+    sample = history.sample
+    if np.count_nonzero(sample.labels != UNKNOWN_CLASS) < FEWEST_ROWS:
+        raise Unfit(f"A refit needs {FEWEST_ROWS} labelled rows that can be trusted.")
+
+    rows = replace(sample, weights=weights_as_counts(sample, answer.probabilities))
+    timeline = Timeline.of(history.times, window.stop, serves, timezone)
+    setting = Setting(timeline, timezone, max(origin.rows - own_rows, 0) / len(sample), own_rows > origin.rows / 2)
+    # What was learnt from rows that have left the window lives on in the live version.
+    latest = Correction.from_params(live.params)
+    guess = latest if window.start > origin.created_at else origin.correction
+    if answer.predicted is None:
+        tracked = track_binary(replace(rows, scores=answer.probabilities), origin.correction, guess, setting)
+    else:
+        tracked = track_classes(rows, answer, guess, setting, _keeps_class(live))
+    params = with_correction(live.params, tracked.correction) | origin.to_params()
+    evidence = len(rows) if rows.weights is None else float(rows.weights.sum())
+    return Forecasted(params, sample, evidence, tracked.at_rest)
+
+
+def _keeps_class(version: Calibrator) -> bool:
+    """Whoever chose a method that never changes the predicted class can go on relying on that."""
+    promised = "keeps the predicted class" in find_method(version.method, "multiclass").guarantees
+    return (promised and version.method != "identity") or bool(version.options.get("preserve_accuracy"))
+
+
+def _without_overruled_rows(
+    history: History, answer: Calibrated, origin: Origin, fit_rows: int
+) -> tuple[Selection, int]:
+    """The rows to keep, and how many of them the origin had seen.
+
+    The fit's own rows show how the stream behaves from day to day. But if the rows from before a fit disagree with
+    it, then it was made on others, and on purpose.
+    """
+    is_seen = history.seen_by(origin.created_at, origin.fitted_through)
+    seen = np.flatnonzero(is_seen)
+    own = seen[max(len(seen) - fit_rows, 0) :]
+    if len(own):
+        sample = history.sample.take(own)
+        if _disagreement(sample, origin.correction(answer.take(own), sample.groups, sample.times)) < DISAGREEMENT:
+            is_seen[own] = False
+        else:
+            own = own[:0]
+    return ~is_seen if len(own) < len(seen) else slice(None), len(own)
+
+
+def _disagreement(sample: Sample, answer: Calibrated) -> float:
+    """The score statistic for a shift and a slope of the log-odds, and for the class whose count is furthest off."""
+    weights, of_classes = row_weights(sample), 0.0
+    probabilities, outcomes = answer.probabilities, sample.labels == 1
+    if answer.confidence is not None:
+        known = weights * (sample.labels != UNKNOWN_CLASS)
+        excess = np.bincount(np.maximum(sample.labels, 0), known, sample.class_count) - known @ probabilities
+        of_classes = (excess**2 / (known**2 @ probabilities + 1e-12)).max() - 2 * np.log(sample.class_count)
+        probabilities, outcomes = answer.confidence, sample.labels == answer.predicted
+    features = np.array([weights, weights * compressed_logit(probabilities)])
+    slope = features @ (outcomes - probabilities)
+    variance = (features * probabilities * (1 - probabilities)) @ features.T
+    return max(float(slope @ np.linalg.lstsq(variance, slope)[0]), of_classes)
