@@ -4,7 +4,7 @@ The coefficients are chosen to be nearly uncorrelated, so each can be measured d
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -39,6 +39,9 @@ class HourlyModel(Model, Protocol):
         """The model with known `offsets` (days, 24, S) added to its first S coefficients, exact near `coefficients`."""
 
 
+M = TypeVar("M", bound=HourlyModel)
+
+
 @dataclass(frozen=True)
 class Setting:
     """What the forecasts of one refit share."""
@@ -57,7 +60,7 @@ class Measured(NamedTuple):
     fitted: Floats  # the values, shrunk towards their mean as far as chance explains their spread
 
 
-class Tracked[M](NamedTuple):
+class Tracked(NamedTuple, Generic[M]):
     model: M  # with the seasons' offsets
     fitted: Floats
     forecast: Forecast
@@ -94,7 +97,7 @@ def follow(measured: Measured, priors: Priors, setting: Setting) -> Forecast:
     return forecast(measured.values, measured.information, priors, setting.timeline.leads, doubt)
 
 
-def track[M: HourlyModel](
+def track(
     model: M, start: Floats, priors: Priors, setting: Setting, *, varying: int, seasonal: int
 ) -> Tracked[M]:
     """Forecasts the coefficients from a first guess `start` (J,). The first `seasonal` of them may have seasons."""

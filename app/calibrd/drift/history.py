@@ -45,7 +45,7 @@ class History:
 
     def seen_by(self, created_at: int, fitted_through: int | None) -> Bools:
         """The rows that a version may have been fitted on. It cannot have seen a label that came after it."""
-        seen = self.known_at <= created_at
+        seen = self.known_at < created_at
         return seen if fitted_through is None else seen & (self.times <= fitted_through)
 
 
