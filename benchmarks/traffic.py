@@ -7,7 +7,9 @@ from calibrd.data.batch import Batch, Categories, Labels
 from calibrd.data.forms import LabelsForm, ObservationsForm
 from calibrd.data.sample import EXCLUDED, UNLABELLED, Attribute, Sample
 from calibrd.data.signature import Signature
-from calibrd.server.services.fit import Fit, store_fit
+from calibrd.fits import fit_sample
+from calibrd.server.schemas.events import Author
+from calibrd.server.services.fit import store_version
 from calibrd.server.services.labels import add_labels
 from calibrd.server.services.observe import observe
 from calibrd.server.store.calibrators import get_calibrator
@@ -38,8 +40,8 @@ class Traffic:
 
     def fit(self, sample, method="identity"):
         signature = Signature(sample.score_type, None if sample.kind == "binary" else sample.scores.shape[1])
-        fit = Fit(signature, NewVersion.fit(sample, method, {}, None, None), promote=True)
-        store_fit(self.database, self.name, fit, self.now)
+        new = NewVersion.of(fit_sample(sample, signature, method).calibrator, sample)
+        store_version(self.database, self.name, new, "always", self.now, Author(), "fitted")
         return self
 
     def observe(self, sample, times, ids=None, version=None):

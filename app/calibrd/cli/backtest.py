@@ -48,7 +48,9 @@ def _served(result: Backtest) -> pa.Table:
     """If multiclass, `probability` is the likeliest class's, and each class has a column after it."""
     probabilities, signature = result.probabilities, result.calibrator.signature
     if signature.kind == "binary":
-        return pa.table({"probability": probabilities.reshape(len(probabilities), -1)[:, -1], "version": result.versions})
+        return pa.table(
+            {"probability": probabilities.reshape(len(probabilities), -1)[:, -1], "version": result.versions}
+        )
     names = signature.classes or range(probabilities.shape[1])
     by_class = {f"probability_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
     return pa.table({"probability": probabilities.max(axis=1), "version": result.versions, **by_class})

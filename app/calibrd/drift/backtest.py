@@ -147,13 +147,17 @@ def replay(
         if progress is not None:
             progress(rows.stop, len(later))
 
-    served = Calibrated._make(None if parts[0] is None else np.concatenate(parts) for parts in zip(*answers, strict=True))
+    served = Calibrated._make(
+        None if parts[0] is None else np.concatenate(parts) for parts in zip(*answers, strict=True)
+    )
     now = int(later.times[-1]) + 1 + policy.label_delay
     seasonal = live
     if policy.seasonal is None:
         trial = Policy(label_delay=policy.label_delay, min_coverage=policy.min_coverage, seasonal=schedule.timezone)
         serves, until = range(now, now + 24 * HOUR), silence_until(now)
-        seasonal = refit(live, history, trial, created_at=created_at, serves=serves, silence_until=until).calibrator or live
+        seasonal = (
+            refit(live, history, trial, created_at=created_at, serves=serves, silence_until=until).calibrator or live
+        )
     summary = {
         "method": initial.method,
         "start": iso(schedule.start),
@@ -179,7 +183,7 @@ def _first_served(ordered: Sample, start: int) -> int:
 
 
 def _turns(times: Ints, schedule: Schedule, memory: int) -> Iterator[_Turn]:
-    """From the start to the first tick, then from tick to tick. Those with no row for `memory` before are passed over."""
+    """From the start to the first tick, then from tick to tick. Ticks with no row within `memory` are passed over."""
     now, first = schedule.start, 0
     while first < len(times):
         is_idle = (times[first - 1] if first else schedule.start) < now - memory
@@ -229,7 +233,9 @@ def _seasons(version: Calibrator, later: Sample) -> dict[str, Any] | None:
     correction = Correction.from_params(version.params)
     if correction.weekly is None:
         return None
-    rows = later.take(np.random.default_rng(0).integers(len(later), size=min(SEASON_ROWS, 100 * SEASON_ROWS // later.class_count)))
+    rows = later.take(
+        np.random.default_rng(0).integers(len(later), size=min(SEASON_ROWS, 100 * SEASON_ROWS // later.class_count))
+    )
     plain = load_map(with_correction(version.params, replace(correction, weekly=None)))
     before, after = plain(rows.scores, rows.groups), version.apply(rows.scores, rows.groups, rows.times)
     gain = expected_gain(before, after, row_weights(rows), evidence=np.inf, at_rest=1)
@@ -256,4 +262,4 @@ def _advice_on_seasons(summary: Answer) -> str:
     found = f"At the same score, {seasons.pattern} ({seasons.timezone})."
     if summary.seasonal is not None:
         return f"{found} Allowing for that lowers log-loss by about {seasons.gain:.2g}."
-    return f"{found} `seasonal={seasons.timezone}` would help, by about {seasons.gain:.2g}; backtest with it to be sure."
+    return f"{found} The setting `seasonal` would help, by about {seasons.gain:.2g} in log-loss. Backtest with it too."

@@ -68,7 +68,7 @@ class Tracked(NamedTuple, Generic[M]):
 
 
 def measure(model: Model, start: Floats, priors: Priors, varying: int) -> Measured:
-    """Approximates each day's likelihood by a normal one, as penalised quasi-likelihood does (Breslow and Clayton 1993).
+    """Approximates each day's likelihood by a normal one, by penalised quasi-likelihood (Breslow and Clayton 1993).
 
     A few rows' own maximum is a poor place to do so. So the first `varying` coefficients are shrunk towards their mean
     over the days, and the others are held at it.
@@ -97,9 +97,7 @@ def follow(measured: Measured, priors: Priors, setting: Setting) -> Forecast:
     return forecast(measured.values, measured.information, priors, setting.timeline.leads, doubt)
 
 
-def track(
-    model: M, start: Floats, priors: Priors, setting: Setting, *, varying: int, seasonal: int
-) -> Tracked[M]:
+def track(model: M, start: Floats, priors: Priors, setting: Setting, *, varying: int, seasonal: int) -> Tracked[M]:
     """Forecasts the coefficients from a first guess `start` (J,). The first `seasonal` of them may have seasons."""
     timeline, plain = setting.timeline, model
     measured = measure(model, np.tile(start, (timeline.days, 1)), priors, varying)

@@ -18,7 +18,7 @@ LOSS_CHECK_VALUES = 4_000_000
 CLUSTER_ROWS = 100_000  # the newest, which show how alike a cluster's rows are
 
 
-class Unfit(Exception):  # noqa: N818 - it is an outcome of a refit, and no error
+class Unfit(Exception):
     """The rows can teach a refit nothing. The message says why."""
 
 

@@ -35,18 +35,19 @@ class Gain(NamedTuple):
 
 def expected_gain(before: Calibrated, after: Calibrated, weights: Floats, evidence: float, at_rest: float) -> Gain:
     """The Kullback–Leibler divergence of the live answers from the forecast ones. `evidence` is in rows."""
-    old, new = _outcome_chances(before), _outcome_chances(after)
-    gain, loss = (float(np.average(np.vecdot(new, np.log(ratio)), weights=weights)) for ratio in (new / old, 1 / new))
+    gain, loss = _divergence(before.probabilities, after.probabilities, weights)
+    if before.confidence is not None and after.confidence is not None:
+        # The confidence allows for unknown classes, so it can be wrong while the probabilities are right.
+        gain = max(gain, _divergence(before.confidence, after.confidence, weights)[0])
     nats = max(EVIDENCE * min(at_rest / CLEARLY_MOVING, 1), EVIDENCE_ON_THE_MOVE)
     return Gain(max(gain, 0), max(NOTICEABLE * loss, nats / evidence))
 
 
-def _outcome_chances(answer: Calibrated) -> Floats:
-    """(rows, outcomes). If multiclass, the last is what the confidence leaves for an unknown class."""
-    if answer.confidence is None:
-        return clip_to_open_interval(np.c_[answer.probabilities, 1 - answer.probabilities])
-    known = (answer.confidence / answer.probabilities.max(axis=1)).clip(1e-3, 1 - 1e-3)
-    return np.maximum(np.c_[answer.probabilities * known[:, None], 1 - known], 1e-300)
+def _divergence(old: Floats, new: Floats, weights: Floats) -> tuple[float, float]:
+    """By how much the old probabilities' log-loss exceeds the new ones' if those are right, and that log-loss."""
+    old, new = (clip_to_open_interval(side if side.ndim == 2 else np.c_[side, 1 - side]) for side in (old, new))
+    old_loss, new_loss = (-float(np.average(np.vecdot(new, np.log(side)), weights=weights)) for side in (old, new))
+    return old_loss - new_loss, new_loss
 
 
 def describe_change(live: Calibrator, new: Correction, rows: Sample, before: Calibrated, after: Calibrated) -> str:

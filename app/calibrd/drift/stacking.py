@@ -1,6 +1,6 @@
 """Checks the filters against the days that they forecast, and leans on simpler forecasts where those did better.
 
-Real streams break the filters' assumptions: a day's rows are alike, and its errors depend on its scores. So the filters'
+Real streams break the filters' assumptions: a day's rows are alike, and its errors depend on its scores. So their
 log-odds are moved towards those of plain refits, and towards the last hours' rate, by shares that are fitted to each
 past day's forecast and the labels that followed it (stacking, Wolpert 1992). A share stays 0 without clear evidence.
 """

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from calibrd.server.services.training_rows import outside_label_gaps
 from tests.harness.api import (
     DAY,
     ago,
@@ -151,13 +150,3 @@ def test_a_bad_refit_is_refused_before_it_is_queued(client, name, change):
     problem(client.post(f"/calibrators/{name}/refit", json=change), 422)
     problem(client.put(f"/calibrators/{name}/schedule", json={"cron": "0 4 * * *"} | change), 422)
     assert ok(client.get(f"/calibrators/{name}/jobs")) == []
-
-
-def test_labels_missing_at_random_cost_no_rows_and_a_gap_costs_its_own():
-    times = np.arange(100_000) * 1000
-    missing = np.random.default_rng(0).random(len(times)) < 0.1
-    assert outside_label_gaps(times[~missing], times[missing], 0.8).all()
-    missing[40_000:50_000:2] = True
-    kept = times[~missing][outside_label_gaps(times[~missing], times[missing], 0.8)]
-    assert not ((kept > 40_100_000) & (kept < 49_900_000)).any()
-    assert len(kept) > 80_000

@@ -1,23 +1,26 @@
-"""How often the refit gate promotes, by simulation: `python -m benchmarks.gate [--runs 200] [--only TEXT]`.
+"""How often one refit promotes: `python -m benchmarks.refits [--runs 200] [--only TEXT] [--method NAME]`.
 
-Scores are normal log-odds (sd 1.2), the refit method is `auto`, and every row of the window is unseen.
+Scores are normal log-odds (sd 1.2). The live version was fitted on as many earlier rows as the ten days since hold.
 """
 
 import argparse
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from calibrd.data.sample import UNKNOWN_CLASS, Attribute, Sample
-from calibrd.drift.gate import judge_refit
-from calibrd.fitting.pipeline import fit_params
-from calibrd.maps import load_map
-from calibrd.methods.method import Map
-from calibrd.methods.table import find_method
+from calibrd.calibrator import Calibrator
+from calibrd.clock import DAY
+from calibrd.data.sample import UNKNOWN_CLASS, UNLABELLED, Attribute, Sample
+from calibrd.data.signature import Signature
+from calibrd.drift.history import History
+from calibrd.drift.refit import Policy, Refitted, refit
+from calibrd.fits import fit_sample
 
 CLASSES = 5
+FITTED_AT = 20_000 * DAY
+RUNS_PER_FIT = 10
 
 
 @dataclass(frozen=True)
@@ -57,12 +60,21 @@ class Traffic:
         return sample
 
 
-def fitter(name: str) -> Callable[[Sample], Map]:
-    def fit(sample: Sample) -> Map:
-        method = find_method(name, sample.kind)
-        return load_map(fit_params(sample, method, method.options()).params)
+def fitted(sample: Sample, method: str | None = None, **keywords) -> Calibrator:
+    signature = Signature(sample.score_type, None if sample.kind == "binary" else sample.class_count)
+    return fit_sample(
+        sample, signature, method or ("multicalibrate" if sample.groups else "auto"), **keywords
+    ).calibrator
 
-    return fit
+
+def refitted(live: Calibrator, sample: Sample, span: int = 10 * DAY, *, silence: bool = False, **policy) -> Refitted:
+    """A refit after rows that came evenly over `span`, unless they have times."""
+    if sample.times is None:
+        sample = replace(sample, times=FITTED_AT + np.arange(len(sample)) * span // len(sample))
+    now = max(FITTED_AT + span, int(sample.times[-1]) + 1)
+    history, serves = History(sample, sample.times), range(now, now + DAY)
+    until = now if silence else None
+    return refit(live, history, Policy(**policy), created_at=FITTED_AT, serves=serves, silence_until=until)
 
 
 def break_feed(sample: Sample, fault: str, share: float, random: np.random.Generator) -> Sample:
@@ -72,27 +84,25 @@ def break_feed(sample: Sample, fault: str, share: float, random: np.random.Gener
         newest[:] = np.where((newest == 0) | (newest == 1), 1 - newest, newest)
     elif fault == "shuffled":
         random.shuffle(newest)
+    elif fault == "lost":  # labels of one class, as many as coverage allows
+        newest[(newest == 1) & (random.random(len(newest)) < 0.35)] = UNLABELLED
     else:
         newest[:] = 0
     return replace(sample, labels=labels)
 
 
 def promotion_rate(
-    traffic: Traffic, runs: int, *, live: str = "fitted", shifted: float = 0, fault: str = "", broken: float = 1
+    traffic: Traffic, runs: int, *, shifted: float = 0, fault: str = "", broken: float = 1, method: str | None = None
 ) -> float:
-    """`live` is `exact`, or `fitted` on as many earlier rows as the window has."""
-    if live == "exact" and traffic.kind == "unknown classes":
-        return np.nan  # the raw scores ignore those classes, so they are not exact
-    random = np.random.default_rng(0)
-    fit = fitter("multicalibrate" if traffic.kind == "groups" else "auto")
-    promoted = 0
-    for _ in range(runs):
-        live_map = (fit if live == "fitted" else fitter("identity"))(traffic.draw(random))
+    """With `method`, the refit names it, and so must pass the gate."""
+    random, promoted = np.random.default_rng([len(fault), round(100 * broken)]), 0
+    for run in range(runs):
+        if run % RUNS_PER_FIT == 0:
+            live = fitted(traffic.draw(random))
         sample = traffic.draw(random, shifted)
         if fault:
             sample = break_feed(sample, fault, broken, random)
-        verdict = judge_refit(sample, np.arange(len(sample)), np.ones(len(sample), dtype=bool), live_map, fit)
-        promoted += verdict.outcome == "better"
+        promoted += refitted(live, sample, method=method).outcome == "promoted"
     return promoted / runs
 
 
@@ -108,12 +118,7 @@ TRAFFIC = [
     Traffic(5_000, kind="multiclass"),
     Traffic(5_000, kind="unknown classes"),
 ]
-CHANGES = {
-    "none, live exact": {"live": "exact"},
-    "none, live fitted": {},
-    "odds doubled": {"shifted": 1},
-    "doubled in the newest tenth": {"shifted": 0.1},
-}
+CHANGES = {"no change": 0, "odds doubled": 1, "doubled in the newest tenth": 0.1}
 FAULTS = [(fault, share) for fault in ("swapped", "shuffled", "stuck") for share in (1, 0.5, 0.1)]
 
 
@@ -121,14 +126,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--only", default="", help="only the lines whose name holds this text")
+    parser.add_argument("--method", help="a method for the refits to name")
     options = parser.parse_args()
-    print("% promoted:", " | ".join([*CHANGES, "broken feed"]))
+    print("% promoted:", " | ".join([*CHANGES, "broken feed", "one class's labels lost"]))
     for traffic in TRAFFIC:
         name = f"{traffic.rows} rows, {'5 classes' if traffic.is_multiclass else f'{traffic.rate:.1%}'}, {traffic.kind}"
         if options.only in name:
-            rates = [promotion_rate(traffic, options.runs, **change) for change in CHANGES.values()]
-            runs = max(options.runs // len(FAULTS), 1)
-            rates.append(np.mean([promotion_rate(traffic, runs, fault=fault, broken=share) for fault, share in FAULTS]))
+            rate = partial(promotion_rate, traffic, method=options.method)
+            rates = [rate(options.runs, shifted=share) for share in CHANGES.values()]
+            runs = max(2 * options.runs // len(FAULTS), 1)
+            rates.append(np.mean([rate(runs, fault=fault, broken=share) for fault, share in FAULTS]))
+            rates.append(rate(options.runs, fault="lost"))
             print(f"{name:40}", *(f"{100 * rate:6.1f}" for rate in rates), flush=True)
 
 
