@@ -38,7 +38,7 @@ class _Collector:
 
 def scrape(services: Services) -> bytes:
     stored: list[Metric] = []
-    if services.versions.database_is_up:
+    if services.database.is_up:
         with suppress(Unavailable), services.database.read() as connection:
             stored = list(_stored_metrics(connection))
     up = GaugeMetricFamily("calibrd_database_up", "Whether the database answered.", float(bool(stored)))

@@ -19,7 +19,7 @@ from calibrd.data.batch import Batch, Upload
 from calibrd.data.forms import CalibrateForm
 from calibrd.data.sample import Calibrated, Ints
 from calibrd.decisions.decision import Decision
-from calibrd.errors import Problem, internal_error
+from calibrd.errors import Problem, Unavailable, internal_error
 from calibrd.formats.decode import decode_if_small
 from calibrd.formats.encode import encode_calibrated
 from calibrd.server.services.children import ChildContext
@@ -137,17 +137,7 @@ async def _finish(services: Services, serving: Awaitable[Reply | Unlogged]) -> R
 
 
 async def _log(services: Services, request: Unlogged) -> Reply:
-    served, versions = request.served, None
-    storing = _store(services, request)
-    if not request.if_possible:
-        served, versions = await storing
-    else:
-        try:
-            # Only the wait is given up. The commit that the rows have joined goes on, and may yet succeed.
-            served, versions = await asyncio.wait_for(asyncio.shield(storing), services.settings.log_wait_seconds)
-            request.notes["logged"] = True
-        except Exception as error:
-            request.notes.update(logged=False, log_error=_code_of(error))
+    served, versions = await (_store_if_possible if request.if_possible else _store)(services, request)
     if served.probabilities.size > _INLINE_VALUES:
         return await services.in_thread(request.reply, served, versions)
     return request.reply(served, versions)
@@ -161,13 +151,22 @@ async def _store(services: Services, request: Unlogged) -> tuple[Calibrated, Int
     return stored, versions
 
 
-def _code_of(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "timed_out"
-    if isinstance(error, Problem):
-        return error.code
-    logger.error("Predictions could not be logged", exc_info=error)
-    return internal_error().code
+async def _store_if_possible(services: Services, request: Unlogged) -> tuple[Calibrated, Ints | None]:
+    """Notes whether the rows were stored in time. Only the wait is given up: their commit goes on, and may succeed."""
+    storing = asyncio.ensure_future(_store(services, request))
+    storing.add_done_callback(_log_unforeseen)
+    await asyncio.wait([storing], timeout=services.settings.log_wait_seconds)
+    error = storing.exception() if storing.done() else Unavailable("timed_out", "")
+    request.notes["logged"] = error is None
+    if error is None:
+        return storing.result()
+    request.notes["log_error"] = (error if isinstance(error, Problem) else internal_error()).code
+    return request.served, None
+
+
+def _log_unforeseen(storing: asyncio.Future[Any]) -> None:
+    if not storing.cancelled() and (error := storing.exception()) and not isinstance(error, Problem):
+        logger.error("Predictions could not be logged", exc_info=error)
 
 
 def _encode(

@@ -32,7 +32,7 @@ async def health() -> Health:
 @allow("anyone")
 async def readiness(services: ServicesDep) -> Readiness:
     """The live versions are loaded. This stays 200 while the database is down, as they keep answering."""
-    return Readiness(database="up" if services.versions.database_is_up else "down")
+    return Readiness(database="up" if services.database.is_up else "down")
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
