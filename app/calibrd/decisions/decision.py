@@ -11,6 +11,8 @@ from calibrd.methods.method import Params
 
 SELECTS_NOTHING = 2.0  # the threshold of a target that cannot be met; a blob holds only finite numbers
 
+_SMALL_INTEGER = np.dtype(np.int8)
+
 Figures = dict[str, float | None]
 
 
@@ -24,7 +26,8 @@ class Decision(NamedTuple):
     def load(cls, params: Params) -> Self | None:
         if "decision.threshold" not in params:
             return None
-        return cls(params["decision.threshold"], params["decision.gives_sets"])
+        # numpy compares with an array of no dimensions faster than with a Python float.
+        return cls(np.asarray(params["decision.threshold"]), params["decision.gives_sets"])
 
     @classmethod
     def of(cls, description: Mapping[str, Any] | None) -> Self | None:
@@ -44,12 +47,13 @@ class Decision(NamedTuple):
 
     def apply(self, answer: Calibrated) -> Calibrated:
         """The answer with `decisions` (0 or 1; or a class's column or `NO_DECISION`), or with `sets` (n, K)."""
+        # Built afresh, since `_replace` would cost a single score more than its comparison does.
+        probabilities, predicted, confidence, lower, upper, _, _ = answer
         selected = self.selects(answer)
         if self.gives_sets:
-            return answer._replace(sets=selected)
-        if answer.predicted is None:
-            return answer._replace(decisions=selected.view(np.int8))
-        return answer._replace(decisions=np.where(selected, answer.predicted, NO_DECISION))
+            return Calibrated(probabilities, predicted, confidence, lower, upper, None, selected)
+        decisions = selected.view(_SMALL_INTEGER) if predicted is None else np.where(selected, predicted, NO_DECISION)
+        return Calibrated(probabilities, predicted, confidence, lower, upper, decisions)
 
     def figures(self, answer: Calibrated, labels: Ints, weights: Weights) -> Figures:
         """How it fares on labelled rows. Each share has a 95% interval, as `<name>_low` and `<name>_high`.

@@ -14,9 +14,9 @@ FEWEST_CELL_ROWS = 10
 BANDS = 10
 # Cells grow by this factor from each end to the middle. Only binary cells must be fine enough to renew a threshold.
 BINARY_GROWTH, MULTICLASS_GROWTH = 1.08, 2.0
-# The implied prior is moved towards the labels until the mean probabilities match them this closely, as a ratio.
+# A map is shifted until its mean probabilities match the labels' shares this closely, as a ratio.
 MATCHED, MOST_MATCHING_STEPS = 1e-4, 30
-CHANCE_ERRORS = 2.0  # at a gap of this many standard errors, half of that move is made
+CHANCE_ERRORS = 2.0  # at a gap of this many standard errors, the labels and the map count equally
 
 
 class Reference(NamedTuple):
@@ -150,12 +150,12 @@ def _design_effect(errors: Floats, weights: Weights) -> float:
 
 
 def _implied_prior(probabilities: Floats, weights: Weights, class_sizes: Floats) -> Floats:
-    """The labels' shares, less any shift that the map would need before its mean probabilities matched them.
+    """The classes' shares for which a map is right: its mean probabilities, if the labels bear them out.
 
-    A map may not have learnt the sample's shares: `identity` never does. A class's shift fades out where chance
-    explains its gap, and half an imagined row on both sides keeps it finite.
+    A map may not have learnt the sample's shares, and `identity` never does. Where chance does not explain a class's
+    gap, its share is that of the labels, less the shift that the map would need to match them.
     """
-    probabilities, imagined = clip_to_open_interval(probabilities), weights.typical() / 2
+    probabilities, imagined = clip_to_open_interval(probabilities), weights.typical() / 2  # keeps a shift finite
     ratios = np.ones(len(class_sizes))
     for _ in range(MOST_MATCHING_STEPS):
         expected = ratios * ((weights.sizes / np.maximum(probabilities @ ratios, TINY)) @ probabilities)
@@ -164,6 +164,7 @@ def _implied_prior(probabilities: Floats, weights: Weights, class_sizes: Floats)
         if np.abs(step - 1).max() < MATCHED:
             break
     variances = weights.squares @ (probabilities * (1 - probabilities)) + imagined**2
-    surprises = (class_sizes - weights.sizes @ probabilities) ** 2 / variances / CHANCE_ERRORS**2
+    means = weights.sizes @ probabilities
+    surprises = (class_sizes - means) ** 2 / variances / CHANCE_ERRORS**2
     trust = surprises**2 / (1 + surprises**2)
-    return normalised(np.maximum(class_sizes, imagined) / ratios**trust)
+    return normalised((means + imagined) ** (1 - trust) * ((class_sizes + imagined) / ratios) ** trust)

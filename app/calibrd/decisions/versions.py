@@ -95,14 +95,14 @@ def change_prevalence(
 
 
 def _renewed(rule: Rule, decision: Decision, evidence: Evidence, log_ratios: Floats) -> Learnt:
-    if rule.costs is not None:
-        return Learnt(decision)
     if rule.name in ("recall", "false_positive_rate"):  # each is a share of one class, so the same scores still meet it
         if decision.threshold == SELECTS_NOTHING:
             return unreachable(rule)
-        moved = reweighted(Calibrated(np.array([decision.threshold])), log_ratios)
+        moved = reweighted(Calibrated(np.atleast_1d(decision.threshold)), log_ratios)
         return Learnt(Decision(float(moved.probabilities[0])))
     decision, warnings = learn_decision(rule, evidence)
+    if rule.costs is not None:
+        return Learnt(decision)
     edges = evidence.answer.probabilities  # a cell is selected whole or not at all
     return Learnt(Decision(float(edges.min(where=edges >= decision.threshold, initial=SELECTS_NOTHING))), warnings)
 

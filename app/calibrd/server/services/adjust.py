@@ -38,15 +38,16 @@ class Adjustment(NamedTuple):
     origin: str
 
 
-def compare_upload(context: Context, upload: Upload, name: str) -> dict[str, Any] | CompareForm:
-    """Gives the form back if it brings no scores, since reading stored rows is work for a child process."""
+def compare_upload(context: Context, upload: Upload, name: str) -> dict[str, Any] | None:
+    """None if it brings no scores, since reading stored rows is work for a child process."""
     form, batch = context.decode(upload, CompareForm)
     old, new = _both_versions(context, name, form)
     rows = unlabelled_rows(old.calibrator, form, batch)
-    return form if rows is None else _comparison(old, new, form, rows) | {"columns": batch.columns}
+    return None if rows is None else _comparison(old, new, form, rows) | {"columns": batch.columns}
 
 
-def compare_stored(context: Context, form: CompareForm, name: str) -> dict[str, Any]:
+def compare_stored(context: Context, upload: Upload, name: str) -> dict[str, Any]:
+    form, _ = context.decode(upload, CompareForm)
     old, new = _both_versions(context, name, form)
     with context.database.read() as connection:
         model = form.model or new.stored.model or old.stored.model

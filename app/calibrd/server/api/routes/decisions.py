@@ -21,9 +21,7 @@ router = APIRouter(tags=["decisions"])
 async def compare_versions(name: Name, upload: UploadDep, services: ServicesDep) -> VersionComparison:
     """What one version would change in another's place, on `scores` or else on stored rows (by default 30 days')."""
     answer = await services.compute(compare_upload, upload, name)
-    if isinstance(answer, CompareForm):
-        answer = await services.in_child(compare_stored, answer, name)
-    return VersionComparison(**answer)
+    return VersionComparison(**answer or await services.in_child(compare_stored, upload, name))
 
 
 @router.post("/calibrators/{name}/adjust", status_code=201, openapi_extra=request_docs(AdjustForm))
@@ -32,6 +30,8 @@ async def adjust_prevalence(name: Name, upload: UploadDep, services: ServicesDep
     """A new version from the live one, for a prevalence that is stated, or estimated from unlabelled rows."""
     version, promote, reason, origin = await services.in_child(adjust_upload, upload, name)
     by = Author(actor, reason)
-    answer = await run_in_threadpool(store_version, services.database, name, version, promote, None, by, origin)
+    answer = await services.in_database_thread(
+        name, store_version, services.database, name, version, promote, None, by, origin
+    )
     await run_in_threadpool(services.versions.refresh)
     return answer

@@ -7,13 +7,13 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from calibrd.data.forms import Form
-from calibrd.errors import TooLarge
 from calibrd.exports.export import ExportFormat
 from calibrd.exports.table import is_costly_to_tabulate
 from calibrd.limits import MAX_INTEGER
 from calibrd.server.api.author import AuthorDep
 from calibrd.server.api.dependencies import Name, ServicesDep, UploadDep
 from calibrd.server.api.policy import allow
+from calibrd.server.api.routes.versions import NewName
 from calibrd.server.schemas.calibrators import FitAnswer
 from calibrd.server.services.exports import ExportRequest, export_version, read_contents, read_import
 from calibrd.server.services.fit import store_version
@@ -55,7 +55,7 @@ async def export(
     headers = {"ETag": request.etag(version.stored.checksum), "Cache-Control": "no-cache"}
     if headers["ETag"] in if_none_match or if_none_match == "*":
         return Response(status_code=304, headers=headers)
-    contents = await run_in_threadpool(read_contents, services.database, name, version.number)
+    contents = await services.in_database_thread(name, read_contents, services.database, name, version.number)
     if (table or export_format != "json") and is_costly_to_tabulate(contents.params, contents.signature):
         body = await services.in_child(export_version, contents, request)
     else:
@@ -71,16 +71,16 @@ async def export(
 )
 @allow("admin", body="batch")
 async def import_version(
-    name: Name,
+    name: NewName,
     upload: UploadDep,
     services: ServicesDep,
     by: AuthorDep,
     promote: Annotated[Literal["always", "never", "model"] | None, Query(description="As for a fit.")] = None,
 ) -> FitAnswer:
     """Stores a JSON export as a new version, creating the calibrator if need be."""
-    if len(name) > (longest := services.settings.max_name_length):
-        raise TooLarge("name_too_long", f"The name has {len(name)} characters; the limit is {longest}.", "name")
     version = await services.in_child(read_import, upload, name)
-    answer = await run_in_threadpool(store_version, services.database, name, version, promote, None, by, "imported")
+    answer = await services.in_database_thread(
+        name, store_version, services.database, name, version, promote, None, by, "imported"
+    )
     await run_in_threadpool(services.versions.refresh)
     return answer
