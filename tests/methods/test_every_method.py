@@ -192,3 +192,24 @@ def test_a_class_with_no_rows_gives_a_warning_and_sound_rows(method):
     assert "classes_without_rows" in [warning.code for warning in result.warnings]
     assert ((probabilities > 0) & (probabilities < 1)).all()
     assert_allclose(probabilities.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("name", ["platt", "temperature", "spline", "beta", "bbq", "poly3", "ncs"])
+@pytest.mark.parametrize(
+    ("score_type", "sentinels"),
+    [("margin", [-9999] * 3), ("logit", [-9999] * 3), ("margin", [-999, -9999, 1e9]), ("probability", [1e-300] * 3)],
+)
+def test_sentinel_scores_leave_the_other_rows_their_map(name, score_type, sentinels):
+    usual = simulated(200, slope=0.7)
+    scores = usual.scores if score_type == "probability" else np.log(usual.scores / (1 - usual.scores))
+    clean = sample_of(scores, usual.labels, score_type)
+    marked = sample_of([*scores, *sentinels], [*usual.labels, 1, 0, 1], score_type)
+    assert_allclose(answers(name, marked, scores), answers(name, clean, scores), atol=1e-9)
+    assert "outliers_left_out" in [warning.code for warning in fitted(name, marked).warnings]
+    assert answers(name, marked, sentinels[:1]) == pytest.approx(answers(name, clean, [scores.min()]))
+
+
+def test_the_only_positives_are_no_outliers_however_far_they_lie():
+    sample = sample_of([*np.linspace(-1, 1, 100), 50, 51, 52], [0] * 100 + [1] * 3, "margin")
+    assert fitted("platt", sample).warnings == ()
+    assert answers("platt", sample, [51]) > 0.7

@@ -13,13 +13,13 @@ from calibrd.fitting.validation import HeldOut
 from calibrd.methods.method import Notice
 from calibrd.methods.multiclass.scarcity import scarce_classes
 from calibrd.metrics.forecasts import forecasts_of, uncalibrated
-from calibrd.numerics.links import sigmoid
 from calibrd.numerics.ranking import Ranking, accuracy, auroc
 from calibrd.numerics.ties import find_ties
 
 FEW_OF_A_CLASS = 30
 FEW_DISTINCT_SCORES = 5
 LISTED_CLASSES = 10
+GLANCED_ROWS = 1_000  # these nearly always hold an error, which spares a pass over the others
 RANKED_VALUES = 2_000_000  # more scores than this are thinned to find the accuracy
 # In standard errors. Of 1,000 samples whose scores say nothing, one is refused, and six escape the warning.
 SIGNIFICANTLY_WORSE = 3.1
@@ -133,27 +133,29 @@ def _check_first_label(sample: Sample, ranking: Ranking) -> list[Notice]:
 
 def check_flawless(sample: Sample) -> list[Notice]:
     """Warns if the labels follow from the scores without an exception, although the scores expect some."""
-    if sample.kind == "binary":
-        probabilities = sample.scores if sample.score_type == "probability" else sigmoid(sample.scores)
-        is_positive = sample.labels == 1
-        highest, lowest = probabilities[~is_positive].max(), probabilities[is_positive].min()
-        at_one_half = highest <= 0.5 <= lowest
-        if highest >= lowest or not (at_one_half or class_counts(sample).min() >= FLAWLESS_OF_EACH_LABEL):
-            return []
-        chances = np.where(is_positive, probabilities, 1 - probabilities)
-    else:
-        if (sample.scores.argmax(axis=1) != sample.labels).any():
-            return []
-        claimed = uncalibrated(sample.scores, sample.score_type)
-        assert claimed is not None
-        chances = claimed.probabilities.max(axis=1)
-    if row_counts(sample) @ np.log(np.maximum(chances, 1e-300)) >= math.log(FLAWLESS_CHANCE):
+    if not (_is_flawless(sample.take(slice(None, None, len(sample) // GLANCED_ROWS + 1))) and _is_flawless(sample)):
+        return []
+    claimed = uncalibrated(sample.scores, "logit" if sample.score_type == "margin" else sample.score_type)
+    assert claimed is not None
+    losses = forecasts_of(claimed, sample.labels).log_losses
+    is_at_other_threshold = sample.kind == "binary" and losses.max() > math.log(2)
+    if is_at_other_threshold and class_counts(sample).min() < FLAWLESS_OF_EACH_LABEL:
+        return []
+    if row_counts(sample) @ losses <= -math.log(FLAWLESS_CHANCE):
         return []
     detail = (
         "Every label is what the scores predict, although they expect some errors. Check that the labels are the true "
         "outcomes, not the model's own predictions, and that the model was not trained on these rows."
     )
     return [Notice("label_is_prediction", detail)]
+
+
+def _is_flawless(sample: Sample) -> bool:
+    """Whether each label is the top class or, if binary, some threshold parts the labels."""
+    if sample.kind == "multiclass":
+        return bool((sample.scores.argmax(axis=1) == sample.labels).all())
+    negatives, positives = (sample.scores[sample.labels == label] for label in (0, 1))
+    return bool(negatives.max(initial=-np.inf) < positives.min(initial=np.inf))
 
 
 def check_monotone(curve: list[dict[str, float]]) -> list[Notice]:

@@ -20,7 +20,7 @@ from calibrd.numerics.ties import Hashes, Ties, find_ties, input_hashes, mix
 
 # These four are set by judgement, so that tied scores of trees and forests are not taken for copies.
 FEWEST_COPIED_ROWS = 10
-MOST_DISAGREEMENT = 0.5  # among rows with one score, as a share of that among neighbouring scores
+MOST_DISAGREEMENT = 0.75  # among rows with one score, as a share of that among neighbouring scores
 SIGNIFICANT_ERRORS = 2.5
 SCREENED_ROWS = 100_000  # a larger sample is searched in full only if so many of its rows show copies
 PROJECTIONS = 16  # random directions that stand for all the classes' residuals
@@ -38,13 +38,13 @@ def allow_for_copies(sample: Sample) -> Deduplicated:
     """
     if sample.clusters is not None or len(sample) < FEWEST_COPIED_ROWS:
         return Deduplicated(sample, ())
-    hashes, rows = input_hashes(sample), float(row_counts(sample).sum())
+    hashes = input_hashes(sample)
     if len(sample) > 2 * SCREENED_ROWS:
         # Choosing by the hash takes all of a row's copies or none.
         part = sample.take(np.flatnonzero(hashes < 2**64 * SCREENED_ROWS // len(sample)))
         if len(part) < len(sample) and not allow_for_copies(part).warnings:
             return Deduplicated(sample, ())
-    ties = find_ties(hashes)
+    ties, rows = find_ties(hashes), float(row_counts(sample).sum())
     if len(ties.first_rows) == rows:
         return Deduplicated(sample, ())
     if (once := _without_repetition(sample, hashes, ties)) is not None:
@@ -54,9 +54,9 @@ def allow_for_copies(sample: Sample) -> Deduplicated:
     else:
         return Deduplicated(sample, ())
     detail = (
-        f"The {rows:,.0f} rows hold only {len(ties.first_rows):,} different scores, and rows with the same score have "
-        "the same label, as copies do. Copies were not counted as new evidence. Check for a join that multiplied the "
-        "rows, or send `clusters`."
+        f"The {rows:,.0f} rows hold only {len(ties.first_rows):,} different scores, and rows with the same score "
+        "share their label as copies do, so they tell less than their number. Check for a join that multiplied the "
+        "rows. If many come from one user, patient or game, send `clusters`."
     )
     return Deduplicated(sample, (Notice("repeated_rows", detail),))
 
@@ -85,7 +85,7 @@ def _without_repetition(sample: Sample, hashes: Hashes, ties: Ties) -> Sample | 
 
 
 def _labels_agree(sample: Sample, ties: Ties) -> bool:
-    """Whether rows with one score differ in outcome far less often than rows with neighbouring scores do."""
+    """Whether rows with one score differ in outcome clearly less often than rows with neighbouring scores do."""
     counts = row_counts(sample)
     outcomes, confidences = _outcomes(sample, ties)
     sizes = np.bincount(ties.of_row, counts)

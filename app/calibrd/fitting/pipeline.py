@@ -1,7 +1,7 @@
 """From a sample and a method's name to a checked, validated map, whatever the kind of method."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,14 +75,18 @@ def fit_calibrator(
     if not has_prevalence and not options.get("trust_class_shares"):
         warnings += check_class_shares(sample)
 
-    fitted = fit_params(sample, method, parsed, source)
+    def fit(rows: Sample) -> Fitted:
+        # A published formula counts copies as it counts any rows, though validation still keeps them together.
+        if repeated and not method.tunes_itself:
+            rows = replace(rows, clusters=None)
+        return fit_params(rows, method, parsed, source)
+
+    fitted = fit(sample)
     curve = plot_curve(sample, load_map(fitted.params))
     warnings += fitted.warnings
     if sample.kind == "binary" and not method.uses_groups:
         warnings += check_monotone(curve)
-    held_out = hold_out(
-        sample, lambda seen: load_map(fit_params(seen, method, parsed, source).params), cross_fit=cross_fit
-    )
+    held_out = hold_out(sample, lambda seen: load_map(fit(seen).params), cross_fit=cross_fit)
     validation = None
     if held_out is not None:
         validation = validate(held_out)

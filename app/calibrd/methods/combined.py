@@ -129,6 +129,7 @@ def _combinations(kind: Kind, methods: Sequence[Method]) -> tuple[Method, Method
             partial(_fit_ensemble, members),
             partial(_load_ensemble, members),
             options,
+            tunes_itself=True,
         ),
         Method(
             "compose",
@@ -137,6 +138,7 @@ def _combinations(kind: Kind, methods: Sequence[Method]) -> tuple[Method, Method
             partial(_fit_chain, members),
             partial(_load_chain, members),
             options,
+            tunes_itself=True,
         ),
     )
 

@@ -49,6 +49,7 @@ class Method:
     guarantees: tuple[str, ...] = ()
     uses_groups: bool = False
     learns_unknown_class: bool = False
+    tunes_itself: bool = False  # it learns from the rows how closely to follow them, so copies would mislead it
     transfer: Callable[[Sample, Any, Params], Fitted] | None = None  # replaces `fit`, given an earlier version's params
 
 

@@ -61,7 +61,7 @@ def fit_logistic(
             against = np.where(log_odds > 0, weight - positive, positive)  # the weight of that label
             expected = weight * unlikely
             loss = loss + np.vecdot(np.log1p(odds), weight) + np.vecdot(magnitude, against)
-            gradient = gradient + np.matvec(part, (against - expected) * np.where(log_odds > 0, 1.0, -1.0))
+            gradient = gradient + np.matvec(part, np.where(log_odds > 0, against - expected, expected - against))
             hessian = hessian + (part * (expected * (1 - unlikely))[..., None, :]) @ part.mT
         return loss, gradient, hessian
 
@@ -91,8 +91,15 @@ def fit_logistic(
     return LogisticFit(coefficients, loss, hessian, False)
 
 
+def damped(hessian: Floats) -> Floats:
+    """Raises the diagonals of (..., d, d) slightly, so that a constant or repeated feature does no harm."""
+    raised = np.array(hessian)
+    diagonal = np.einsum("...ii->...i", raised)
+    diagonal += 1e-12 * diagonal + 1e-30
+    return raised
+
+
 def solve_damped(hessian: Floats, gradient: Floats) -> Floats:
-    """Solves with a slightly raised diagonal, so that a constant or repeated feature does no harm."""
-    damped = hessian + np.eye(hessian.shape[-1]) * (1e-12 * hessian + 1e-30)
-    step: Floats = np.linalg.solve(damped, gradient[..., None])[..., 0]
+    """The inverse of the `damped` Hessian (..., d, d), times the gradient (..., d)."""
+    step: Floats = np.linalg.solve(damped(hessian), gradient[..., None])[..., 0]
     return step

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
 _users = 0
-_usual_threads: list[int] = []
+_limited: list[tuple[Any, int]] = []  # libraries, each with its usual number of threads
 
 
 @cache
@@ -26,8 +26,8 @@ def one_blas_thread() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _usual_threads[:] = [library.num_threads for library in _libraries()]
-            for library in _libraries():
+            _limited[:] = [(library, threads) for library in _libraries() if (threads := library.num_threads) != 1]
+            for library, _ in _limited:
                 library.set_num_threads(1)
         _users += 1
     try:
@@ -36,5 +36,5 @@ def one_blas_thread() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                for library, threads in zip(_libraries(), _usual_threads, strict=True):
+                for library, threads in _limited:
                     library.set_num_threads(threads)

@@ -12,6 +12,7 @@ from sklearn.calibration import _sigmoid_calibration, calibration_curve
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
+from calibrd.methods.binary.rows import pool_for_curve
 from tests.binary_data import answers, fitted, fitted_map, sample_of, simulated, tied_and_weighted
 from tests.reference_data import QUERY, overconfident_binary
 
@@ -190,3 +191,19 @@ def test_venn_abers_matches_two_isotonic_refits_per_score(seed):
     answer = fitted_map("venn_abers", sample)(asked, {})
     assert_allclose([answer.lower, answer.upper], [lower, upper], atol=1e-9)
     assert_allclose(answer.probabilities, upper / (1 - lower + upper), atol=1e-9)
+
+
+def test_a_fit_in_parts_is_within_a_hundredth_of_its_standard_error_of_the_exact_one():
+    sample = simulated(300_000, slope=0.4, shift=-1)
+    assert len(pool_for_curve(sample).scores) < 7_000
+    a, b = _sigmoid_calibration(logit(sample.scores), sample.labels)
+    assert fitted("platt", sample).details == pytest.approx({"a": a, "b": b}, abs=3e-5)
+
+
+def test_venn_abers_over_several_chunks_matches_isotonic_refits():
+    sample = simulated(40_000, slope=0.5)
+    asked = np.append(np.sort(sample.scores)[[0, 16_383, 16_384, 39_999]], [0.31, 0.77])
+    answer = fitted_map("venn_abers", sample)(asked, {})
+    for bound, label in ((answer.lower, 0), (answer.upper, 1)):
+        refits = (IsotonicRegression().fit(np.append(sample.scores, s), np.append(sample.labels, label)) for s in asked)
+        assert_allclose(bound, [fit.predict([s])[0] for fit, s in zip(refits, asked, strict=True)], atol=1e-9)

@@ -10,6 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from calibrd.data.sample import Sample
+from calibrd.methods.multiclass.curve import GapTables, fit_curve
 from calibrd.methods.multiclass.splits import subsample
 from tests.multiclass_data import (
     answer,
@@ -138,3 +139,61 @@ def test_thinning_keeps_rare_classes_and_the_classes_shares():
     assert len(kept) <= 2_000
     assert np.count_nonzero(kept.labels == 2) == 5
     assert_allclose(np.bincount(kept.labels + 1, kept.weights) / len(kept), np.bincount(labels + 1) / 1e5, rtol=0.02)
+
+
+def test_corrections_to_a_hundred_calibrated_rows_seldom_cost_anything():
+    test = calibrated(3_000, 4, seed=99)
+    costs = [
+        held_out_loss("auto", sample, test) - held_out_loss("auto", sample, test, preserve_accuracy=True)
+        for sample in (calibrated(100, 4, seed) for seed in range(20))
+    ]
+    assert np.mean(costs) < 0.004
+
+
+def test_a_hundred_rows_are_enough_to_mend_a_strong_bias():
+    sample, test = (
+        replace(part, scores=part.scores + np.array([3, 0, 0, -3]))
+        for part in (calibrated(100, 4), calibrated(3_000, 4, seed=1))
+    )
+    assert held_out_loss("auto", sample, test) < held_out_loss("temperature", sample, test) - 0.2
+
+
+def test_the_order_of_the_rows_changes_nothing():
+    sample = shifted(400)
+    reordered = sample.take(np.random.default_rng(0).permutation(400))
+    assert_array_equal(answer("auto", reordered, sample.scores).probabilities, answer("auto", sample).probabilities)
+
+
+def test_a_class_with_five_rows_is_not_learnt_away_unless_its_share_is_trusted():
+    sample, test = calibrated(2_000, 5), calibrated(3_000, 5, seed=1)
+    sample = sample.take((sample.labels != 2) | (np.cumsum(sample.labels == 2) <= 5))
+    of_class = test.scores[test.labels == 2]
+    recall = np.mean(answer("auto", sample, of_class).predicted == 2)
+    assert recall == pytest.approx(np.mean(of_class.argmax(axis=1) == 2), abs=0.05)
+    trusting = answer("auto", sample, trust_class_shares=True)
+    assert trusting.probabilities[:, 2].sum() == pytest.approx(5, abs=2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_gap_tables_interpolate_as_numpy_does(dtype, scale):
+    sample = distorted(300, 4)
+    curve = fit_curve(replace(sample, scores=scale * sample.scores), -1e290)
+    knots = curve.gaps
+    gaps = np.concatenate([knots, np.nextafter(knots, 0), np.linspace(knots[:-1], knots[1:], 50).ravel()])
+    values = GapTables(knots, np.array([curve.logits, curve.nearness]), dtype)(gaps)
+    expected = [np.interp(gaps, knots, table) for table in (curve.logits, curve.nearness)]
+    assert_allclose(values, expected, atol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+def test_a_large_fit_is_served_in_float32_close_to_float64_and_alike_in_any_batch(unknown):
+    fit, scores = fitted("auto", shifted(3_000, unknown=unknown)), shifted(7_000, seed=1).scores
+    assert fit.params["precision"] == "float32"
+    assert unknown or fit.params["kernel"].size
+    calibrate, exact = served(fit), served(replace(fit, params=fit.params | {"precision": "float64"}))
+    together = calibrate(scores).probabilities
+    assert_allclose(together, exact(scores).probabilities, atol=1e-4)
+    assert_allclose(together.sum(axis=1), 1, rtol=0, atol=1e-12)
+    for rows in (slice(5, 22), slice(3, None, 7), *(slice(row, row + 1) for row in range(0, 7_000, 211))):
+        assert_array_equal(calibrate(scores[rows]).probabilities, together[rows])

@@ -10,6 +10,7 @@ from scipy.special import softmax
 from calibrd.data.sample import Sample
 from calibrd.errors import TooLarge
 from calibrd.methods.multiclass import METHODS
+from calibrd.methods.multiclass.rows import product_with
 from tests.multiclass_data import (
     answer,
     as_probabilities,
@@ -181,3 +182,13 @@ def test_identity_returns_probabilities_as_sent_and_the_softmax_of_logits():
     scores = np.array([[0.0, 1.0, 0.0, 0.0], [0.125, 0.125, 0.25, 0.5]])
     assert_array_equal(answer("identity", as_probabilities(USUAL), scores).probabilities, scores)
     assert_allclose(answer("identity", USUAL).probabilities, softmax(LOGITS, axis=1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(6, 3), (20, 224), (200, 100), (224, 27)], ids=str)
+def test_a_product_rounds_a_row_alike_in_any_batch(dtype, shape):
+    random = np.random.default_rng(0)
+    matrix, rows = random.normal(size=shape).astype(dtype), random.normal(size=(333, shape[0])).astype(dtype)
+    times = product_with(matrix)
+    assert_allclose(times(rows), rows @ matrix, atol=1e-4)
+    assert_array_equal(np.vstack([times(row[None]) for row in rows]), times(rows))

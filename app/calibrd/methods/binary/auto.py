@@ -97,4 +97,5 @@ AUTO = Method(
     load_lines,
     AutoOptions,
     guarantees=("strictly increasing unless monotone is false",),
+    tunes_itself=True,
 )

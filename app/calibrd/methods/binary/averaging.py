@@ -6,7 +6,7 @@ import scipy
 from calibrd.data.sample import Floats, Ints
 from calibrd.methods.binary.curves import Priors
 from calibrd.numerics.links import sigmoid
-from calibrd.numerics.newton import LogisticFit, fit_logistic, solve_damped
+from calibrd.numerics.newton import LogisticFit, damped, fit_logistic, solve_damped
 from calibrd.numerics.pooling import Pooled
 
 # A curve's weight rests on its evidence, which leans on its prior, and on its leave-one-out loss, which is noisier.
@@ -30,14 +30,12 @@ def average_curves(priors: Priors, cells: Pooled, cell_knots: Ints) -> Floats:
     features = priors.features.take(cell_knots, axis=-1)
     fit = _posterior_modes(features, priors.means.take(cell_knots, axis=-1), cells)
     log_odds = priors.means + np.vecmat(fit.coefficients, priors.features)
-    # The prior adds the identity to each Hessian, so the eigenvalues are at least 1, whatever rounding makes of them.
-    precisions, axes = np.linalg.eigh(fit.hessian)
-    precisions = np.maximum(precisions, 1)
-    whitened = (axes / np.sqrt(precisions)[:, None]).mT @ priors.features
+    roots = np.linalg.cholesky(damped(fit.hessian))
+    whitened = np.linalg.inv(roots) @ priors.features
     variances = np.einsum("cdk,cdk->ck", whitened, whitened)
 
     at_cells, cell_variances = log_odds.take(cell_knots, axis=-1), variances.take(cell_knots, axis=-1)
-    evidence = -fit.loss - np.log(precisions).sum(axis=1) / 2
+    evidence = -fit.loss - np.log(np.linalg.diagonal(roots)).sum(axis=1)
     loss = _leave_one_out_loss(at_cells, cell_variances, cells)
     shares = scipy.special.softmax(np.log(priors.weights) + EVIDENCE_POWER * evidence - LEAVE_ONE_OUT_POWER * loss)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+from numpy.polynomial import chebyshev
 
 from calibrd.data.sample import Floats, Ints, ScoreType
 from calibrd.methods.binary.lines import limit_slopes
@@ -157,20 +158,13 @@ def _trends(scales: Scales, shares: Floats, base: float) -> dict[str, tuple[Floa
 def _bends(scales: Scales, shares: Floats) -> dict[str, Floats]:
     """Cosines over the fitted range of some scale, the faster ones smaller. They stay level beyond that range."""
 
-    def cosines(values: Floats) -> Floats:
-        low, high = values[np.flatnonzero(shares)[[0, -1]]]
-        waves: Floats = np.cos(np.pi * WAVES * ((values.clip(low, high) - low) / (high - low or 1)))
-        return waves - (waves @ shares)[:, None]
-
-    by_rank, by_share, by_distance, by_probability = (
-        cosines(values) / WAVES**WAVE_DECAY
-        for values in (
-            scales.ranks,
-            scipy.special.ndtr(scales.ranks),
-            np.arcsinh(scales.distances),
-            _capped(scales.log_odds, 0.002),
-        )
+    values = np.array(
+        [scales.ranks, scipy.special.ndtr(scales.ranks), np.arcsinh(scales.distances), _capped(scales.log_odds, 0.002)]
     )
+    low, high = values[:, np.flatnonzero(shares)[[0, -1]]].T[..., None]
+    angles = np.pi * (values.clip(low, high) - low) / np.where(high > low, high - low, 1)
+    waves = chebyshev.chebvander(np.cos(angles), len(WAVES)).mT[:, 1:]  # cos(k·x) is the k-th polynomial of cos(x)
+    by_rank, by_share, by_distance, by_probability = (waves - (waves @ shares)[..., None]) / WAVES**WAVE_DECAY
     return {
         "none": np.zeros_like(by_rank),
         "slight": 0.4 * by_rank,

@@ -1,6 +1,7 @@
 """Maps stored as a table: straight lines between knots, or steps between edges."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from calibrd.data.sample import Calibrated, Floats, Groups, Ints, ScoreType
 from calibrd.methods.binary.locator import Locator
 from calibrd.methods.method import Map, Params
 
-FEW_ROWS = 160  # below this, one call of numpy's own search beats the several that a `Locator` makes
+FEW_ROWS = 160  # measured: below this, one call of numpy's own search beats the several that a `Locator` makes
 CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache
 STEEPEST = 1e308
 
@@ -33,25 +34,34 @@ def limit_slopes(knots: Floats, values: Floats) -> Floats:
     return values
 
 
+@cache
+def _interp_is_unfused() -> bool:
+    """Where numpy was built to fuse multiply and add, `interp` rounds otherwise than two separate operations do."""
+    points, height, rise = np.linspace(0.01, 0.99, 200), 0.1, 0.7 - 0.1
+    return np.array_equal(np.interp(points, [0, 1], [0.1, 0.7]), points * rise + height)
+
+
+def _locator(knots: Floats, params: Params, score_type: ScoreType) -> Callable[[], Locator]:
+    """Builds it when a large batch first needs it, since that takes as long as a small fit."""
+    return cache(lambda: Locator(knots, params["busy"], score_type == "probability"))
+
+
 def load_lines(params: Params, score_type: ScoreType) -> Map:
+    """Linear interpolation between `knots` (m,) and `values` (m,), to the same bits in a batch of any size."""
     knots, values = np.array(params["knots"]), np.array(params["values"])  # `interp` copies read-only arrays each call
-    locate = Locator(knots, params["busy"], score_type == "probability")
+    locator, few_rows = _locator(knots, params, score_type), FEW_ROWS if _interp_is_unfused() else 0
     # Line i serves scores with i knots at or below them. The level lines start at 0, so that no difference overflows.
     starts = np.concatenate([[0.0], knots[:-1], [0.0]])
     slopes = np.concatenate([[0.0], np.diff(values) / np.diff(knots), [0.0]])
     heights = np.append(values[0], values)
 
     def on_lines(scores: Floats) -> Floats:
-        lines = locate(scores)
+        lines = locator()(scores)
         result: Floats = starts.take(lines)
         np.subtract(scores, result, out=result)
         result *= slopes.take(lines)
         result += heights.take(lines)
         return result
-
-    # Where numpy was built to fuse multiply and add, `interp` rounds differently, and must not serve only some batches.
-    probe = knots[:-1] + np.diff(knots) * np.linspace(0.05, 0.95, 16)[:, None]
-    few_rows = FEW_ROWS if np.array_equal(on_lines(probe.ravel()), np.interp(probe.ravel(), knots, values)) else 0
 
     def apply(scores: Floats, groups: Groups) -> Calibrated:
         if len(scores) < few_rows:
@@ -64,8 +74,8 @@ def load_lines(params: Params, score_type: ScoreType) -> Map:
 def step_finder(params: Params, score_type: ScoreType) -> Callable[[Floats], Ints]:
     """Gives each score's step. Steps are closed on the left, and the outer two have no end."""
     edges = params["edges"]
-    locate = Locator(edges, params["busy"], score_type == "probability")
-    return lambda scores: edges.searchsorted(scores, side="right") if len(scores) < FEW_ROWS else locate(scores)
+    locator = _locator(edges, params, score_type)
+    return lambda scores: edges.searchsorted(scores, side="right") if len(scores) < FEW_ROWS else locator()(scores)
 
 
 def steps_params(edges: Floats, values: Floats, fitted_scores: Floats) -> Params:
@@ -79,6 +89,7 @@ def load_steps(params: Params, score_type: ScoreType) -> Map:
 
 
 def in_chunks(function: Callable[[Floats], Floats], scores: Floats) -> Floats:
+    """An elementwise `function` of scores (n,), a cache-sized part at a time."""
     if len(scores) <= CHUNK_ROWS:
         return function(scores)
     result = np.empty(len(scores))

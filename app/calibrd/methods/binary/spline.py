@@ -134,4 +134,5 @@ SPLINE = Method(
     fit_spline,
     load_spline,
     SplineOptions,
+    tunes_itself=True,
 )

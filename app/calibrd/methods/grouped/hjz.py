@@ -138,4 +138,5 @@ HJZ = Method(
     load_patched,
     HjzOptions,
     uses_groups=True,
+    tunes_itself=True,
 )

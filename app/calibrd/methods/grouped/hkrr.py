@@ -86,4 +86,5 @@ HKRR = Method(
     load_patched,
     HkrrOptions,
     uses_groups=True,
+    tunes_itself=True,
 )

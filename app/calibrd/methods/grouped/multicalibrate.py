@@ -74,4 +74,5 @@ MULTICALIBRATE = Method(
     fit_multicalibrate,
     load_multicalibrate,
     uses_groups=True,
+    tunes_itself=True,
 )

@@ -208,4 +208,5 @@ AUTO = Method(
     AutoOptions,
     ("keeps the predicted class if preserve_accuracy is true",),
     learns_unknown_class=True,
+    tunes_itself=True,
 )

@@ -156,7 +156,9 @@ def _refuse_without_source(sample: Sample, options: TransferOptions) -> Fitted:
     raise BadData("bad_source", "ccac_t needs a ccac_s version to start from.", "options.from_version")
 
 
-_method = partial(Method, kind="multiclass", load=load, guarantees=(KEEPS_CLASS,), learns_unknown_class=True)
+_method = partial(
+    Method, kind="multiclass", load=load, guarantees=(KEEPS_CLASS,), learns_unknown_class=True, tunes_itself=True
+)
 CCAC = _method(
     "ccac",
     summary="A small network that learns when the prediction is wrong, on shifted data and unknown classes too.",

@@ -200,6 +200,7 @@ MATRIX = Method(
     partial(_fit_odir, _near_logits),
     partial(_load_matrix, _near_logits),
     MatrixOptions,
+    tunes_itself=True,
 )
 DIRICHLET = Method(
     "dirichlet",
@@ -208,6 +209,7 @@ DIRICHLET = Method(
     partial(_fit_odir, _log_probabilities),
     partial(_load_matrix, _log_probabilities),
     MatrixOptions,
+    tunes_itself=True,
 )
 SMS = Method(
     "sms",

@@ -9,7 +9,7 @@ from calibrd.data.weights import row_weights
 from calibrd.numerics.folds import fold_weights
 
 FOLDS = 3
-_ENOUGH_HELD_OUT_ROWS = 3_000
+_ENOUGH_HELD_OUT_ROWS = 2_500
 _ENOUGH_VALUES = 1_000_000
 
 
