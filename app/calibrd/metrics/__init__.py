@@ -1,1 +1,1 @@
-"""How good probabilities are. `report.evaluate` gives every figure, and `summary.summarise` the main three."""
+"""How good probabilities are. `table.METRICS` lists the figures, and `report.evaluate` computes them from rows."""

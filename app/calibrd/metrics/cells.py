@@ -1,29 +1,40 @@
-"""Forecasts pooled by probability. Exact rows give a cell per distinct value, and roll-ups a cell per fine bin."""
+"""Forecasts pooled by probability. Exact rows give a cell per distinct value, and roll-ups a cell per fine bin.
 
-from typing import NamedTuple, Self
+One `Cells` holds one or more *subsets* of rows end to end, such as a report's groups or a series' steps, so that each
+figure is written once and computed for thousands of subsets at a time.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from calibrd.data.sample import Bools, Floats, Ints, WeightType
-from calibrd.metrics.forecasts import LOG_LOSS_CLIP
-from calibrd.numerics.links import logit, sigmoid
+from calibrd.data.sample import Bools, Floats, Ints, WeightType, code_type
+from calibrd.metrics.clustering import Clustering
+from calibrd.numerics.links import sigmoid
 from calibrd.numerics.pooling import Pooled, pool
 
 FEW_CELLS = 4096
 
 # Cells this narrow move a smooth figure by about a millionth.
-_FINE_EDGES = np.union1d(np.arange(1, 4096) / 4096, sigmoid(np.arange(-35, 35, 1 / 128)))
+_FINE_EDGES = np.sort(np.append(np.arange(1, 4096) / 4096, sigmoid(np.arange(-35, 35, 1 / 128))))
 
 
-class Cells(NamedTuple):
-    """Each array has a last axis of m cells in increasing order of probability."""
+@dataclass(frozen=True)
+class Cells:
+    """The m cells of k subsets, none of them empty. Within a subset they are in increasing order of probability."""
 
-    probabilities: Floats  # the weighted mean within the cell
-    weights: Floats
-    positives: Floats  # the part of the weight whose event happened
-    # Only with unequal sampling weights, as otherwise weights are counts. (4, ..., m): the rows without the event and
-    # with it, then their squared weights in the same order.
+    probabilities: Floats  # (m,), the weighted mean within the cell
+    weights: Floats  # (m,)
+    positives: Floats  # (m,), the part of the weight whose event happened
+    # Only with unequal sampling weights, as otherwise weights are counts. (4, m): the rows without the event and with
+    # it, then their squared weights in the same order.
     sampling: Floats | None = None
+    firsts: Ints = field(default_factory=lambda: np.zeros(1, np.intp))  # (k,), each subset's first cell
+    clustering: Clustering | None = None
+
+    def __len__(self) -> int:
+        return len(self.weights)
 
     @property
     def pooled(self) -> Pooled:
@@ -37,6 +48,24 @@ class Cells(NamedTuple):
     def negatives(self) -> Floats:
         return np.maximum(self.weights - self.positives, 0)
 
+    @cached_property
+    def sizes(self) -> Ints:
+        """How many cells each subset has: (k,)."""
+        return np.append(self.firsts[1:], len(self)) - self.firsts
+
+    @cached_property
+    def subsets(self) -> Ints:
+        """The subset that each cell is in: (m,)."""
+        return np.repeat(np.arange(len(self.firsts)), self.sizes)
+
+    def total(self, values: Floats) -> Floats:
+        """Each subset's sum: from (..., m) to (..., k)."""
+        return np.add.reduceat(values, self.firsts, axis=-1)
+
+    def each(self, values: Floats) -> Floats:
+        """Each subset's value for each of its cells: from (k,) to what broadcasts with (m,)."""
+        return values if len(values) == 1 else np.repeat(values, self.sizes)
+
     def sampling_or_counts(self) -> Floats:
         """A count is that many rows of weight 1."""
         return np.array([self.negatives, self.positives] * 2) if self.sampling is None else self.sampling
@@ -46,43 +75,76 @@ class Cells(NamedTuple):
         total = float(self.weights.sum())
         return total if self.sampling is None else total**2 / float(self.sampling[2:].sum())
 
-    def merge(self, starts: Ints) -> Self:
-        """Pools each run of cells that begins at one of `starts` (increasing, from 0)."""
+    def cluster_effects(self, starts: Ints) -> Floats:
+        """The clusters' design effect in each run of cells that begins at one of `starts`."""
+        if self.clustering is None:
+            return np.ones(len(starts))
+        return self.clustering.design_effects(self._run_of_cell(starts), len(starts))
+
+    def merge(self, starts: Ints) -> "Cells":
+        """Pools each run of cells that begins at one of `starts`, which increase and include `firsts`."""
         weights = np.add.reduceat(self.weights, starts)
         means = np.add.reduceat(self.weights * self.probabilities, starts) / weights
         # Rounding must not carry a mean out of its run, and so out of order or across a bin's edge.
         means = np.clip(means, self.probabilities[starts], self.probabilities[np.append(starts[1:], 0) - 1])
         sampling = None if self.sampling is None else np.add.reduceat(self.sampling, starts, axis=1)
-        return type(self)(means, weights, np.add.reduceat(self.positives, starts), sampling)
+        clustering = self.clustering
+        if clustering is not None:
+            clustering = clustering._replace(cells=self._run_of_cell(starts)[clustering.cells])
+        positives, firsts = np.add.reduceat(self.positives, starts), np.searchsorted(starts, self.firsts)
+        return Cells(means, weights, positives, sampling, firsts, clustering)
 
-    def coarse(self) -> Self:
-        """Some thousands of cells that stand in for these wherever a figure is smooth in the probability."""
-        size = len(self.weights)
-        if size <= 2 * FEW_CELLS:
+    def merge_equal(self, keys: Ints | Floats) -> "Cells":
+        """Pools neighbours in a subset whose `keys` (m,) are equal."""
+        is_start = np.append(True, keys[1:] != keys[:-1])
+        is_start[self.firsts] = True
+        return self if is_start.all() else self.merge(np.flatnonzero(is_start))
+
+    def coarse(self) -> "Cells":
+        """Some thousands of cells that stand in for one large subset wherever a figure is smooth in the probability."""
+        if len(self) <= 2 * FEW_CELLS or len(self.firsts) > 1:
             return self
-        is_start = np.zeros(size + 1, dtype=np.bool_)
+        is_start = np.zeros(len(self) + 1, dtype=np.bool_)
         is_start[np.searchsorted(self.probabilities, _FINE_EDGES)] = True
-        is_start[:: 2 * size // FEW_CELLS] = True  # for probabilities that huddle between two edges
+        is_start[:: 2 * len(self) // FEW_CELLS] = True  # for probabilities that huddle between two edges
         return self.merge(np.flatnonzero(is_start[:-1]))
 
+    def _run_of_cell(self, starts: Ints) -> Ints:
+        return np.repeat(np.arange(len(starts)), np.diff(starts, append=len(self)))
 
-def cells_of(probabilities: Floats, outcomes: Bools, weights: Floats | None, weight_type: WeightType) -> Cells:
-    if weights is None or weight_type == "count":
+
+def cells_of(
+    probabilities: Floats,
+    outcomes: Bools,
+    weights: Floats | None = None,
+    weight_type: WeightType = "count",
+    *,
+    clusters: Ints | None = None,
+    subsets: Ints | None = None,
+) -> Cells:
+    """A cell for each distinct probability in each subset that has a row.
+
+    Parameters
+    ----------
+    probabilities, outcomes, weights, clusters : (n,), in any order
+    subsets : (n,), the number of each row's subset; all rows are one subset by default
+    """
+    are_counts = weights is None or weight_type == "count"
+    if are_counts and clusters is None and subsets is None:
         return Cells(*pool(probabilities, outcomes, weights))
-    order = np.argsort(probabilities)
-    probabilities, outcomes, weights = probabilities[order], outcomes[order], weights[order]
-    sampling = np.empty((4, len(weights)))
-    sampling[0], sampling[1] = ~outcomes, outcomes
-    np.multiply(sampling[:2], weights * weights, out=sampling[2:])
-    rows = Cells(probabilities, weights, weights * sampling[1], sampling)
-    is_first = np.append(True, probabilities[1:] != probabilities[:-1])
-    return rows if is_first.all() else rows.merge(np.flatnonzero(is_first))
-
-
-def clipped(probabilities: Floats) -> Floats:
-    """As log-loss sees them, so that 0 and 1 weigh no more here than there."""
-    return np.minimum(np.maximum(probabilities, LOG_LOSS_CLIP), 1 - LOG_LOSS_CLIP)
-
-
-def clipped_logit(probabilities: Floats) -> Floats:
-    return logit(clipped(probabilities))
+    order, firsts = np.argsort(probabilities), np.zeros(1, np.intp)
+    if subsets is not None:
+        sizes = np.bincount(subsets)
+        order = order[np.argsort(subsets.astype(code_type(len(sizes)))[order], kind="stable")]  # a radix sort
+        firsts = (sizes.cumsum() - sizes)[sizes > 0]
+    probabilities, outcomes = probabilities[order], outcomes[order]
+    weights = np.ones(len(order)) if weights is None else weights[order]
+    sampling, squares = None, weights
+    if not are_counts:
+        sampling, squares = np.empty((4, len(order))), weights * weights
+        sampling[0], sampling[1] = ~outcomes, outcomes
+        np.multiply(sampling[:2], squares, out=sampling[2:])
+    clustering = None
+    if clusters is not None:
+        clustering = Clustering.of(np.arange(len(order)), clusters[order], probabilities, outcomes, weights, squares)
+    return Cells(probabilities, weights, weights * outcomes, sampling, firsts, clustering).merge_equal(probabilities)

@@ -1,79 +1,174 @@
-"""The report's figures from pooled cells, written once for exact rows and for roll-ups."""
+"""The figures of `table.METRICS` from pooled cells, written once for rows and roll-ups, reports, groups and series."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from calibrd.data.kind import TRAITS
 from calibrd.data.sample import Floats, Kind
-from calibrd.metrics.binned import Binning, Diagram, diagram_of, observed_expected, whole
+from calibrd.metrics.binned import DEFAULT_BINNING, Binning, Diagram, expected_calibration_error
 from calibrd.metrics.cells import Cells
 from calibrd.metrics.design_effect import class_weight_ratio
-from calibrd.metrics.forecasts import Losses
-from calibrd.metrics.ranking import auroc, decomposition, error_detection
+from calibrd.metrics.ranking import decomposition, error_detection
 from calibrd.metrics.regression import slope_and_intercept
-from calibrd.metrics.significance import flagged, p_value, strata_of
-from calibrd.metrics.smooth import kde_ece, smooth_ece
+from calibrd.metrics.significance import flagged, p_values, strata_of
+from calibrd.metrics.smooth import kde_ece, smooth_eces
+from calibrd.metrics.table import metric_names
+from calibrd.numerics.ranking import pooled_auroc
 
 Figures = dict[str, Any]  # ready for JSON
 
-SHARED_NAMES = (
-    *("brier", "log_loss", "ece", "ece_noise_floor", "p_value", "mce", "smece", "kde_ece", "debiased_ece"),
-    *("accuracy", "auroc", "miscalibration", "discrimination", "uncertainty", "observed_expected"),
-)
-NAMES: dict[Kind, tuple[str, ...]] = {
-    "binary": (*SHARED_NAMES, "slope", "intercept"),
-    "multiclass": (
-        *SHARED_NAMES,
-        *("classwise_ece", "confidence_brier", "error_auroc", "error_aupr", "error_precision_at_90"),
-    ),
-}
+_COUNTS = ("rows", "events", "count", "unknown_rows")
+
+
+class Evidence(NamedTuple):
+    """The labelled rows of k subsets. The losses are weighted means, (k,), and NaN where no row has a known class."""
+
+    cells: Cells
+    brier: Floats
+    log_loss: Floats
 
 
 class TopLabel(NamedTuple):
-    """What a multiclass report needs beyond its cells."""
+    """What a multiclass report needs beyond its evidence."""
 
     confidence_brier: float
     unknown_rows: float
     classwise_ece: float | None
 
 
+class Analysis:
+    """The metrics that any number of subsets can have. Each is an attribute of shape (k,), computed on first use.
+
+    `fallback_ratio` is the `weight_ratio` of a larger sample that the subsets are part of.
+    """
+
+    def __init__(
+        self, evidence: Evidence, binning: Binning = DEFAULT_BINNING, fallback_ratio: Floats | None = None
+    ) -> None:
+        self.cells, self.brier, self.log_loss = evidence
+        self.binning, self._fallback_ratio = binning, fallback_ratio
+        self._starts = binning.starts(self.cells)
+
+    def records(self, names: Iterable[str]) -> list[Figures]:
+        """The named metrics of each subset."""
+        return _records({name: getattr(self, name) for name in names})
+
+    @cached_property
+    def coarse(self) -> Cells:
+        return self.cells.coarse()
+
+    @cached_property
+    def weight_ratio(self) -> Floats | None:
+        return None if self.cells.sampling is None else class_weight_ratio(self._strata, self._fallback_ratio)
+
+    @cached_property
+    def diagram(self) -> Diagram:
+        return Diagram.of(self.cells, self._starts, self.weight_ratio)
+
+    @property
+    def rows(self) -> Floats:
+        return self._whole.rows
+
+    @property
+    def events(self) -> Floats:
+        return self._whole.sampling_or_counts()[1]
+
+    @property
+    def ece(self) -> Floats:
+        return expected_calibration_error(self._bins)
+
+    @property
+    def ece_noise_floor(self) -> Floats:
+        return self.diagram.noise_floor()
+
+    @property
+    def smece(self) -> Floats:
+        cells = self.coarse
+        residuals = cells.positives - cells.weights * cells.probabilities
+        return smooth_eces(cells.probabilities, residuals, cells.subsets, self._whole.weights)
+
+    @property
+    def p_value(self) -> Floats:
+        return p_values(self._strata, self.weight_ratio)
+
+    @property
+    def observed_expected(self) -> Floats:
+        return self._over_expected(self._whole.positives / self._whole.weights)
+
+    @property
+    def observed_expected_low(self) -> Floats:
+        return np.minimum(self._over_expected(self._rate_interval[0]), self.observed_expected)
+
+    @property
+    def observed_expected_high(self) -> Floats:
+        return np.maximum(self._over_expected(self._rate_interval[1]), self.observed_expected)
+
+    @cached_property
+    def _strata(self) -> Cells:
+        return strata_of(self.coarse)
+
+    @cached_property
+    def _bins(self) -> Cells:
+        return self.cells.merge(self._starts)
+
+    @cached_property
+    def _whole(self) -> Cells:
+        return self._bins.merge(self._bins.firsts)
+
+    @cached_property
+    def _rate_interval(self) -> tuple[Floats, Floats]:
+        return Diagram.of(self._bins, self._bins.firsts, self.weight_ratio).intervals()
+
+    def _over_expected(self, rates: Floats) -> Floats:
+        expected = self._whole.probabilities
+        ratios: Floats = rates / np.where(expected > 1e-300, expected, np.nan)
+        return ratios
+
+
+_SUBSET_METRICS = ["rows", "events", *metric_names("group", with_intervals=True)]
+
+
 def empty_figures(kind: Kind, binning: Binning) -> Figures:
-    unknown = {"unknown_rows": 0} if kind == "multiclass" else {}
-    return {"rows": 0, **dict.fromkeys(NAMES[kind]), **unknown, "strategy": binning.strategy, "bins": []}
+    """A report's fields, as they are if there are no rows."""
+    metrics = dict.fromkeys(metric_names("report", kind, with_intervals=True))
+    counts = {"rows": 0, "events": 0} | ({"unknown_rows": 0} if kind == "multiclass" else {})
+    return {"judged": TRAITS[kind].judged, **counts, **metrics, "strategy": binning.strategy, "bins": []}
 
 
-def figures_of(cells: Cells, losses: Losses, binning: Binning, top_label: TopLabel | None = None) -> Figures:
-    """Every overall figure. `top_label` is None if binary."""
-    coarse = cells.coarse()
-    diagram, figures = _main_figures(cells, coarse, losses, binning)
+def overall_figures(analysis: Analysis, top_label: TopLabel | None = None) -> Figures:
+    """Every figure of a report on one subset, but its groups. `top_label` is None if binary."""
+    cells, coarse, diagram = analysis.cells, analysis.coarse, analysis.diagram
+    [figures] = analysis.records(_SUBSET_METRICS)
     figures |= {
-        "mce": diagram.mce(),
+        "mce": float(diagram.largest_gap()[0]),
+        "debiased_ece": float(diagram.debiased_ece()[0]),
         "kde_ece": kde_ece(*coarse.pooled, coarse.effective_rows()),
-        "debiased_ece": diagram.debiased_ece(),
-        "auroc": auroc(cells),
+        "auroc": pooled_auroc(cells.pooled),
+        "bins": _bin_records(diagram, analysis.binning.edges(cells)),
     }
-    total = coarse.weights.sum()
     if top_label is None:
-        assert losses.brier is not None
         split = np.searchsorted(cells.probabilities, 0.5)
         right = cells.weights[:split].sum() - cells.positives[:split].sum() + cells.positives[split:].sum()
-        figures |= decomposition(cells, losses.brier) | slope_and_intercept(coarse)
+        figures |= decomposition(cells, figures["brier"]) | slope_and_intercept(coarse)
     else:
         right = coarse.positives.sum()
         figures |= decomposition(cells, top_label.confidence_brier) | error_detection(cells) | top_label._asdict()
-        figures |= {"error_auroc": figures["auroc"], "unknown_rows": whole(top_label.unknown_rows)}
-    figures |= {"accuracy": min(max(float(right / total), 0.0), 1.0), "bins": diagram.table()}
-    blank = empty_figures("binary" if top_label is None else "multiclass", binning)
-    return {name: figures.get(name, default) for name, default in blank.items()}
+        figures |= {"error_auroc": figures["auroc"], "unknown_rows": _counts(np.array([top_label.unknown_rows]))[0]}
+    figures["accuracy"] = min(max(float(right / coarse.weights.sum()), 0.0), 1.0)
+    return empty_figures("binary" if top_label is None else "multiclass", analysis.binning) | figures
 
 
-def group_figures(groups: Iterable[tuple[str, Cells, Losses]], whole_sample: Cells, binning: Binning) -> Figures:
-    """A row per group, in order of name, and the worst errors among them."""
-    ratio = None if whole_sample.sampling is None else class_weight_ratio(strata_of(whole_sample.coarse()))
+def group_figures(groups: Iterable[tuple[Sequence[str], Evidence]], overall: Analysis) -> Figures:
+    """A row per group, in order of name, and the worst errors among them. Each evidence comes with its subsets' names."""
     rows = [
-        {"group": name, **_main_figures(cells, cells.coarse(), losses, binning, ratio)[1]}
-        for name, cells, losses in groups
+        {"group": name, **record}
+        for names, evidence in groups
+        for name, record in zip(
+            names, Analysis(evidence, overall.binning, overall.weight_ratio).records(_SUBSET_METRICS), strict=True
+        )
     ]
     rows.sort(key=lambda row: row["group"])
     for row, flag in zip(rows, flagged(np.array([row["p_value"] for row in rows])).tolist(), strict=True):
@@ -82,20 +177,33 @@ def group_figures(groups: Iterable[tuple[str, Cells, Losses]], whole_sample: Cel
     return {"groups": rows, **worst}
 
 
-def _main_figures(
-    cells: Cells, coarse: Cells, losses: Losses, binning: Binning, fallback_ratio: Floats | None = None
-) -> tuple[Diagram, Figures]:
-    strata = strata_of(coarse)
-    ratio = class_weight_ratio(strata, fallback_ratio)
-    diagram = diagram_of(cells, binning, ratio)
-    return diagram, {
-        "rows": whole(float(strata.rows.sum())),
-        **losses._asdict(),
-        "ece": diagram.ece(),
-        "ece_noise_floor": diagram.noise_floor(),
-        "observed_expected": observed_expected(
-            float(strata.positives.sum()), float(strata.weights @ strata.probabilities)
-        ),
-        "smece": smooth_ece(coarse.probabilities, coarse.positives / coarse.weights, coarse.weights),
-        "p_value": p_value(strata, ratio),
-    }
+def _bin_records(diagram: Diagram, edges: Floats) -> list[Figures]:
+    bins, (low, high) = diagram.bins, diagram.intervals()
+    numbers = np.searchsorted(edges[1:-1], bins.probabilities, "right")
+    return _records(
+        {
+            "lower": edges[numbers],
+            "upper": edges[numbers + 1],
+            "count": bins.rows,
+            "share": bins.weights / bins.weights.sum(),
+            "mean_predicted": bins.probabilities,
+            "observed_rate": diagram.rates,
+            "observed_low": low,
+            "observed_high": high,
+        }
+    )
+
+
+def _records(columns: Mapping[str, Floats]) -> list[Figures]:
+    lists = [_counts(column) if name in _COUNTS else _figures(column) for name, column in columns.items()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
+
+
+def _figures(values: Floats) -> list[float | None]:
+    return [None if value != value else value for value in values.tolist()]
+
+
+def _counts(values: Floats) -> list[int | float]:
+    """Only count weights can make a number of rows fractional."""
+    is_whole = np.abs(values - values.round()) <= 1e-12 * values
+    return [round(value) if whole else value for value, whole in zip(values.tolist(), is_whole.tolist(), strict=True)]

@@ -1,14 +1,18 @@
 """Binary and multiclass answers in the one form that every figure is computed from."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from calibrd.data.kind import positive_scores
 from calibrd.data.sample import UNKNOWN_CLASS, Bools, Calibrated, Floats, Ints, Sample, ScoreType, Selection
 from calibrd.data.weights import as_counts, has_weight
-from calibrd.numerics.links import sigmoid
+from calibrd.numerics.links import logit, sigmoid
 
 LOG_LOSS_CLIP = 1e-15
+
+_LEAST_COUNT = 1e-100  # counts are not rescaled, and the variance of smaller ones would vanish
 
 
 class Forecasts(NamedTuple):
@@ -27,11 +31,13 @@ class Forecasts(NamedTuple):
         )
 
 
-class Losses(NamedTuple):
-    """Weighted means, or None if no row has a known class."""
+def clip_probabilities(probabilities: Floats) -> Floats:
+    """The probabilities as log-loss sees them, so that 0 and 1 weigh no more here than there."""
+    return np.minimum(np.maximum(probabilities, LOG_LOSS_CLIP), 1 - LOG_LOSS_CLIP)
 
-    brier: float | None
-    log_loss: float | None
+
+def clipped_logit(probabilities: Floats) -> Floats:
+    return logit(clip_probabilities(probabilities))
 
 
 def uncalibrated(scores: Floats, score_type: ScoreType) -> Calibrated | None:
@@ -51,6 +57,7 @@ def uncalibrated(scores: Floats, score_type: ScoreType) -> Calibrated | None:
 
 
 def forecasts_of(calibrated: Calibrated, labels: Ints) -> Forecasts:
+    """A map's answers beside the labels (n,) that judge them."""
     probabilities = calibrated.probabilities
     if probabilities.ndim == 1:
         outcomes = labels == 1
@@ -67,17 +74,6 @@ def forecasts_of(calibrated: Calibrated, labels: Ints) -> Forecasts:
     return Forecasts(confidence, predicted == labels, briers * known, _surprise(of_label) * known, known)
 
 
-def mean_losses(forecasts: Forecasts, weights: Floats | None) -> Losses:
-    if forecasts.known is not None:
-        weights = forecasts.known.astype(np.float64) if weights is None else weights * forecasts.known
-    if weights is None:
-        return Losses(float(forecasts.briers.mean()), float(forecasts.log_losses.mean()))
-    total = weights.sum()
-    if total == 0:
-        return Losses(None, None)
-    return Losses(float(weights @ forecasts.briers / total), float(weights @ forecasts.log_losses / total))
-
-
 def weighed(sample: Sample, calibrated: Calibrated) -> tuple[Sample, Calibrated]:
     """Drops rows of no weight, and brings the rest to a scale at which their squares are safe to add.
 
@@ -86,15 +82,17 @@ def weighed(sample: Sample, calibrated: Calibrated) -> tuple[Sample, Calibrated]
     if sample.weights is not None:
         present = has_weight(sample)
         if sample.weight_type == "count":
-            present &= sample.weights > 1e-100  # counts are not rescaled, and the variance of these would vanish
+            present &= sample.weights > _LEAST_COUNT
         if not present.all():
-            sample = sample.take(present)
-            calibrated = Calibrated._make(None if column is None else column[present] for column in calibrated)
-    scaled = as_counts(sample)
-    weight_type = "count" if scaled.weights is None else sample.weight_type
-    return Sample(
-        sample.scores, sample.labels, sample.score_type, scaled.weights, weight_type, sample.groups
-    ), calibrated
+            sample, calibrated = sample.take(present), calibrated.take(present)
+    weights = as_counts(sample).weights
+    return replace(sample, weights=weights, weight_type="count" if weights is None else sample.weight_type), calibrated
+
+
+def positive_class(sample: Sample, calibrated: Calibrated) -> tuple[Sample, Calibrated]:
+    """A multiclass model of two classes as the binary one that it is. Column 1 is positive."""
+    probabilities = np.ascontiguousarray(calibrated.probabilities[:, 1])
+    return replace(sample, scores=positive_scores(sample.scores, sample.score_type)), Calibrated(probabilities)
 
 
 def _entries(probabilities: Floats, columns: Ints) -> Floats:

@@ -5,21 +5,11 @@ import numpy as np
 from calibrd.metrics.cells import Cells
 from calibrd.numerics.pooling import isotonic_blocks
 
-RECALL = 0.9
-
-
-def auroc(cells: Cells) -> float | None:
-    """Ties count as half. None unless both outcomes occur."""
-    negatives = cells.negatives
-    below = np.cumsum(negatives)
-    pairs = below[-1] * cells.positives.sum()
-    if pairs == 0:
-        return None
-    return min(float((cells.positives @ below - cells.positives @ negatives / 2) / pairs), 1.0)
+RECALL = 0.9  # as the name `error_precision_at_90` says
 
 
 def error_detection(cells: Cells) -> dict[str, float | None]:
-    """How well low confidence finds wrong predictions: average precision, and precision at 90% recall."""
+    """How well low confidence finds wrong predictions (Hendrycks and Gimpel 2017), for one subset's cells."""
     wrong = cells.negatives
     found = np.cumsum(wrong)
     if found[-1] == 0 or not cells.positives.any():

@@ -1,18 +1,25 @@
-"""The full report on labelled rows."""
+"""The report on labelled rows, and the summary of it by which a fit is validated."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from calibrd.data.sample import Calibrated, Floats, Kind, Sample, ScoreType, code_type
-from calibrd.metrics.binned import Binning
-from calibrd.metrics.cells import Cells, cells_of
-from calibrd.metrics.figures import Figures, TopLabel, empty_figures, figures_of, group_figures
-from calibrd.metrics.forecasts import Forecasts, Losses, forecasts_of, mean_losses, uncalibrated, weighed
-from calibrd.metrics.summary import binned_ece
-from calibrd.numerics.bins import Strategy
-from calibrd.numerics.pooling import pool
+from calibrd.data.sample import Calibrated, Floats, Ints, Kind, Sample, ScoreType, Strategy
+from calibrd.metrics.binned import Binning, expected_calibration_error
+from calibrd.metrics.cells import cells_of
+from calibrd.metrics.figures import (
+    Analysis,
+    Evidence,
+    Figures,
+    TopLabel,
+    empty_figures,
+    group_figures,
+    overall_figures,
+)
+from calibrd.metrics.forecasts import Forecasts, forecasts_of, uncalibrated, weighed
+from calibrd.metrics.smooth import max_group_smece
+from calibrd.metrics.table import metric_names
 
 CLASSES_AT_ONCE = 16  # columns are copied out together, as each alone would read the whole matrix's cache lines
 
@@ -37,10 +44,68 @@ def evaluate(
     if claimed is None:
         return report | comparison(None)
     raw = forecasts_of(claimed, sample.labels)
-    return report | comparison(_report(sample, claimed, raw, binning), *_gain(raw, forecasts, sample))
+    return report | comparison(_report(sample, claimed, raw, binning), *paired_gain(raw, forecasts, sample))
+
+
+def summarise(sample: Sample, calibrated: Calibrated) -> dict[str, float | None]:
+    """`log_loss`, `brier` and `ece` as the full report gives them by default, and `max_group_smece` with groups."""
+    sample, calibrated = weighed(sample, calibrated)
+    forecasts = forecasts_of(calibrated, sample.labels)
+    rows = forecasts.probabilities, forecasts.outcomes, sample.weights
+    evidence = Evidence(cells_of(*rows), *mean_losses(forecasts, sample.weights))
+    [summary] = Analysis(evidence).records(metric_names("validation"))
+    return summary | {"max_group_smece": max_group_smece(*rows, sample.groups)} if sample.groups else summary
+
+
+def evidence_of(sample: Sample, forecasts: Forecasts, subsets: Ints | None = None) -> Evidence:
+    """Of all rows, or of each subset that has one. `sample` has been `weighed`, and `subsets` (n,) numbers its rows."""
+    cells = cells_of(
+        forecasts.probabilities,
+        forecasts.outcomes,
+        sample.weights,
+        sample.weight_type,
+        clusters=sample.clusters,
+        subsets=subsets,
+    )
+    return Evidence(cells, *mean_losses(forecasts, sample.weights, subsets))
+
+
+def mean_losses(forecasts: Forecasts, weights: Floats | None, subsets: Ints | None = None) -> tuple[Floats, Floats]:
+    """The mean Brier score and log-loss of each subset that has a row: (k,), NaN where none has a known class."""
+    if forecasts.known is not None:
+        weights = forecasts.known.astype(np.float64) if weights is None else weights * forecasts.known
+    losses = [each if weights is None else each * weights for each in (forecasts.briers, forecasts.log_losses)]
+    if subsets is None:
+        sums = np.array([[len(losses[0]) if weights is None else weights.sum()], *([loss.sum()] for loss in losses)])
+    else:
+        sums = np.array([np.bincount(subsets, each) for each in (weights, *losses)])[:, np.bincount(subsets) > 0]
+    brier, log_loss = sums[1:] / np.where(sums[0] > 0, sums[0], np.nan)
+    return brier, log_loss
+
+
+def paired_gain(raw: Forecasts, calibrated: Forecasts, sample: Sample) -> tuple[float | None, float | None]:
+    """The mean fall in Brier score, and its standard error. With clusters that is the larger of theirs and the rows'."""
+    falls = raw.briers - calibrated.briers
+    weights = np.ones(len(falls)) if sample.weights is None else sample.weights
+    if raw.known is not None:
+        weights = weights * raw.known
+    total = float(weights.sum())
+    if total == 0:
+        return None, None
+    gain = float(weights @ falls) / total
+    falls -= gain
+    squares = weights**2 if sample.weight_type == "sampling" else weights
+    error = standard_error(float(squares @ falls**2), total, total**2 / float(squares.sum()))
+    if sample.clusters is None or error is None:
+        return gain, error
+    clusters = np.unique(sample.clusters, return_inverse=True)[1]
+    sums, sizes = np.bincount(clusters, weights * falls), np.bincount(clusters, weights)
+    clustered = standard_error(float(sums @ sums), total, total**2 / float(sizes @ sizes))
+    return gain, None if clustered is None else max(clustered, error)
 
 
 def comparison(raw: Figures | None, gain: float | None = None, standard_error: float | None = None) -> Figures:
+    """The fields that set a report beside that of the uncalibrated scores."""
     return {"raw": raw, "calibration_gain": gain, "calibration_gain_se": standard_error}
 
 
@@ -52,6 +117,7 @@ def standard_error(scatter: float, total_weight: float, effective_rows: float) -
 
 
 def empty_report(kind: Kind, score_type: ScoreType, binning: Binning, *, with_raw: bool) -> Figures:
+    """What `evaluate` answers if there are no labelled rows."""
     raw = None if score_type == "margin" else empty_figures(kind, binning)
     return empty_figures(kind, binning) | (comparison(raw) if with_raw else {})
 
@@ -66,44 +132,27 @@ def _report(sample: Sample, calibrated: Calibrated, forecasts: Forecasts, binnin
             float(unknown.sum() if weights is None or sample.weight_type == "sampling" else weights @ unknown),
             _classwise_ece(sample, calibrated.probabilities, binning),
         )
-    cells = cells_of(forecasts.probabilities, forecasts.outcomes, weights, sample.weight_type)
-    report = figures_of(cells, mean_losses(forecasts, weights), binning, top_label)
-    return report | group_figures(_groups(sample, forecasts), cells, binning) if sample.groups else report
+    analysis = Analysis(evidence_of(sample, forecasts), binning)
+    report = overall_figures(analysis, top_label)
+    return report | group_figures(_groups(sample, forecasts), analysis) if sample.groups else report
 
 
-def _groups(sample: Sample, forecasts: Forecasts) -> Iterator[tuple[str, Cells, Losses]]:
+def _groups(sample: Sample, forecasts: Forecasts) -> Iterator[tuple[list[str], Evidence]]:
+    """The names and the evidence of each attribute's groups."""
     for name, (values, codes) in sample.groups.items():
-        order = np.argsort(codes.astype(code_type(len(values))), kind="stable")  # a radix sort
-        ends = np.cumsum(np.bincount(codes.astype(np.intp) + 1, minlength=len(values) + 1))
-        for value, start, end in zip(values, ends[:-1], ends[1:], strict=True):
-            if end > start:
-                rows = order[start:end]
-                members, weights = forecasts.take(rows), None if sample.weights is None else sample.weights[rows]
-                cells = cells_of(members.probabilities, members.outcomes, weights, sample.weight_type)
-                yield f"{name}={value}", cells, mean_losses(members, weights)
+        if codes.max() >= 0:
+            rows = slice(None) if codes.min() >= 0 else np.flatnonzero(codes >= 0)
+            names = [f"{name}={values[code]}" for code in np.flatnonzero(np.bincount(codes[rows])).tolist()]
+            yield names, evidence_of(sample.take(rows), forecasts.take(rows), codes[rows])
 
 
 def _classwise_ece(sample: Sample, probabilities: Floats, binning: Binning) -> float:
     weights = sample.weights
     if weights is not None and sample.weight_type == "sampling":
         weights = weights / weights.mean()
-    classes = probabilities.shape[1]
-    total = 0.0
-    for first in range(0, classes, CLASSES_AT_ONCE):
+    errors = []
+    for first in range(0, sample.class_count, CLASSES_AT_ONCE):
         for label, column in enumerate(probabilities[:, first : first + CLASSES_AT_ONCE].T.copy(), first):
-            total += binned_ece(pool(column, sample.labels == label, weights), *binning)
-    return total / int(classes)
-
-
-def _gain(raw: Forecasts, calibrated: Forecasts, sample: Sample) -> tuple[float | None, float | None]:
-    falls = raw.briers - calibrated.briers
-    weights = np.ones(len(falls)) if sample.weights is None else sample.weights
-    if raw.known is not None:
-        weights = weights * raw.known
-    total = float(weights.sum())
-    if total == 0:
-        return None, None
-    gain = float(weights @ falls) / total
-    falls -= gain
-    squares = weights**2 if sample.weight_type == "sampling" else weights
-    return gain, standard_error(float(squares @ np.square(falls, out=falls)), total, total**2 / float(squares.sum()))
+            cells = cells_of(column, sample.labels == label, weights)
+            errors.append(expected_calibration_error(cells.merge(binning.starts(cells))))
+    return float(np.mean(errors))

@@ -1,72 +1,104 @@
 """One test of calibration, with power against a shift, a wrong slope, a bend, and errors in a narrow range.
 
 Each of these is a *contrast* g, whose sum Σ g(p)·w·(y−p) is near 0 if the probabilities are right. Its tail comes from
-the saddlepoint approximation (Barndorff-Nielsen's r*), which unlike the normal one stays true when few events are
+the saddlepoint approximation (Barndorff-Nielsen 1986, r*), which unlike the normal one stays true when few events are
 expected. Every contrast has a fixed share of the level, and Šidák's rule joins them whatever their correlation.
 """
 
-import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from calibrd.data.sample import Bools, Floats, Ints
-from calibrd.metrics.cells import Cells, clipped, clipped_logit
+from calibrd.metrics.cells import Cells
+from calibrd.metrics.clustering import quotient
 from calibrd.metrics.design_effect import as_sampled, design_effect, variance_terms
+from calibrd.metrics.forecasts import clip_probabilities, clipped_logit
 from calibrd.numerics.links import sigmoid
 
 LEVEL = 0.05
-SHIFT_SHARE, SLOPE_SHARE, BEND_SHARE, TAILS_SHARE = 0.35, 0.25, 0.08, 0.04
+
+# Shares of the level, chosen by how common each kind of error is. They sum to 1.
+SHIFT_SHARE, SLOPE_SHARE, BEND_SHARE, TAIL_SHARE = 0.35, 0.25, 0.08, 0.01
 BAND_SHARES = {4: 0.14, 16: 0.09, 64: 0.05}  # by how many bands of equal variance the range is cut into
-TAIL_LOG_ODDS = (6, 12)
-CANDIDATES = 6  # only the most suspect contrasts get an exact tail; leaving out the rest can only raise the p-value
+TAIL_LOG_ODDS = (6, 12)  # each gives a tail at either end
 
 _FINEST = max(BAND_SHARES)
 _LOG_ODDS_EDGES = sigmoid(np.arange(-14.0, 15))
-_BAND_COUNTS = np.repeat(list(BAND_SHARES), list(BAND_SHARES))[:, None]
-_BANDS = np.arange(_FINEST) * _BAND_COUNTS // _FINEST == np.concatenate([range(n) for n in BAND_SHARES])[:, None]
-_SHARES = np.concatenate(
-    [
-        [SHIFT_SHARE, SLOPE_SHARE, BEND_SHARE],
-        np.full(2 * len(TAIL_LOG_ODDS), TAILS_SHARE / (2 * len(TAIL_LOG_ODDS))),
-        *(np.full(count, share / count) for count, share in BAND_SHARES.items()),
-    ]
-)
+_MAX_STANDARD_VALUE = 4  # so that one far-out cell cannot make up a smooth contrast alone
+# A contrast this many nats behind another gets no exact tail. Leaving it out can only raise the p-value.
+_CANDIDATE_MARGIN = 1.5
+_NEGLIGIBLE_NATS = 5e-5  # a hundredth of a standard error, where r* divides by almost 0
+_MAX_TILT, _MAX_TILT_STEP, _NEWTON_STEPS = 100.0, 5, 40
+
+
+class _Family(NamedTuple):
+    """Contrasts that cut each subset into `count` runs of cells, and are each 0 outside their own."""
+
+    share: float  # of the level, for each
+    count: int
+    parts: Ints  # (m,), the subset times `count`, plus the run
+    values: Floats  # (m,)
+
+
+class _Sums(NamedTuple):
+    """Of each contrast of a family, in effective rows: (k·count,)."""
+
+    gaps: Floats
+    variances: Floats
+    effects: Floats
+
+    @property
+    def excess(self) -> Floats:
+        return np.maximum(np.abs(self.gaps) - 0.5, 0)  # events come whole
 
 
 def strata_of(cells: Cells) -> Cells:
-    """About a hundred cells, narrow both in log-odds and in their share of the variance."""
-    if len(cells.weights) <= _FINEST:
+    """About a hundred cells in each subset at most, narrow both in log-odds and in their share of the variance."""
+    if cells.sizes.max() <= _FINEST:
         return cells
     keys = _finest_bands(cells) + np.searchsorted(_LOG_ODDS_EDGES, cells.probabilities, side="right")
-    return cells.merge(np.flatnonzero(np.append(True, keys[1:] != keys[:-1])))
+    return cells.merge_equal(np.where(cells.each(cells.sizes) > _FINEST, keys, np.arange(len(cells))))
 
 
-def p_value(strata: Cells, weight_ratio: Floats | None) -> float:
-    """The chance of a miscalibration as striking as this one if every probability were right."""
+def p_values(strata: Cells, weight_ratio: Floats | None) -> Floats:
+    """The chance of a miscalibration as striking as each subset's if all its probabilities were right: (k,)."""
     strata, _ = as_sampled(strata, weight_ratio)
-    chances = clipped(strata.probabilities)
-    variances = strata.weights * chances * (1 - chances)
-    contrasts, shares = _contrasts(strata, variances)
-    squared = contrasts**2
-    effects: Floats = np.ones(len(shares))
-    if strata.sampling is not None:
-        effects = design_effect(variance_terms(strata, strata.sampling) @ squared.T)
-    gaps = contrasts @ (strata.positives - strata.weights * chances) / effects
-    excess = np.abs(gaps) - 0.5  # events come whole
-    variance = squared @ variances / effects
-    suspect = np.argsort(np.log(shares) + np.maximum(excess, 0) ** 2 / (2 * variance))[-CANDIDATES:]
-    suspect = np.union1d(suspect, 0)
-    suspect = suspect[excess[suspect] > 0.01 * np.sqrt(variance[suspect])]
-    if not len(suspect):
-        return 1.0
-    upward = contrasts[suspect] * np.sign(gaps[suspect])[:, None]
-    tails = _upper_tails(upward, strata.weights / effects[suspect, None], chances, excess[suspect], variance[suspect])
-    return float(-np.expm1(np.log1p(-np.minimum(2 * tails, 1 - 1e-16)) / shares[suspect]).max())
+    chances = clip_probabilities(strata.probabilities)
+    residuals, variances = strata.positives - strata.weights * chances, strata.weights * chances * (1 - chances)
+    terms = None if strata.sampling is None else variance_terms(strata)
+    families = list(_families(strata, variances))
+    sums = [_sums(strata, family, residuals, variances, terms) for family in families]
+    subset_count = len(strata.firsts)
+    levels, leading = np.zeros(subset_count), np.full(subset_count, -np.inf)
+    for family, summed in zip(families, sums, strict=True):
+        levels += family.share * (summed.variances > 0).reshape(subset_count, -1).sum(axis=1)
+        # Bennett's bound: a tail is about this many nats at the least, however skewed.
+        excess, variance = _most_striking(summed, subset_count)
+        nats = (variance + excess) * np.log1p(quotient(excess, variance)) - excess
+        leading = np.maximum(leading, nats + np.log(family.share))
+    entries, candidates = [], []
+    for family, summed in zip(families, sums, strict=True):
+        nats = quotient(summed.excess**2, 2 * summed.variances)
+        needed = np.maximum(leading - np.log(family.share) - _CANDIDATE_MARGIN, _NEGLIGIBLE_NATS)
+        chosen = nats > np.repeat(needed, family.count)
+        parts, cells = np.flatnonzero(chosen), np.flatnonzero(chosen[family.parts])
+        of_entry = family.parts[cells]
+        upward, counts = family.values[cells] * np.sign(summed.gaps[of_entry]), strata.weights[cells]
+        entries.append([upward, counts / summed.effects[of_entry], chances[cells]])
+        sizes, shares = np.bincount(of_entry)[parts], np.full(len(parts), family.share)
+        candidates.append([parts // family.count, sizes, shares, summed.excess[parts], summed.variances[parts]])
+    subsets, sizes, shares, excess, variance = map(np.concatenate, zip(*candidates, strict=True))
+    tails = _upper_tails(np.concatenate(entries, axis=1), sizes, excess, variance)
+    adjusted = np.ones(subset_count)
+    np.minimum.at(adjusted, subsets, -np.expm1(np.log1p(-np.minimum(2 * tails, 1 - 1e-16)) * levels[subsets] / shares))
+    return adjusted
 
 
 def flagged(p_values: Floats) -> Bools:
-    """Holm's rule: if all are calibrated, any is flagged in at most 5% of samples, however they overlap."""
+    """Holm's rule (1979): if all are calibrated, any is flagged in at most 5% of samples, however they overlap."""
     order = np.argsort(p_values)
     flags = np.empty(len(order), dtype=np.bool_)
     flags[order] = np.logical_and.accumulate(p_values[order] * np.arange(len(order), 0, -1) <= LEVEL)
@@ -74,59 +106,88 @@ def flagged(p_values: Floats) -> Bools:
 
 
 def _finest_bands(cells: Cells) -> Ints:
-    chances = clipped(cells.probabilities)
-    variances = cells.weights * chances * (1 - chances)
-    cumulative = np.cumsum(variances)
-    bands: Ints = ((cumulative - variances / 2) * (_FINEST / cumulative[-1])).astype(np.intp)
-    return np.minimum(bands, _FINEST - 1)
+    chances = clip_probabilities(cells.probabilities)
+    shares = cells.weights * chances * (1 - chances)
+    shares /= cells.each(cells.total(shares))
+    # Each subset's shares add up to 1, so their running sum has passed its number when it begins.
+    middles = shares.cumsum() - shares / 2 - cells.subsets + 1e-9
+    bands: Ints = np.clip((middles * _FINEST).astype(np.intp), 0, _FINEST - 1)
+    return bands
 
 
-def _contrasts(strata: Cells, variances: Floats) -> tuple[Floats, Floats]:
-    """Returns contrasts (c, m), the shift first, and their shares of the level (c,)."""
-    if len(variances) == 1:
-        return np.ones((1, 1)), np.ones(1)
-    log_odds = clipped_logit(strata.probabilities)
-    importance = variances / variances.sum()
-    slope = _standardised(log_odds, importance)
-    limits = np.array(TAIL_LOG_ODDS)[:, None]
-    contrasts = np.vstack(
-        [
-            np.ones(len(slope)),
-            slope,
-            _standardised(np.abs(slope), importance),
-            log_odds < -limits,
-            log_odds > limits,
-            _BANDS[:, _finest_bands(strata)],
-        ]
-    )
-    used = contrasts.any(axis=1)
-    return contrasts[used], _SHARES[used] / _SHARES[used].sum()
+def _families(strata: Cells, variances: Floats) -> Iterator[_Family]:
+    subsets, log_odds = strata.subsets, clipped_logit(strata.probabilities)
+    yield _Family(SHIFT_SHARE, 1, subsets, np.ones(len(strata)))
+    importance = variances / strata.each(strata.total(variances))
+    slope = _standardised(strata, log_odds, importance)
+    yield _Family(SLOPE_SHARE, 1, subsets, slope)
+    yield _Family(BEND_SHARE, 1, subsets, _standardised(strata, np.abs(slope), importance))
+    has_several = (strata.sizes > 1)[subsets].astype(np.float64)  # in a single cell, all contrasts are the shift
+    for limit in TAIL_LOG_ODDS:
+        if (in_tail := np.abs(log_odds) > limit).any():
+            yield _Family(TAIL_SHARE, 2, 2 * subsets + (log_odds > 0), has_several * in_tail)
+    finest = subsets * _FINEST + _finest_bands(strata)
+    for count, share in BAND_SHARES.items():
+        yield _Family(share / count, count, finest // (_FINEST // count), has_several)
 
 
-def _standardised(values: Floats, importance: Floats) -> Floats:
-    centred = values - importance @ values
-    spread = math.sqrt(importance @ centred**2)
-    return np.clip(centred / spread, -4, 4) if spread > 1e-9 else np.zeros(len(values))
+def _standardised(strata: Cells, values: Floats, importance: Floats) -> Floats:
+    centred = values - strata.each(strata.total(importance * values))
+    spreads = np.sqrt(strata.total(importance * centred**2))
+    standard = centred * strata.each(quotient(spreads > 1e-9, spreads))
+    return np.clip(standard, -_MAX_STANDARD_VALUE, _MAX_STANDARD_VALUE)
 
 
-def _upper_tails(contrasts: Floats, counts: Floats, chances: Floats, excess: Floats, variance: Floats) -> Floats:
-    """P(Σ g·(y − n·p) ≥ excess) for each row g of `contrasts` (c, m), where y ~ Binomial(`counts`, `chances`)."""
-    weighted = counts * contrasts
-    tilt = np.log1p(excess / variance)  # exact for a Poisson count
-    low, high = np.zeros(len(tilt)), np.full(len(tilt), 100.0)
-    for _ in range(40):
-        growth = chances * np.expm1(tilt[:, None] * contrasts)
-        rise = growth * (1 - chances) / (1 + growth)
-        tilted = chances + rise
-        curvature = np.maximum(np.vecdot(weighted * contrasts, tilted * (1 - tilted)), 1e-300)
-        miss = np.vecdot(weighted, rise) - excess
-        if (miss**2 < 1e-6 * curvature).all():
+def _sums(strata: Cells, family: _Family, residuals: Floats, variances: Floats, terms: Floats | None) -> _Sums:
+    size, squared = len(strata.firsts) * family.count, family.values**2
+    effects: Floats = np.ones(size)
+    if terms is not None:
+        effects = design_effect(np.array([np.bincount(family.parts, term * squared, size) for term in terms]))
+    if strata.clustering is not None:
+        effects = effects * strata.clustering.design_effects(family.parts, size, family.values)
+    gaps = np.bincount(family.parts, residuals * family.values, size)
+    return _Sums(gaps / effects, np.bincount(family.parts, variances * squared, size) / effects, effects)
+
+
+def _most_striking(summed: _Sums, subset_count: int) -> tuple[Floats, Floats]:
+    """The excess and the variance of each subset's contrast that lies the most standard errors from 0."""
+    excess, variances = summed.excess.reshape(subset_count, -1), summed.variances.reshape(subset_count, -1)
+    best = np.arange(subset_count), quotient(excess**2, variances).argmax(axis=1)
+    return excess[best], variances[best]
+
+
+def _upper_tails(entries: Floats, sizes: Ints, excess: Floats, variance: Floats) -> Floats:
+    """P(Σ g·(y − n·p) ≥ excess) for each of c contrasts, where y ~ Binomial(n, p).
+
+    Parameters
+    ----------
+    entries : (3, e): g, n and p in each cell of the first contrast, then of the second, and so on
+    sizes, excess, variance : (c,): each contrast's number of cells, its observed sum, and that sum's variance
+    """
+    tails, pending = np.empty(len(sizes)), np.arange(len(sizes))
+    # The saddlepoint is the tilt of the log-odds, along g, under which the excess is expected.
+    tilt = np.log1p(excess / variance).clip(max=_MAX_TILT)  # exact for a Poisson count
+    low, high = np.zeros(len(sizes)), np.full(len(sizes), _MAX_TILT)
+    for _ in range(_NEWTON_STEPS):
+        if not len(pending):
             break
+        (contrasts, counts, chances), starts = entries, sizes.cumsum() - sizes
+        exponents = np.repeat(tilt, sizes) * contrasts
+        growth = chances * np.expm1(exponents)
+        rise = growth * (1 - chances) / (1 + growth)
+        tilted, weighted = chances + rise, counts * contrasts
+        curvature = np.maximum(np.add.reduceat(weighted * contrasts * tilted * (1 - tilted), starts), 1e-300)
+        miss = np.add.reduceat(weighted * rise, starts) - excess
+        cumulant = np.add.reduceat(counts * (np.log1p(growth) - chances * exponents), starts)
+        step = np.clip(miss, -_MAX_TILT_STEP * curvature, _MAX_TILT_STEP * curvature) / curvature
+        # Near the saddlepoint, the last Newton step is added in closed form.
+        is_near = (miss**2 < 1e-3 * curvature) & (np.abs(step) < 0.02 * tilt)
+        root = np.sqrt(np.maximum(2 * (tilt * excess - cumulant) + is_near * miss * step, 1e-12))
+        standardised = (tilt - is_near * step) * np.sqrt(curvature)
+        tails[pending] = scipy.special.ndtr(-root - np.log(standardised / root) / root)
         low, high = np.where(miss < 0, tilt, low), np.where(miss > 0, tilt, high)
-        step = tilt - np.clip(miss, -5 * curvature, 5 * curvature) / curvature
-        tilt = np.where((low <= step) & (step <= high), step, (low + high) / 2)
-    exponents = tilt[:, None] * contrasts
-    cumulant = np.vecdot(counts, np.log1p(chances * np.expm1(exponents)) - chances * exponents)
-    root = np.sqrt(np.maximum(2 * (tilt * excess - cumulant), 1e-12))
-    tails: Floats = ndtr(-root - np.log(tilt * np.sqrt(curvature) / root) / root)
+        tilt = np.where((low < tilt - step) & (tilt - step < high), tilt - step, (low + high) / 2)
+        going = ~is_near
+        entries = entries.compress(np.repeat(going, sizes), axis=1)
+        pending, sizes, excess, tilt, low, high = (each[going] for each in (pending, sizes, excess, tilt, low, high))
     return tails

@@ -1,10 +1,9 @@
 """Calibration errors that need no bins: smECE and KDE-ECE."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
-from scipy.fft import dct, idct
+import scipy
 
 from calibrd.data.sample import Bools, Floats, Groups, Ints
 
@@ -12,7 +11,12 @@ GRID = 4096
 MIN_BANDWIDTH = 0.001
 CHUNK_ROWS = 32_768  # keeps the temporaries in the processor's cache
 
-_DECAY = -((np.pi * np.arange(GRID)) ** 2) / 2
+_COARSEST_GRID = 64
+_POINTS_AT_ONCE = 64 * GRID
+_POINTS_PER_BANDWIDTH = 4  # a grid this fine moves smECE by a few parts in a thousand at most
+_SECANT_STEPS = 40
+_SILVERMAN = 1.06
+_MIN_RADIUS = 1e-4  # below it the probabilities count as constant
 
 
 def smooth_ece(probabilities: Floats, outcomes: Ints | Bools | Floats, weights: Floats | None = None) -> float:
@@ -28,20 +32,53 @@ def smooth_ece(probabilities: Floats, outcomes: Ints | Bools | Floats, weights: 
     total = float(len(residuals) if weights is None else weights.sum())
     if weights is not None:
         residuals *= weights
-    return _fixed_point(_spread(probabilities, residuals, GRID)[0] / total)
+    return float(_fixed_points(_spread(probabilities, residuals, GRID) / total)[0])
+
+
+def smooth_eces(probabilities: Floats, residuals: Floats, subsets: Ints, totals: Floats) -> Floats:
+    """The smECE of each of k subsets: (k,).
+
+    Many subsets are mostly small, with wide bandwidths, so they start on a coarse grid, and only those whose
+    bandwidth proves too narrow for it go on to a finer one.
+
+    Parameters
+    ----------
+    probabilities, residuals, subsets : (n,) in any order: p, w·(y − p), and the number of the row's subset
+    totals : (k,), each subset's weight, above 0
+    """
+    residuals, errors, pending = residuals / totals[subsets], np.empty(len(totals)), np.arange(len(totals))
+    size = max(min(_POINTS_AT_ONCE >> (len(totals) - 1).bit_length(), GRID), _COARSEST_GRID)
+    if size < GRID:
+        order = np.argsort(subsets, kind="stable")
+        probabilities, residuals, subsets = probabilities[order], residuals[order], subsets[order]
+    while len(pending):
+        for first in range(0, len(pending), _POINTS_AT_ONCE // size):
+            block = pending[first : first + _POINTS_AT_ONCE // size]
+            rows = slice(*subsets.searchsorted([first, first + len(block)]) if len(block) < len(pending) else [None])
+            grids = _spread(probabilities[rows], residuals[rows], size, subsets[rows] - first, len(block))
+            errors[block] = _fixed_points(grids)
+        # Residuals of one sign cannot cancel, so their mass is the same on any grid.
+        can_cancel = np.abs(np.bincount(subsets, residuals)) < np.bincount(subsets, np.abs(residuals))
+        going = can_cancel & (errors[pending] * size < _POINTS_PER_BANDWIDTH) & (size < GRID)
+        kept = going[subsets]
+        probabilities, residuals, subsets = probabilities[kept], residuals[kept], (going.cumsum() - 1)[subsets[kept]]
+        pending, size = pending[going], min(4 * size, GRID)
+    return errors
 
 
 def max_group_smece(
     probabilities: Floats, outcomes: Ints | Bools, weights: Floats | None, groups: Groups
 ) -> float | None:
     """The largest smECE within any one group, or None if no row is in a group."""
-    grids = list(_group_residuals(probabilities, outcomes, weights, groups))
-    worst = None
-    for grid in grids:
-        # Smoothing more never adds mass, so a group whose mass at the worst bandwidth so far is less cannot be worse.
-        if worst is None or _smoothed_mass(dct(grid, norm="ortho"), max(worst, MIN_BANDWIDTH)) > worst:
-            worst = _fixed_point(grid)
-    return worst
+    residuals = outcomes - probabilities if weights is None else (outcomes - probabilities) * weights
+    largest = []
+    for _, codes in groups.values():
+        rows = slice(None) if codes.min() >= 0 else np.flatnonzero(codes >= 0)
+        totals = np.bincount(codes[rows], None if weights is None else weights[rows]).astype(np.float64)
+        if totals.any():
+            subsets = ((totals > 0).cumsum() - 1).clip(0)[codes[rows]]
+            largest.append(float(smooth_eces(probabilities[rows], residuals[rows], subsets, totals[totals > 0]).max()))
+    return max(largest, default=None)
 
 
 def kde_ece(probabilities: Floats, weights: Floats, positives: Floats, rows: float) -> float:
@@ -54,8 +91,8 @@ def kde_ece(probabilities: Floats, weights: Floats, positives: Floats, rows: flo
     """
     total = weights.sum()
     mean = weights @ probabilities / total
-    radius = min(1.06 * math.sqrt(weights @ (probabilities - mean) ** 2 / total) * rows**-0.2, 1.0)
-    if radius < 1e-4:
+    radius = min(_SILVERMAN * math.sqrt(weights @ (probabilities - mean) ** 2 / total) * rows**-0.2, 1.0)
+    if radius < _MIN_RADIUS:
         return float(abs(mean - positives.sum() / total))
     size = max(2048, math.ceil(10 / radius))
     reach = int(radius * size)
@@ -67,22 +104,9 @@ def kde_ece(probabilities: Floats, weights: Floats, positives: Floats, rows: flo
     return float(np.abs((np.arange(size) + 0.5) / size * density - hits).sum() / density.sum())
 
 
-def _group_residuals(
-    probabilities: Floats, outcomes: Ints | Bools, weights: Floats | None, groups: Groups
-) -> Iterator[Floats]:
-    residuals = outcomes - probabilities
-    if weights is not None:
-        residuals *= weights
-    for attribute in groups.values():
-        lanes = attribute.codes.astype(np.intp) + 1
-        totals = np.bincount(lanes, weights, len(attribute.values) + 1)
-        grids = _spread(probabilities, residuals, GRID, lanes, len(totals))
-        yield from (grid / total for grid, total in zip(grids[1:], totals[1:], strict=True) if total > 0)
-
-
-def _spread(places: Floats, masses: Floats, size: int, lanes: Ints | None = None, lane_count: int = 1) -> Floats:
-    """Shares each mass between the two nearest of `size` cell centres on [0, 1]. Returns (lane_count, size)."""
-    grids = np.zeros(lane_count * size + 1)
+def _spread(places: Floats, masses: Floats, size: int, subsets: Ints | None = None, count: int = 1) -> Floats:
+    """Shares each mass between the two nearest of `size` cell centres on [0, 1]. Returns (count, size)."""
+    grids = np.zeros(count * size + 1)
     step = max(CHUNK_ROWS, len(grids))
     for first in range(0, len(places), step):
         rows = slice(first, first + step)
@@ -91,38 +115,42 @@ def _spread(places: Floats, masses: Floats, size: int, lanes: Ints | None = None
         cells = position.clip(0, size - 1, out=position).astype(np.intp)
         position -= cells
         position *= masses[rows]
-        if lanes is not None:
-            cells += lanes[rows] * size
+        if subsets is not None:
+            cells += subsets[rows] * size
         passed_on = np.bincount(cells, position, len(grids) - 1)
         grids[:-1] += np.bincount(cells, masses[rows], len(grids) - 1) - passed_on
         grids[1:] += passed_on
-    return grids[:-1].reshape(lane_count, size)
+    return grids[:-1].reshape(count, size)
 
 
-def _fixed_point(residuals: Floats) -> float:
-    """The mass falls slowly with h, so ln(mass/h) is nearly straight in ln h and a few secant steps find its root."""
-    spectrum = dct(residuals, norm="ortho")
-    mass = _smoothed_mass(spectrum, MIN_BANDWIDTH)
-    if mass <= MIN_BANDWIDTH:
-        return mass
-    place, gap, slope = math.log(MIN_BANDWIDTH), math.log(mass / MIN_BANDWIDTH), -1.5
-    low, high = place, math.log(mass)
-    for _ in range(40):
-        guess = place - gap / slope
-        if not low < guess <= high:
-            guess = (low + high) / 2
-        mass = max(_smoothed_mass(spectrum, math.exp(guess)), 1e-300)
-        new_gap = math.log(mass) - guess
-        if abs(new_gap) < 1e-6 or high - low < 1e-6:
+def _fixed_points(grids: Floats) -> Floats:
+    """The bandwidth that equals the smoothed mass of each row of residuals, (k, size), by the secant method.
+
+    The mass falls slowly with h, so ln(mass/h) is nearly straight in ln h, and its slope is never above −1.
+    """
+    count, size = grids.shape
+    tolerance = 1e-6 * (GRID / size) ** 1.5  # in ln h; well within the grid's own error
+    spectra, decay = scipy.fft.dct(grids, norm="ortho"), -((np.pi * np.arange(size)) ** 2) / 2
+    results, pending, lowest = np.empty(count), np.arange(count), math.log(MIN_BANDWIDTH)
+    # Smoothing leaves at least the net residual and at most the absolute mass.
+    low, high = (np.log(np.maximum(mass, MIN_BANDWIDTH)) for mass in (abs(grids.sum(1)), abs(grids).sum(1)))
+    place, slope, last = (low + high) / 2, np.full(count, -1.3), None
+    for _ in range(_SECANT_STEPS):
+        # A Gaussian kernel reflected at 0 and 1 scales the j-th cosine by exp(−(πjh)²/2): nothing past j = 2/h.
+        kept = min(size, int(2 / math.exp(place.min())) + 2)
+        damping = np.exp(np.maximum(np.exp(2 * place)[:, None] * decay[:kept], -100))
+        smoothed = scipy.fft.idct(spectra[pending, :kept] * damping, n=size, norm="ortho", overwrite_x=True)
+        masses = np.abs(smoothed).sum(axis=1)
+        gap = np.log(np.maximum(masses, 1e-300)) - place
+        results[pending] = masses
+        low, high = np.where(gap > 0, place, low), np.where(gap > 0, high, place)
+        going = (np.abs(gap) > tolerance) & (high - low > tolerance) & ((place > lowest) | (gap > 0))
+        if not going.any():
             break
-        low, high = (guess, high) if new_gap > 0 else (low, guess)
-        place, gap, slope = guess, new_gap, min((new_gap - gap) / (guess - place), -1.0)
-    return mass
-
-
-def _smoothed_mass(spectrum: Floats, bandwidth: float) -> float:
-    """A Gaussian kernel reflected at 0 and 1 scales the k-th cosine by exp(−(πkh)²/2): nothing past k = 2/h."""
-    kept = min(GRID, int(2 / bandwidth) + 2)
-    damped = np.zeros(GRID)
-    np.multiply(spectrum[:kept], np.exp(_DECAY[:kept] * bandwidth**2), out=damped[:kept])
-    return float(np.abs(idct(damped, norm="ortho", overwrite_x=True)).sum())
+        if last is not None:
+            slope = np.minimum((gap - last[1]) / (place - last[0]), -1.0)
+        guess = np.maximum(place - gap / slope, lowest)
+        is_inside = (low - tolerance <= guess) & (guess <= high + tolerance)
+        last, place = (place[going], gap[going]), np.where(is_inside, guess, (low + high) / 2)[going]
+        pending, low, high, slope = pending[going], low[going], high[going], slope[going]
+    return results

@@ -1,16 +1,15 @@
 """Bin edges by each strategy. Bins are closed on the left, and the last on both sides."""
 
 import math
-from typing import Literal
 
 import numpy as np
 
-from calibrd.data.sample import Floats, Ints
+from calibrd.data.sample import Floats, Ints, Strategy
 from calibrd.numerics.pooling import quantile_starts
 
-Strategy = Literal["quantile", "uniform", "scott", "freedman_diaconis", "sturges", "sqrt"]
-
 MAX_RULE_BINS = 1000  # scores piled at one end make Freedman–Diaconis ask for millions
+
+_SCOTT = 3.5  # standard deviations, over the cube root of the rows (Scott 1979)
 
 
 def bin_edges(scores: Floats, weights: Floats, strategy: Strategy, bins: int = 10) -> Floats:
@@ -60,7 +59,8 @@ def _bins_by_rule(scores: Floats, weights: Floats, rule: Strategy) -> int:
     else:
         unit = (scores - scores[0]) / (scores[-1] - scores[0])
         spread = 2 * _interquartile_range(unit, weights) if rule == "freedman_diaconis" else 0.0
-        spread = spread or 3.5 * math.sqrt(np.average((unit - np.average(unit, weights=weights)) ** 2, weights=weights))
+        variance = np.average((unit - np.average(unit, weights=weights)) ** 2, weights=weights)
+        spread = spread or _SCOTT * math.sqrt(variance)
         wanted = math.cbrt(rows) / max(spread, 1e-300)
     return math.ceil(min(wanted, rows, MAX_RULE_BINS) - 1e-9)
 

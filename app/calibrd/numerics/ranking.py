@@ -14,6 +14,8 @@ ROWS_PER_CLASS = 20_000  # enough to tell an AUROC of 0.49 from chance; more are
 
 
 class Ranking(NamedTuple):
+    """How far a figure, such as AUROC, lies above what chance gives."""
+
     figure: str
     by_chance: float
     lead: float  # over chance
@@ -28,7 +30,7 @@ def auroc(sample: Sample) -> Ranking:
     sample = replace(sample, groups={})
     by_class = [np.flatnonzero(sample.labels == label) for label in (0, 1)]
     by_class = [rows[:: len(rows) // ROWS_PER_CLASS + 1] for rows in by_class]
-    negatives, positives = (_rows_worth(sample.take(rows)) for rows in by_class)
+    negatives, positives = (_effective_rows(sample.take(rows)) for rows in by_class)
     if not negatives or not positives:
         return Ranking("AUROC", 0.5, 0, math.inf)
     thinned = sample.take(np.concatenate(by_class))
@@ -38,11 +40,20 @@ def auroc(sample: Sample) -> Ranking:
     return Ranking("AUROC", 0.5, auroc_lead(pooled), error)
 
 
+def pooled_auroc(pooled: Pooled) -> float | None:
+    """The chance that a row with the event outscores one without, ties counting as half. None unless both occur."""
+    negatives = np.maximum(pooled.weights - pooled.positives, 0)
+    below = np.cumsum(negatives)
+    pairs = below[-1] * pooled.positives.sum()
+    if pairs == 0:
+        return None
+    return min(float((pooled.positives @ below - pooled.positives @ negatives / 2) / pairs), 1.0)
+
+
 def auroc_lead(pooled: Pooled) -> float:
-    """The AUROC less one half."""
-    negatives = pooled.weights - pooled.positives
-    pairs = float(pooled.positives.sum() * negatives.sum())
-    return float(pooled.positives @ (np.cumsum(negatives) - negatives / 2)) / pairs - 0.5 if pairs > 0 else 0.0
+    """The AUROC less one half, or 0 if it is undefined."""
+    area = pooled_auroc(pooled)
+    return 0.0 if area is None else area - 0.5
 
 
 def accuracy(predicted: Ints, sample: Sample) -> Ranking:
@@ -55,10 +66,10 @@ def accuracy(predicted: Ints, sample: Sample) -> Ranking:
     guessed, actual = (np.bincount(column, rows.weights, classes) for column in (predicted, rows.labels))
     by_chance = min(float(guessed @ actual / actual.sum() ** 2), 1.0)
     lead = float(np.average(predicted == rows.labels, weights=rows.weights)) - by_chance
-    return Ranking("accuracy", by_chance, lead, math.sqrt(max(by_chance * (1 - by_chance), 1e-9) / _rows_worth(rows)))
+    return Ranking("accuracy", by_chance, lead, math.sqrt(max(by_chance * (1 - by_chance), 1e-9) / _effective_rows(rows)))
 
 
-def _rows_worth(sample: Sample) -> float:
+def _effective_rows(sample: Sample) -> float:
     if sample.weights is None:
         return len(sample)
     return float(sample.weights.sum()) if sample.weight_type == "count" else effective_count(sample.weights)
