@@ -1,18 +1,32 @@
 """Whether scores still look like those that a version was fitted on. It needs no labels."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats, Ints, Sample
 from calibrd.data.weights import as_counts, effective_count
+from calibrd.metrics.clustering import quotient
 from calibrd.metrics.forecasts import uncalibrated
+from calibrd.metrics.own_rows import sketch_of
 from calibrd.numerics.bins import cuts_before
 from calibrd.numerics.pooling import quantile_starts
 
 WINDOW_DAYS = (1, 7, 30)
 
-Reference = dict[str, Any]  # JSON: inner `edges` of up to ten bands, each band's `shares`, and the `rows` behind them
+# JSON: the inner `edges` of up to ten bands, each band's `shares`, and the `rows` behind them. Since 0.2.0 also the
+# rows' `sketch` and, if binary, each band's event `rates`.
+Reference = dict[str, Any]
+
+_CUSTOMARY_INDEX = 0.1
+_CHANCE_INDEX = 40  # with no shift the index is about χ²₉·(1/rows + 1/fitted rows), and χ²₉ passes 40 once in 10⁵
+
+# Tuned on the simulated traffic of `benchmarks/alarm.py`.
+_PREVALENCE_ODDS = 2  # the change that is worth a flag
+_LEAST_MOVE = 0.04  # standard deviations, since under a weak model any move implies a large change
+_RECENT_ERRORS, _FITTED_ERRORS, _DAILY_ERRORS = 4.3, 3.3, 3.5  # recent rows are looked at often, and the fit's once
+_LEAST_ROWS = 200  # for the mean of skewed rates to be normal
 
 
 def reference_of(sample: Sample) -> Reference:
@@ -32,7 +46,13 @@ def reference_of(sample: Sample) -> Reference:
     )
     starts = np.union1d(starts[starts < len(values)], _heavy_top(values, cumulative))
     shares = np.diff(np.concatenate([[0], cumulative[starts - 1], cumulative[-1:]])) / cumulative[-1]
-    return {"edges": cuts_before(values, starts).tolist(), "shares": shares.tolist(), "rows": rows}
+    reference: Reference = {"edges": cuts_before(values, starts).tolist(), "shares": shares.tolist(), "rows": rows}
+    if sample.kind == "binary":
+        events = np.flatnonzero(scaled.labels)
+        bands = bands_of(scaled.scores[events], reference)
+        counts = np.bincount(bands, None if weights is None else weights[events], len(shares))
+        reference["rates"] = quotient(counts, shares * cumulative[-1]).clip(max=1).tolist()
+    return reference | {"sketch": sketch_of(sample)}
 
 
 def watched(scores: Floats, claimed: Calibrated | None) -> Floats:
@@ -58,9 +78,44 @@ def stability_index(reference: Reference, shares: Floats, rows: float) -> float:
     return float((recent - fitted) @ np.log(recent / fitted))
 
 
-def has_shifted(reference: Reference, shares: Floats, rows: float) -> bool:
-    """The customary 0.1, plus room for chance: with no shift the index is about χ²₉ times (1/rows + 1/fitted rows)."""
-    return bool(stability_index(reference, shares, rows) > 0.1 + 40 * (1 / rows + 1 / reference["rows"]))
+def has_shifted(reference: Reference, shares: Floats, rows: float, daily_spread: float = 0.0) -> bool:
+    """Whether `rows` recent scores, with these shares of the bands, differ from the fit's beyond chance.
+
+    `daily_spread` is the standard deviation that ordinary days give to their mean of the reference's `rates`.
+    """
+    allowed = _CUSTOMARY_INDEX + _CHANCE_INDEX * (1 / rows + 1 / reference["rows"])
+    return stability_index(reference, shares, rows) > allowed or _prevalence_moved(reference, shares, rows, daily_spread)
+
+
+def daily_spread(reference: Reference, counts: Floats) -> float:
+    """How much the mean of the reference's `rates` usually moves in a day, from D days' band counts (D, bands)."""
+    counts = counts[counts.sum(axis=1) >= _LEAST_ROWS]
+    if "rates" not in reference or len(counts) < 4:
+        return 0.0
+    rates, rows = np.array(reference["rates"]), counts.sum(axis=1)
+    means = counts @ rates / rows
+    luck = np.mean((counts @ rates**2 / rows - means**2) / rows)
+    # The largest step is left out, as it may be the change that is looked for.
+    return math.sqrt(max(np.sort(np.diff(means) ** 2)[:-1].mean() / 2 - luck, 0))
+
+
+def _prevalence_moved(reference: Reference, shares: Floats, rows: float, daily_spread: float) -> bool:
+    """Whether the scores have moved as they would if the odds of the event had doubled or halved.
+
+    Unless the model is very good, that hardly changes the stability index. A change of prevalence moves the mean of
+    the fit's band rates by the share of the labels' variance that they explain (Lipton, Wang and Smola 2018).
+    """
+    if "rates" not in reference or rows < _LEAST_ROWS:
+        return False
+    rates, fitted = np.array(reference["rates"]), np.array(reference["shares"])
+    before = float(fitted @ rates)
+    variance, move = float(fitted @ (rates - before) ** 2), float(shares @ rates) - before
+    luck = variance * (_RECENT_ERRORS**2 / rows + _FITTED_ERRORS**2 / reference["rows"])
+    if variance < 1e-30 or move**2 <= max(luck + (_DAILY_ERRORS * daily_spread) ** 2, _LEAST_MOVE**2 * variance):
+        return False
+    after = before + move * before * (1 - before) / variance
+    lower, higher = sorted([before * (1 - after), after * (1 - before)])  # their ratio is that of the odds
+    return higher > _PREVALENCE_ODDS * lower
 
 
 def _heavy_top(values: Floats, cumulative: Floats) -> Ints:
