@@ -153,9 +153,9 @@ def examine(
     overall: History | None = None,
     cluster_effects: Floats | None = None,
     earliest: int = 0,
-    least_strength: float = 1.0,
+    least_strengths: Floats | float = 1.0,
 ) -> list[Finding]:
-    """The strongest window of each series that passes `least_strength`, unless later rows show it right.
+    """The strongest window of each series that passes its least strength, unless later rows show it right.
 
     Parameters
     ----------
@@ -164,6 +164,7 @@ def examine(
         the thresholds allow for the number of groups.
     cluster_effects : (S,), each series' design effect; 1 by default
     earliest : the first slot at which a window may begin
+    least_strengths : (S,), or one for all
 
     Returns
     -------
@@ -171,15 +172,15 @@ def examine(
     """
     effects = np.ones(history.count) if cluster_effects is None else cluster_effects
     common = None if overall is None else overall.totals(range(1))
-    findings = []
+    least, findings = np.broadcast_to(least_strengths, history.count), []
     for first in range(0, history.count, _SERIES_AT_ONCE):
         series = range(first, min(first + _SERIES_AT_ONCE, history.count))
         comparisons = 1 if overall is None else history.count
         scan = _Scan(history.timeline, history.totals(series), effects[series], common, comparisons)
         strengths = scan.strengths(tolerance)
-        for row in np.flatnonzero(strengths[:, earliest:].max(axis=1) > least_strength).tolist():
+        for row in np.flatnonzero(strengths[:, earliest:].max(axis=1) > least[series]).tolist():
             start: int | None = earliest
-            while start is not None and strengths[row, start:].max() > least_strength:
+            while start is not None and strengths[row, start:].max() > least[series[row]]:
                 slot = start + int(strengths[row, start:].argmax())
                 if (start := scan.recovery(row, slot, tolerance)) is None:
                     findings.append(Finding(series[row], slot, scan.errors[row, slot], strengths[row, slot]))
@@ -202,7 +203,10 @@ class _Scan:
             self._common = Sums.in_effective_rows(_from_each_on(common), np.ones(1)).error
             common_days = Sums.in_effective_rows(np.add.reduceat(common, timeline.day_starts, axis=-1), np.ones(1))
             day_errors, prior = day_errors - common_days.error, _PRIOR_GROUP_WOBBLE
-        hours, day_of_slot = timeline.window_hours, np.searchsorted(timeline.day_starts, range(totals.shape[-1]), "right")
+        hours, day_of_slot = (
+            timeline.window_hours,
+            np.searchsorted(timeline.day_starts, range(totals.shape[-1]), "right"),
+        )
         wobble = Wobble.learn(day_errors, days.error_variance, days.rarer, prior).at(day_of_slot - 1)
         looks = comparisons * min(len(timeline.day_starts), 30)
         self._allowances = wobble.allowance(_effective_days(timeline, totals[5]), hours, _MONTHLY_LEVEL / looks)

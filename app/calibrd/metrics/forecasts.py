@@ -90,7 +90,9 @@ def weighed(sample: Sample, calibrated: Calibrated) -> tuple[Sample, Calibrated]
 
 
 def positive_class(sample: Sample, calibrated: Calibrated) -> tuple[Sample, Calibrated]:
-    """A multiclass model of two classes as the binary one that it is. Column 1 is positive."""
+    """A multiclass model of two classes as the binary one that it is, with column 1 positive; any other unchanged."""
+    if sample.scores.shape[1:] != (2,):
+        return sample, calibrated
     probabilities = np.ascontiguousarray(calibrated.probabilities[:, 1])
     return replace(sample, scores=positive_scores(sample.scores, sample.score_type)), Calibrated(probabilities)
 

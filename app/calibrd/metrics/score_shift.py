@@ -84,7 +84,9 @@ def has_shifted(reference: Reference, shares: Floats, rows: float, daily_spread:
     `daily_spread` is the standard deviation that ordinary days give to their mean of the reference's `rates`.
     """
     allowed = _CUSTOMARY_INDEX + _CHANCE_INDEX * (1 / rows + 1 / reference["rows"])
-    return stability_index(reference, shares, rows) > allowed or _prevalence_moved(reference, shares, rows, daily_spread)
+    return stability_index(reference, shares, rows) > allowed or _prevalence_moved(
+        reference, shares, rows, daily_spread
+    )
 
 
 def daily_spread(reference: Reference, counts: Floats) -> float:

@@ -1,25 +1,43 @@
 """The report on stored predictions: exact from the rows while they are few, otherwise from the roll-ups."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 import sqlalchemy as sa
 
 from calibrd.clock import HOUR
-from calibrd.data.sample import EXCLUDED, UNLABELLED, Sample
+from calibrd.data.sample import EXCLUDED, UNLABELLED, Calibrated, Kind, Sample
+from calibrd.data.stored import StoredRows
+from calibrd.decisions.decision import Decision
+from calibrd.decisions.expected import expected_figures
+from calibrd.decisions.rates import Weights
+from calibrd.decisions.reference import Reference
+from calibrd.decisions.verdicts import shown_threshold, verdict_figures
+from calibrd.evaluation import OWN_ROWS, check_threshold, decision_figures
 from calibrd.metrics.binned import DEFAULT_BINNING, Binning
-from calibrd.metrics.figures import Figures
-from calibrd.metrics.report import empty_report, evaluate
+from calibrd.metrics.figures import Analysis, Figures, TopLabel, group_figures, overall_figures
+from calibrd.metrics.forecasts import uncalibrated
+from calibrd.metrics.own_rows import OWN_SHARE, own_shares
+from calibrd.metrics.report import comparison, empty_report, evaluate, standard_error
+from calibrd.server.services.judged_rows import are_few, as_sample, counted, judged_sample, newest_rows, with_clusters
 from calibrd.server.services.maturity import mature_window, silence_is_negative
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rollups.group_register import registered_numbers
-from calibrd.server.store.rollups.reading import LabelCounts, count_labels, evidence_of, report_of
-from calibrd.server.store.rollups.tally import Part, View
+from calibrd.server.store.rollups.reading import LabelCounts, Pools, count_labels, labelled, pools_of, sums_by_cell
+from calibrd.server.store.rollups.tally import Part, Tally, Total, View
+from calibrd.server.store.rollups.tallying import Scheme, as_judged, scheme_of, verdicts_by_version
 from calibrd.server.store.rollups.updates import label_counts
 from calibrd.server.store.rollups.windows import read_window
 from calibrd.server.store.rows.reading import read_rows
-from calibrd.server.store.versions import get_version
+from calibrd.server.store.versions import get_version, load_calibrator
 
-EXACT_ROWS = 50_000
-EXACT_VALUES = 1_000_000  # rows times classes
+
+class _Stored(NamedTuple):
+    """A window's predictions, as rows if they are few."""
+
+    source: StoredRows | Tally
+    versions: set[int]
 
 
 def stored_report(
@@ -31,54 +49,172 @@ def stored_report(
     end: int | None = None,
     version: int | None = None,
     binning: Binning = DEFAULT_BINNING,
+    threshold: float | None = None,
 ) -> Figures:
     """Judges the probabilities served in [start, end), by `version` or by any. Its fields are `StoredReport`'s."""
+    check_threshold(threshold, calibrator.signature)
     if version is not None:
         get_version(connection, calibrator, version)
-    start, end = mature_window(calibrator, start, end, now)
+    start, mature_end = mature_window(calibrator, start, end, now)
     negative = silence_is_negative(connection, calibrator, now)
-    signature = calibrator.signature
-    few = min(EXACT_ROWS, EXACT_VALUES // (signature.class_count or 1))
-    # Whole hours give a bound without reading any row.
-    if sum(label_counts(connection, calibrator, start // HOUR * HOUR, -(-end // HOUR) * HOUR)) > few:
-        tally, versions = read_window(connection, calibrator, [start, end], [Part.OVERALL, Part.GROUPS], version)
-        [counts] = count_labels(tally, View.SERVED, 1)
-        if version is not None or sum(counts) > few:
-            views = {view: evidence for (_, view), evidence in evidence_of(tally, negative).items()}
-            if View.SERVED in views:
-                names = {number: name for name, number in registered_numbers(connection, calibrator.id).items()}
-                report = report_of(views, binning, names)
-            else:
-                report = empty_report(signature.kind, signature.score_type, binning, with_raw=True)
-            return _described(calibrator, version, versions, counts, negative, "rollups") | report
-    rows = read_rows(connection, calibrator, start, end)
-    if version is not None:
-        rows = rows.take(rows.versions == version)
-    excluded = (rows.labels == EXCLUDED) | (rows.weights == 0)
-    unlabelled = (rows.labels == UNLABELLED) & ~excluded
-    counts = LabelCounts(int((~excluded & ~unlabelled).sum()), int(unlabelled.sum()), int(excluded.sum()))
-    versions = set(np.unique(rows.versions).tolist())
-    rows = rows.take(np.flatnonzero(~excluded if negative else ~excluded & ~unlabelled))
-    labels = np.where(rows.labels == UNLABELLED, 0, rows.labels)
-    sample = Sample(rows.scores, labels, signature.score_type, rows.weights, "sampling", rows.groups)
-    report = evaluate(sample, rows.served, bins=binning.bins, strategy=binning.strategy, with_raw=True)
-    return _described(calibrator, version, versions, counts, negative, "rows") | report
-
-
-def _described(
-    calibrator: StoredCalibrator,
-    version: int | None,
-    served_by: set[int],
-    counts: LabelCounts,
-    negative: bool,
-    source: str,
-) -> Figures:
+    source, versions = stored = _read(connection, calibrator, start, mature_end, version, list(Part))
+    scheme = scheme_of(connection, calibrator, versions, {})
+    asked = None if threshold is None else Decision(threshold)
+    if isinstance(source, StoredRows):
+        counts, report = _count_rows(source, scheme), _report_on_rows(source, scheme, negative, binning, asked)
+    else:
+        [counts], clustered = count_labels(source, View.SERVED, 1), None
+        if View.CLUSTERED in source.views:
+            rows = newest_rows(connection, calibrator, start, mature_end, versions)
+            clustered = judged_sample(counted(rows, scheme.score_type, negative), scheme.score_type)
+        names = {number: name for name, number in registered_numbers(connection, calibrator.id).items()}
+        report = report_on_tally(labelled(source, negative), binning, names, clustered, asked)
+        kind: Kind = "multiclass" if (calibrator.signature.class_count or 2) > 2 else "binary"
+        report = report or empty_report(kind, scheme.score_type, binning, with_raw=True)
+    if (end := now + 1 if end is None else end) > mature_end:
+        stored = _read(connection, calibrator, start, end, version, [Part.OVERALL])
+    if decision := asked or (scheme.decisions.get(min(versions)) if len(versions) == 1 else None):
+        report["threshold"] = shown_threshold(decision)
     return {
         "name": calibrator.name,
-        "version": min(served_by) if len(served_by) == 1 else version,
-        "source": source,
+        "version": min(versions) if len(versions) == 1 else version,
+        "source": "rows" if isinstance(source, StoredRows) else "rollups",
         "coverage": counts.coverage(negative),
         "unlabelled_rows": counts.unlabelled,
         "excluded_rows": counts.excluded,
         "groups": [],  # a dashboard's table needs its array even where there are no groups
+        "warnings": [],
+        **report,
+        "expected": _expected(connection, calibrator, stored, asked),
     }
+
+
+def report_on_tally(
+    tally: Tally,
+    binning: Binning,
+    group_names: dict[int, str],
+    clustered: tuple[Sample, Calibrated] | None = None,
+    asked: Decision | None = None,
+) -> Figures | None:
+    """As `metrics.report.evaluate` with `with_raw`, from one slot's `labelled` entries; None if there are none.
+
+    `clustered` holds some of the same rows, from which the effect of their clusters is estimated.
+    """
+    served, raw, groups = (pools_of(tally.of_view(view)) for view in (View.SERVED, View.RAW, View.FIRST_GROUP))
+    if served is None:
+        return None
+    names = [] if groups is None else [group_names[view - View.FIRST_GROUP] for view in groups.subsets.tolist()]
+    if clustered is not None:
+        sample, answer = clustered
+        share, claimed = len(sample) / served.cells.rows.sum(), uncalibrated(sample.scores, sample.score_type)
+        served = served._replace(cells=with_clusters(served.cells, sample, answer, share))
+        groups = groups and groups._replace(cells=with_clusters(groups.cells, sample, answer, share, names))
+        if raw is not None and claimed is not None:
+            raw = raw._replace(cells=with_clusters(raw.cells, sample, claimed, share))
+    analysis = Analysis(served.evidence, binning)
+    cluster_effect = float(served.cells.cluster_effects(served.cells.firsts)[0])
+    report = overall_figures(analysis, _top_label(served)) | _decisions_on_tally(tally, served, asked, cluster_effect)
+    if groups is not None:
+        report |= group_figures([(names, groups.evidence)], analysis)
+    if raw is None:
+        return report | comparison(None)
+    raw_report = overall_figures(Analysis(raw.evidence, binning), _top_label(raw))
+    return report | comparison(raw_report, *_gain(served, raw, cluster_effect))
+
+
+def _read(
+    connection: sa.Connection,
+    calibrator: StoredCalibrator,
+    start: int,
+    end: int,
+    version: int | None,
+    parts: list[Part],
+) -> _Stored:
+    # Whole hours give a bound without reading any row.
+    bound = sum(label_counts(connection, calibrator, start // HOUR * HOUR, -(-end // HOUR) * HOUR))
+    if not are_few(bound, calibrator.signature):
+        tally, versions = read_window(connection, calibrator, [start, end], parts, version)
+        if version is not None or not are_few(sum(count_labels(tally, View.SERVED, 1)[0]), calibrator.signature):
+            return _Stored(tally, versions)
+    rows = read_rows(connection, calibrator, start, end)
+    if version is not None:
+        rows = rows.take(rows.versions == version)
+    return _Stored(rows, set(np.unique(rows.versions).tolist()))
+
+
+def _count_rows(rows: StoredRows, scheme: Scheme) -> LabelCounts:
+    labels = as_judged(rows, scheme.score_type).labels
+    excluded = (labels == EXCLUDED) | (rows.weights == 0)
+    unlabelled = (labels == UNLABELLED) & ~excluded
+    return LabelCounts(int((~excluded & ~unlabelled).sum()), int(unlabelled.sum()), int(excluded.sum()))
+
+
+def _report_on_rows(
+    rows: StoredRows, scheme: Scheme, negative: bool, binning: Binning, asked: Decision | None
+) -> Figures:
+    rows = counted(rows, scheme.score_type, negative)
+    sent, (sample, answer) = as_sample(rows, scheme.score_type), judged_sample(rows, scheme.score_type)
+    report = evaluate(sample, answer, bins=binning.bins, strategy=binning.strategy, with_raw=True)
+    if asked is not None:
+        report |= decision_figures(asked, sample, answer)
+    elif scheme.decisions:
+        report |= verdict_figures(*verdicts_by_version(rows, scheme.decisions), Weights.of(sent))
+    own_rows = 0.0
+    for version, reference in scheme.references.items():
+        its = np.flatnonzero(rows.versions == version)
+        own_rows += len(its) * own_shares(reference.get("sketch"), sent.take(its))[0]
+    if own_rows and own_rows >= OWN_SHARE * len(rows):
+        report["warnings"] = [dict(zip(("code", "detail"), OWN_ROWS, strict=True))]
+    return report
+
+
+def _top_label(pools: Pools) -> TopLabel | None:
+    confidence, known = pools.totals[Total.CONFIDENCE_BRIER], pools.totals[Total.BRIER]
+    if not confidence.rows[0]:
+        return None
+    return TopLabel(max(float(confidence.means[0]), 0.0), float(confidence.rows[0] - known.rows[0]), None)
+
+
+def _gain(served: Pools, raw: Pools, cluster_effect: float) -> tuple[float | None, float | None]:
+    gain = float(raw.evidence.brier[0] - served.evidence.brier[0])
+    if math.isnan(gain):
+        return None, None
+    _, weight, squares, first = map(float, np.ravel(served.totals[Total.WEIGHTED_GAIN]))
+    scatter = float(served.totals[Total.WEIGHTED_SQUARED_GAIN].moments[0]) - 2 * gain * first + gain**2 * squares
+    return gain, standard_error(scatter * cluster_effect, weight, weight**2 / squares)
+
+
+def _decisions_on_tally(tally: Tally, served: Pools, asked: Decision | None, cluster_effect: float) -> Figures:
+    if asked is None:
+        _, verdicts, sums = sums_by_cell(tally.of_view(View.DECISIONS))
+        return verdict_figures(verdicts, sums.means, Weights(sums.weights, sums.squares * cluster_effect))
+    cells = served.cells  # each becomes two rows, one for each label
+    weights = Weights(
+        np.append(cells.negatives, cells.positives), cells.sampling_or_counts()[2:].ravel() * cluster_effect
+    )
+    return asked.figures(Calibrated(np.tile(cells.probabilities, 2)), np.repeat([0, 1], len(cells)), weights)
+
+
+def _expected(
+    connection: sa.Connection, calibrator: StoredCalibrator, stored: _Stored, asked: Decision | None
+) -> Figures | None:
+    """What all the predictions will show if they are right, by the decision of the newest version among them."""
+    if not stored.versions:
+        return None
+    params = load_calibrator(connection, calibrator, max(stored.versions)).params
+    decision, reference = Decision.load(params), Reference.load(params)
+    signature = calibrator.signature
+    if signature.class_count == 2:  # judged as binary, which neither of these describes
+        decision = reference = None
+    if isinstance(stored.source, StoredRows):
+        rows = as_judged(stored.source, signature.score_type)
+        return expected_figures(
+            rows.served, Weights.of(as_sample(rows, signature.score_type)), asked or decision, reference
+        )
+    sums = sums_by_cell(stored.source.of_view(View.SERVED))[2]
+    answer = Calibrated(chances := sums.means.clip(0, 1))
+    if (signature.class_count or 2) > 2:  # roll-ups keep only the confidence
+        answer = Calibrated(chances[:, None], np.zeros(len(chances), np.intp), chances)
+        decision = None if decision is None or decision.gives_sets else decision
+        reference = reference and reference._replace(log_ratios=np.zeros(1))
+    return expected_figures(answer, sums.as_weights(), asked or decision, reference)

@@ -1,159 +1,158 @@
-"""Each calibrator's state: the alarm, the score shift, and whether labels and refits keep coming."""
+"""Keeps each calibrator's stored status current, and records when its alarm goes on and off.
 
-from collections.abc import Mapping
-from typing import NamedTuple
+A stored status holds until the calibrator's rows change, it gets an event, or its time is up. Workers judge those that
+are due. A reader judges any that they have left for too long, so the answer is right without a worker too.
+"""
 
-import numpy as np
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
 import sqlalchemy as sa
 
-from calibrd.clock import HOUR
-from calibrd.data.sample import Bools, Ints
-from calibrd.drift.alarm import LOOKBACKS, MIN_RARER_ROWS, MIN_ROWS, RANGES, Lookback, examine, first_hour
-from calibrd.metrics.cells import Cells
-from calibrd.metrics.design_effect import class_weight_ratio
-from calibrd.metrics.score_shift import WINDOW_DAYS, Reference, has_shifted
-from calibrd.server.schemas.monitoring import State, Status
-from calibrd.server.store.calibrators import StoredCalibrator, list_calibrators
-from calibrd.server.store.rollups.reading import LabelCounts, band_sums, count_labels, evidence_of
-from calibrd.server.store.rollups.tally import Part, Tally, View, joined
-from calibrd.server.store.rollups.windows import read_window, score_references
-from calibrd.server.store.rows.label_deliveries import labels_stalled, silence_trusted_until
-from calibrd.server.store.schedules import refit_overdue
+from calibrd.errors import Unavailable
+from calibrd.server.db.engine import Database
+from calibrd.server.services.judgement import NO_MODEL, Judgement, about, judge, status_of
+from calibrd.server.store.calibrators import StoredCalibrator, database_time, find_calibrator, get_calibrator
+from calibrd.server.store.events import add_event
+from calibrd.server.store.statuses import Due, due_statuses, find_status, list_statuses, newest_event_of, put_status
 
-_COVERAGE_LOOKBACK = [lookback.hours for lookback in LOOKBACKS].index(30 * 24)
+__all__ = ["fresh_status", "refresh_statuses", "status_of", "statuses"]
 
+logger = logging.getLogger(__name__)
 
-class Recent(NamedTuple):
-    """The live version's last 90 days, with a slot for each day and then for each of the last hours."""
+OLDEST_STATUS = 55_000  # milliseconds; under the minute that is promised, to leave time for the answer
+READER_SECONDS = 0.08  # of CPU, that a reader spends on statuses which are due but not yet too old
 
-    tally: Tally
-    slot_hours: Ints  # where each slot begins, in hours since the epoch
+_WORKER_SHARE = 0.02  # of a core, that a worker spends on one busy calibrator
+_LONGEST_REST = 40_000  # milliseconds, so that even then the worker comes before a reader must
+_BATCH_SECONDS = 0.25  # of judging, between two commits
 
-    def since(self, hours: int) -> Bools:
-        return self.slot_hours >= first_hour(self.slot_hours[-1], hours)
+# Readers wait for each other's work, and do not repeat it.
+_catching_up = threading.Lock()
 
 
-def statuses(connection: sa.Connection, now: int) -> list[Status]:
-    return [status_of(connection, calibrator, now) for calibrator in list_calibrators(connection)]
+class _Judged(NamedTuple):
+    calibrator: StoredCalibrator
+    judgement: Judgement
+    basis: dict[str, Any]  # the columns that say what it rests on
 
 
-def status_of(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> Status:
-    stalled, overdue = labels_stalled(connection, calibrator, now), refit_overdue(connection, calibrator, now)
-    state: State = "not_enough_data"
-    reason, coverage, shifted = "No version is live.", None, False
-    if calibrator.live_version is not None:
-        mature = latest = _recent(connection, calibrator, (now // HOUR + 1) * HOUR)
-        negative = calibrator.missing_label == "negative" and not stalled
-        if calibrator.label_delay_ms:
-            end = now - calibrator.label_delay_ms
-            if negative:  # a feed that broke some hours ago has not stalled yet, but its silence proves nothing
-                end = min(end, silence_trusted_until(connection, calibrator))
-            mature = _recent(connection, calibrator, end + 1)
-        state, reason, coverage = _judge(mature, calibrator, negative)
-        if len(latest.tally.keys):
-            [reference] = score_references(connection, calibrator, [calibrator.live_version]).values()
-            shifted = _scores_shifted(latest, reference)
-    notes = {
-        "Scores have moved away from those that the live version was fitted on.": shifted,
-        "Labels have stopped arriving.": stalled,
-        "The scheduled refit is overdue, or the last refit failed.": overdue,
-    }
-    return Status(
-        name=calibrator.name,
-        version=calibrator.live_version,
-        state=state,
-        alarm=int(state == "miscalibrated"),
-        score_shift=int(shifted),
-        labels_stalled=int(stalled),
-        refit_overdue=int(overdue),
-        coverage=coverage,
-        reason=" ".join([reason, *(note for note, applies in notes.items() if applies)]),
-    )
-
-
-def _recent(connection: sa.Connection, calibrator: StoredCalibrator, end: int) -> Recent:
-    last = np.array((end - 1) // HOUR)
-    first, hourly = int(first_hour(last, LOOKBACKS[-1].hours)), int(first_hour(last, 24))
-    hours = np.array([*range(first, hourly, 24), *range(hourly, int(last) + 1)])
-    boundaries = [*(hours * HOUR).tolist(), end]
-    return Recent(read_window(connection, calibrator, boundaries, [Part.WATCH], calibrator.live_version).tally, hours)
-
-
-def _judge(recent: Recent, calibrator: StoredCalibrator, negative: bool) -> tuple[State, str, float | None]:
-    """Returns the state, its reason, and the label coverage of the last 30 days."""
-    version = f"version {calibrator.live_version}"
-    if not len(recent.tally.keys):
-        return "not_enough_data", f"No mature prediction of {version} is stored from the last 90 days.", None
-    tally = recent.tally.take(recent.tally.views == View.ALARM)
-    counts = np.array(count_labels(tally, View.ALARM, len(recent.slot_hours)))
-    coverages = [
-        LabelCounts(*counts[recent.since(hours)].sum(axis=0).tolist()).coverage(negative) for hours, *_ in LOOKBACKS
+def refresh_statuses(database: Database, now: int | None = None) -> None:
+    """Judges the calibrators that are due, but gives one whose rows keep changing a rest in between."""
+    time_now, due = _due(database, now)
+    rested = [
+        each
+        for each in due
+        if not 0 <= time_now - (each.judged_at or 0) < min(1000 * (each.cost or 0) / _WORKER_SHARE, _LONGEST_REST)
     ]
-    coverage = coverages[_COVERAGE_LOOKBACK]
-    deciding = coverages[-1] if coverage is None else coverage
-    if deciding is not None and deciding < calibrator.min_coverage:
-        reason = (
-            f"Only {deciding:.1%} of mature predictions have a label; min_coverage is {calibrator.min_coverage:.1%}."
-        )
-        return "not_enough_data", reason, coverage
-    # The labels that come first are seldom a fair sample, so a poorly covered hour or day is left out even from a
-    # lookback that is well covered as a whole.
-    covered = negative | (counts[:, 0] >= calibrator.min_coverage * counts[:, :2].sum(axis=1) * (1 - 1e-12))
-    windows = [
-        tally.moved(np.where(covered & recent.since(lookback.hours), place, -1))
-        for place, (lookback, share) in enumerate(zip(LOOKBACKS, coverages, strict=True))
-        if share is not None and share >= calibrator.min_coverage
-    ]
-    cells = {
-        LOOKBACKS[place]: evidence.cells for (place, _), evidence in evidence_of(joined(windows), negative).items()
+    _refresh(database, sorted(rested, key=lambda each: each.judged_at or 0), now)
+
+
+def statuses(
+    database: Database, *, after: str = "", state: str | None = None, limit: int | None = None, now: int | None = None
+) -> list[dict[str, Any]]:
+    """`Status`'s fields for the calibrators whose names come `after` one, in order. None is over a minute old."""
+    time_now, due = _due(database, now)
+    if _for_a_reader(due, time_now):
+        with _catching_up:
+            time_now, due = _due(database, now)
+            chosen = _for_a_reader(due, time_now)
+            due = list(set(due) - _refresh(database, chosen, now))
+    with database.read() as connection:
+        return list_statuses(connection, time_now, due, after=after, state=state, limit=limit)
+
+
+def fresh_status(database: Database, name: str, now: int | None = None) -> dict[str, Any]:
+    """`Status`'s fields for one calibrator, judged now."""
+    with database.read() as connection:
+        judged = _judge(connection, get_calibrator(connection, name), now)
+        stored = find_status(connection, judged.calibrator.id)
+    # Anything else can wait for a worker, so that asking does not mean waiting for the calibrator's lock.
+    if judged.basis["alarms"] != (stored.alarms if stored else {}):
+        with database.write() as connection:
+            _store(connection, [judged])
+            if (stored := find_status(connection, judged.calibrator.id)) and judged.judgement.status.alarm_since:
+                judged.judgement.status.alarm_since = stored.alarm_since or judged.judgement.status.alarm_since
+    return judged.judgement.status.model_dump()
+
+
+def _due(database: Database, now: int | None) -> tuple[int, list[Due]]:
+    with database.read() as connection:
+        now = database_time(connection) if now is None else now
+        return now, due_statuses(connection, now)
+
+
+def _for_a_reader(due: Sequence[Due], now: int) -> list[Due]:
+    """Those that are missing or too old, and as many others as are quick to judge."""
+    too_old = [each for each in due if each.judged_at is None or not 0 <= now - each.judged_at < OLDEST_STATUS]
+    others = sorted(set(due) - set(too_old), key=lambda each: each.cost or 0)
+    spent = accumulate(each.cost or 0 for each in others)
+    return too_old + [each for each, seconds in zip(others, spent, strict=True) if seconds <= READER_SECONDS]
+
+
+def _refresh(database: Database, due: Sequence[Due], now: int | None) -> set[Due]:
+    """Returns those that were judged."""
+    done: set[Due] = set()
+    for batch in _batches(database, due, now):
+        with database.write() as connection:
+            _store(connection, list(batch.values()))
+        done |= batch.keys()
+    return done
+
+
+def _batches(database: Database, due: Sequence[Due], now: int | None) -> Iterator[dict[Due, _Judged]]:
+    batch, began = {}, time.monotonic()
+    for each in due:
+        try:
+            with database.read() as connection:
+                stored = find_status(connection, each.calibrator_id)
+                if (stored and stored.judged_at) != each.judged_at:
+                    continue  # another process has been here
+                if calibrator := find_calibrator(connection, each.calibrator_id):
+                    batch[each] = _judge(connection, calibrator, now)
+        except Unavailable:
+            raise
+        except Exception:  # one calibrator's fault must not hide the others' statuses
+            logger.exception("The status of calibrator %d could not be judged.", each.calibrator_id)
+        if time.monotonic() - began > _BATCH_SECONDS:
+            yield batch
+            batch, began = {}, time.monotonic()
+    if batch:
+        yield batch
+
+
+def _judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int | None) -> _Judged:
+    now, began = database_time(connection) if now is None else now, time.thread_time()
+    judgement = judge(connection, calibrator, now)
+    basis = {
+        "data_revision": calibrator.data_revision,
+        "event_id": newest_event_of(connection, calibrator.id),
+        "due_at": judgement.due_at,
+        "judged_at": now,
+        "cost": time.thread_time() - began,
+        "alarms": {model: sorted(verdict.alarms) for model, verdict in judgement.verdicts.items() if verdict.alarms},
     }
-    return *_verdict(cells, calibrator), coverage
+    return _Judged(calibrator, judgement, basis)
 
 
-def _verdict(cells: Mapping[Lookback, Cells], calibrator: StoredCalibrator) -> tuple[State, str]:
-    version = f"version {calibrator.live_version}"
-    if not cells or cells[max(cells)].rows.sum() < MIN_ROWS:
-        return "not_enough_data", f"Fewer than {MIN_ROWS} labelled predictions of {version} can be judged."
-    ratio = class_weight_ratio(cells[max(cells)])
-    findings = {
-        lookback: examine(held, calibrator.alarm_tolerance, class_weight_ratio(held) if ratio is None else ratio)
-        for lookback, held in cells.items()
-    }
-    lookback = max(findings, key=lambda lookback: np.abs(findings[lookback].evidence).max() / lookback.threshold)
-    evidence, held = findings[lookback].evidence, cells[lookback]
-    worst = int(np.abs(evidence).argmax())
-    if abs(evidence[worst]) > lookback.threshold:
-        observed, expected = (
-            100 * np.array([held.positives.sum(), held.weights @ held.probabilities]) / held.weights.sum()
-        )
-        return "miscalibrated", (
-            f"Over the last {lookback.words}, {RANGES[worst]} of {version} were too "
-            f"{'low' if evidence[worst] > 0 else 'high'}. The overall "
-            f"{'event rate' if calibrator.signature.kind == 'binary' else 'accuracy'} was {observed:.3g}%, "
-            f"against {expected:.3g}% predicted."
-        )
-    rarer_rows = int(findings[max(cells)].rarer_rows)
-    if rarer_rows < MIN_RARER_ROWS:
-        return "not_enough_data", (
-            f"Too few labelled predictions of {version}: {rarer_rows} of the rarer outcome are expected among them, "
-            f"and judging takes {MIN_RARER_ROWS}."
-        )
-    return "ok", f"No miscalibration of {version} beyond the tolerance is evident."
-
-
-def _scores_shifted(recent: Recent, reference: Reference) -> bool:
-    """Both with weights and without.
-
-    Weights mend a sample that was thinned by label or score. But where only the labelled rows carry them, beside
-    all the unlabelled ones, it is the plain counts that are right. A true shift shows in both.
-    """
-    bands = recent.tally.take(recent.tally.views == View.SCORE_BANDS)
-    for days in WINDOW_DAYS:
-        rows, weights, squares = band_sums(bands.take(recent.since(24 * days)[bands.slots]), len(reference["shares"]))
-        if (
-            weights.any()
-            and has_shifted(reference, rows / rows.sum(), rows.sum())
-            and has_shifted(reference, weights / weights.sum(), weights.sum() ** 2 / squares.sum())
-        ):
-            return True
-    return False
+def _store(connection: sa.Connection, batch: Sequence[_Judged]) -> None:
+    """Under each status's own lock, so that two processes that see one change record it once."""
+    changes = []
+    for judged in sorted(batch, key=lambda judged: judged.calibrator.id):
+        were_on = put_status(connection, judged.calibrator.id, judged.judgement.status, judged.basis)
+        changes += [] if were_on is None else [(judged, were_on)]
+    for (calibrator, judgement, basis), were_on in changes:
+        for model in sorted(were_on.keys() | basis["alarms"].keys()):
+            verdict, version = judgement.verdicts.get(model), calibrator.version_for(model or None)
+            reason = "It is no longer in service." if verdict is None else verdict.reason
+            text, now = about(model, reason), basis["judged_at"]
+            if model not in basis["alarms"]:
+                add_event(
+                    connection, calibrator, "alarm_off", version, f"The alarm is over. {text}", now, model=model or None
+                )
+            elif model not in were_on:
+                add_event(connection, calibrator, "alarm_on", version, text, now, model=model or None)

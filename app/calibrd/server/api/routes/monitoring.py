@@ -4,23 +4,25 @@ import re
 from typing import Annotated
 
 import orjson
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from calibrd.clock import DAY, HOUR, Duration, duration_ms, now_ms
+from calibrd.clock import DAY, HOUR, Duration, duration_ms
+from calibrd.data.sample import Strategy
 from calibrd.data.validate import check_bins
 from calibrd.errors import BadData
 from calibrd.limits import MAX_INTEGER, NAME_PATTERN
 from calibrd.metrics.binned import DEFAULT_BINNING, Binning
-from calibrd.numerics.bins import Strategy
 from calibrd.server.api.dependencies import Name, ServicesDep
+from calibrd.server.api.paging import AfterName, Page
+from calibrd.server.api.policy import allow
 from calibrd.server.api.window import WindowDep
 from calibrd.server.schemas.evaluation import StoredReport
-from calibrd.server.schemas.monitoring import SeriesPoint, Status
+from calibrd.server.schemas.monitoring import CalibratorState, SeriesPoint, Status
 from calibrd.server.services.reports import stored_report
 from calibrd.server.services.series import series
-from calibrd.server.services.status import statuses
-from calibrd.server.store.calibrators import get_calibrator
+from calibrd.server.services.status import fresh_status, statuses
+from calibrd.server.store.calibrators import database_time, get_calibrator
 
 router = APIRouter(tags=["monitoring"])
 
@@ -30,10 +32,12 @@ _UNITS = {"": 1, "s": 1000, "m": 60_000, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _DURATION: TypeAdapter[str] = TypeAdapter(Duration)
 
 Positive = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Version = Annotated[Positive | None, _BLANK_IS_ABSENT, Query(description="Only the rows that this version served.")]
 
 
 @router.get("/evaluate", response_model=StoredReport)
+@allow("read")
 def evaluate_stored(
     name: Annotated[str, Query(pattern=NAME_PATTERN, examples=["fraud"])],
     window: WindowDep,
@@ -41,6 +45,9 @@ def evaluate_stored(
     version: Version = None,
     bins: Annotated[Positive | None, _BLANK_IS_ABSENT, Query(description="10 by default.")] = None,
     strategy: Annotated[Strategy | None, _BLANK_IS_ABSENT, Query(description="`quantile` by default.")] = None,
+    threshold: Annotated[
+        Share | None, _BLANK_IS_ABSENT, Query(description="Binary. By default each version's.")
+    ] = None,
 ) -> Response:
     """Judges the probabilities that were served in a window against the labels that have come.
 
@@ -50,13 +57,15 @@ def evaluate_stored(
     check_bins(binning.bins, services.settings)
     with services.database.read() as connection:
         calibrator = get_calibrator(connection, name)
-        start, end = window
-        return _json(
-            stored_report(connection, calibrator, now_ms(), start=start, end=end, version=version, binning=binning)
+        (start, end), now = window, database_time(connection)
+        report = stored_report(
+            connection, calibrator, now, start=start, end=end, version=version, binning=binning, threshold=threshold
         )
+    return _json(report)
 
 
 @router.get("/calibrators/{name}/series", response_model=list[SeriesPoint])
+@allow("read")
 def read_series(
     name: Name,
     window: WindowDep,
@@ -71,15 +80,36 @@ def read_series(
     length = _step_ms(step) if step else None
     with services.database.read() as connection:
         calibrator = get_calibrator(connection, name)
-        start, end = window
-        return _json(series(connection, calibrator, now_ms(), start=start, end=end, step=length, version=version))
+        (start, end), now = window, database_time(connection)
+        return _json(series(connection, calibrator, now, start=start, end=end, step=length, version=version))
 
 
-@router.get("/status")
-def read_status(services: ServicesDep) -> list[Status]:
-    """Every calibrator's state, in order of name."""
-    with services.database.read() as connection:
-        return statuses(connection, now_ms())
+@router.get("/status", response_model=list[Status])
+@allow("read")
+def read_status(
+    request: Request,
+    services: ServicesDep,
+    name: Annotated[
+        Annotated[str, Field(pattern=NAME_PATTERN)] | None,
+        _BLANK_IS_ABSENT,
+        Query(description="Only this calibrator, judged now."),
+    ] = None,
+    state: Annotated[CalibratorState | None, _BLANK_IS_ABSENT, Query(description="Only those in this state.")] = None,
+    limit: Annotated[
+        Positive | None, _BLANK_IS_ABSENT, Query(description="The most to return; all by default.")
+    ] = None,
+    after: AfterName = "",
+) -> Response:
+    """Every calibrator's state, in order of name. Without `name`, a row may be up to a minute old."""
+    if name is not None:
+        status = fresh_status(services.database, name)
+        return _json([status] if state in (None, status["state"]) and name > after else [])
+    page = Page(request, Response(), limit or MAX_INTEGER - 1)
+    listed = statuses(services.database, after=after, state=state, limit=page.to_fetch)
+    answer = _json(page.cut(listed, lambda status: status["name"]))
+    if link := page.response.headers.get("Link"):
+        answer.headers["Link"] = link
+    return answer
 
 
 def _step_ms(text: str) -> int:

@@ -4,6 +4,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from calibrd.metrics.risk_bound import Family, Loss, calibration_function, fast_rate_bound, plain_bound
+from calibrd.server.api.policy import allow
 
 router = APIRouter(tags=["evaluate"])
 
@@ -61,6 +62,7 @@ class RiskBound(BaseModel):
 
 
 @router.post("/risk-bound", summary="Bound the excess error rate from the excess surrogate risk")
+@allow("read")
 async def risk_bound(request: RiskBoundRequest) -> RiskBound:
     """Answers 422, with the reason, for a loss that has no known bound."""
     function = calibration_function(request.family, request.loss, request.classes)

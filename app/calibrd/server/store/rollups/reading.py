@@ -1,35 +1,23 @@
 """From a tally to the cells and totals that figures are computed from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from calibrd.data.sample import Floats, Ints
-from calibrd.metrics.binned import Binning
+from calibrd.decisions.rates import Weights
 from calibrd.metrics.cells import Cells
-from calibrd.metrics.figures import Figures, TopLabel, figures_of, group_figures
-from calibrd.metrics.forecasts import Losses
-from calibrd.metrics.report import comparison, standard_error
-from calibrd.server.store.rollups.tally import (
-    CELL_SHIFT,
-    SCALE_BITS,
-    SLOT_SHIFT,
-    VIEW_SHIFT,
-    State,
-    Tally,
-    Total,
-    View,
-    distinct,
-)
+from calibrd.metrics.figures import Evidence
+from calibrd.server.store.rollups.tally import CELL_SHIFT, SCALE_BITS, VIEW_SHIFT, State, Tally, Total, View, distinct
 from calibrd.server.store.rollups.tallying import FINE
 
+_CELL_BITS = VIEW_SHIFT - CELL_SHIFT
 _NEGLIGIBLE_SCALE = -41  # about 1e-100, below which a report on the rows themselves drops them too
 
 
 class LabelCounts(NamedTuple):
+    """Numbers of predictions, by what is known of their labels."""
+
     labelled: int
     unlabelled: int
     excluded: int  # by a null label, or a weight of 0
@@ -40,91 +28,96 @@ class LabelCounts(NamedTuple):
 
 
 class Sums(NamedTuple):
-    rows: float
-    weight: float
-    squared_weight: float
-    moment: float
+    """Each has an entry for each subset, or for each pool of rows."""
 
-
-@dataclass(frozen=True, slots=True)
-class Evidence:
-    """One view of one slot's labelled rows."""
-
-    cells: Cells
-    totals: Mapping[int, Sums]
-
-    def mean(self, total: Total) -> float | None:
-        sums = self.totals.get(total)
-        return None if sums is None else max(sums.moment / sums.weight, 0.0)
+    rows: Floats
+    weights: Floats
+    squares: Floats
+    moments: Floats
 
     @property
-    def losses(self) -> Losses:
-        return Losses(self.mean(Total.BRIER), self.mean(Total.LOG_LOSS))
+    def means(self) -> Floats:
+        """Of x; NaN where there is no weight."""
+        means: Floats = self.moments / np.where(self.weights > 0, self.weights, np.nan)
+        return means
 
-    def figures(self, binning: Binning) -> Figures:
-        top_label, confidence_brier = None, self.mean(Total.CONFIDENCE_BRIER)
-        if confidence_brier is not None:
-            known_rows = self.totals[Total.BRIER].rows if Total.BRIER in self.totals else 0
-            top_label = TopLabel(confidence_brier, self.totals[Total.CONFIDENCE_BRIER].rows - known_rows, None)
-        return figures_of(self.cells, self.losses, binning, top_label)
+    def as_weights(self) -> Weights:
+        return Weights(self.weights, self.squares)
+
+
+class Pools(NamedTuple):
+    """One view's labelled rows, in the k subsets that have any."""
+
+    subsets: Ints  # (k,), their numbers in order
+    cells: Cells
+    totals: dict[Total, Sums]
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.cells, *(self.totals[loss].means.clip(0) for loss in (Total.BRIER, Total.LOG_LOSS)))
 
 
 def count_labels(tally: Tally, view: View, slot_count: int) -> list[LabelCounts]:
-    entries = tally.take((tally.views == view) & (tally.cells < Total.BRIER))
+    """For each slot, from a view whose cells are ranges of probabilities."""
+    entries = tally.take((tally.views == view) & tally.are_ranges)
     kinds = np.maximum(entries.states - State.UNKNOWN_CLASS, 0)
     counts = np.bincount(entries.slots * 3 + kinds, entries.sums[0], slot_count * 3).astype(np.int64)
     return [LabelCounts(*row) for row in counts.reshape(-1, 3).tolist()]
 
 
-def evidence_of(tally: Tally, silence_is_negative: bool) -> dict[tuple[int, int], Evidence]:
-    """By slot and view, for those that have a labelled row."""
-    states, cell_numbers = tally.states, tally.cells
-    counted = states <= (State.UNLABELLED if silence_is_negative else State.UNKNOWN_CLASS)
-    counted &= (states != State.UNKNOWN_CLASS) | (cell_numbers < Total.BRIER) | (cell_numbers == Total.CONFIDENCE_BRIER)
-    tally = _on_one_scale(tally if counted.all() else tally.take(counted))
-    keys, places = distinct(tally.keys >> CELL_SHIFT)
+def labelled(tally: Tally, silence_is_negative: bool) -> Tally:
+    """The entries of the rows that figures rest on."""
+    counted = tally.states <= (State.UNLABELLED if silence_is_negative else State.UNKNOWN_CLASS)
+    return tally if counted.all() else tally.take(counted)
+
+
+def pools_of(tally: Tally, by_slot: bool = False) -> Pools | None:
+    """Takes the `labelled` entries of one view, or of every group. None if there are none.
+
+    A subset is a view, or with `by_slot` a slot of a view. Its number is that part of the key, from the view up.
+    """
+    # A row of an unknown class has no Brier score or log-loss.
+    is_loss = ~tally.are_ranges & (tally.cells != Total.CONFIDENCE_BRIER)
+    undefined = (tally.states == State.UNKNOWN_CLASS) & is_loss
+    tally = _on_one_scale(tally.take(~undefined) if undefined.any() else tally)
+    keys, places = distinct(tally.keys >> CELL_SHIFT if by_slot else tally.views << _CELL_BITS | tally.cells)
     if not len(keys):
-        return {}
+        return None
     places = places * 2 + (tally.states == State.EVENT)
-    columns = [np.bincount(places, column, 2 * len(keys)) for column in tally.sums]
-    by_outcome = np.array(columns, np.float64).reshape(4, -1, 2)
-    sums = by_outcome[..., 0] + by_outcome[..., 1]
+    by_outcome = np.array([np.bincount(places, column, 2 * len(keys)) for column in tally.sums]).reshape(4, -1, 2)
+    sums, cell_numbers = by_outcome[..., 0] + by_outcome[..., 1], keys & (1 << _CELL_BITS) - 1
+    subsets, of_key = distinct(keys >> _CELL_BITS)
+    totals = np.zeros((4, len(Total), len(subsets)))
+    is_total = cell_numbers >= Total.BRIER
+    totals[:, cell_numbers[is_total] - Total.BRIER, of_key[is_total]] = sums[:, is_total]
+    cells = _cells(by_outcome[:, ~is_total], sums[:, ~is_total], of_key[~is_total])
+    return Pools(subsets, cells, {total: Sums(*totals[:, total - Total.BRIER]) for total in Total})
+
+
+def sums_by_cell(tally: Tally) -> tuple[Ints, Ints, Sums]:
+    """Takes one view's entries, in any state. Gives the slot, the cell and the sums of each pool that has weight."""
+    tally = _on_one_scale(tally.take(tally.are_ranges & (tally.sums[1] > 0)))
+    keys, places = distinct(tally.slots << _CELL_BITS | tally.cells)
+    sums = Sums(*(np.bincount(places, column, len(keys)).astype(np.float64) for column in tally.sums))
+    return keys >> _CELL_BITS, keys & (1 << _CELL_BITS) - 1, sums
+
+
+def means_by_slot(tally: Tally, slot_count: int) -> Floats:
+    """The weighted mean of x over one view's rows, labelled or not; NaN where a slot has none."""
+    slots, _, sums = sums_by_cell(tally)
+    return Sums(*(np.bincount(slots, column, slot_count).astype(np.float64) for column in sums)).means
+
+
+def _cells(by_outcome: Floats, sums: Floats, subsets: Ints) -> Cells:
+    """From the sums of m cells, (4, m), and the same for each outcome, (4, m, 2)."""
+    probabilities, firsts = _mean_probabilities(sums), np.flatnonzero(np.diff(subsets, prepend=-1))
+    if len(firsts) == 1:  # rounding may have swapped two means that lie at the edge between their cells
+        probabilities = np.maximum.accumulate(probabilities)
+    rows, weights, squares = sums[:3].sum(axis=1)
+    if rows * squares <= weights**2 * (1 + 1e-9):  # only equal weights reach the Cauchy–Schwarz bound
+        return Cells(probabilities, sums[0], by_outcome[0, :, 1], None, firsts)
     sampling = np.concatenate([by_outcome[0].T, by_outcome[2].T])
-    cells = Cells(_mean_probabilities(sums), sums[1], by_outcome[1, :, 1], sampling)
-    owners, cell_numbers = np.divmod(keys, 1 << (VIEW_SHIFT - CELL_SHIFT))
-    starts = np.flatnonzero(np.concatenate([[True], owners[1:] != owners[:-1]]))
-    rows, weights, squares = np.add.reduceat(sums[:3] * (cell_numbers < Total.BRIER), starts, axis=1)
-    equally_weighted = (rows * squares <= weights**2 * (1 + 1e-9)).tolist()
-    first_totals = (starts + np.add.reduceat(cell_numbers < Total.BRIER, starts, dtype=np.intp)).tolist()
-    evidence = {}
-    for index, (start, end) in enumerate(pairwise([*starts.tolist(), len(keys)])):
-        middle = first_totals[index]
-        totals = zip(cell_numbers[middle:end].tolist(), map(Sums._make, sums[:, middle:end].T.tolist()), strict=True)
-        slot, view = divmod(int(owners[start]), 1 << (SLOT_SHIFT - VIEW_SHIFT))
-        evidence[slot, view] = Evidence(
-            _cut(cells, sampling, slice(start, middle), equally_weighted[index]), dict(totals)
-        )
-    return evidence
-
-
-def report_of(views: Mapping[int, Evidence], binning: Binning, group_names: Mapping[int, str]) -> Figures:
-    """As `metrics.report.evaluate` with `with_raw`, from one slot's evidence by view."""
-    served, raw = views[View.SERVED], views.get(View.RAW)
-    report = served.figures(binning)
-    groups = [
-        (group_names[view - View.FIRST_GROUP], evidence.cells, evidence.losses)
-        for view, evidence in views.items()
-        if view >= View.FIRST_GROUP
-    ]
-    if groups:
-        report |= group_figures(groups, served.cells, binning)
-    return report | (comparison(None) if raw is None else comparison(raw.figures(binning), *_gain(served, raw)))
-
-
-def band_sums(tally: Tally, band_count: int) -> Floats:
-    """Rows, Σw and Σw² of each score band over the whole tally, labelled or not: (3, band_count)."""
-    bands = _on_one_scale(tally.take(tally.views == View.SCORE_BANDS))
-    return np.array([np.bincount(bands.cells, column, band_count) for column in bands.sums[:3]], np.float64)
+    return Cells(probabilities, sums[1], by_outcome[1, :, 1], sampling, firsts)
 
 
 def _on_one_scale(tally: Tally) -> Tally:
@@ -145,19 +138,3 @@ def _mean_probabilities(sums: Floats) -> Floats:
     edges = np.round(means * FINE[1]) / FINE[1]
     snapped: Floats = np.where((np.abs(means - edges) < 1e-9 * edges) & (edges < 1), edges, means)
     return snapped
-
-
-def _cut(cells: Cells, sampling: Floats, run: slice, equally_weighted: bool) -> Cells:
-    probabilities = np.maximum.accumulate(cells.probabilities[run])
-    if equally_weighted:
-        return Cells(probabilities, sampling[0, run] + sampling[1, run], sampling[1, run])
-    return Cells(probabilities, cells.weights[run], cells.positives[run], sampling[:, run])
-
-
-def _gain(served: Evidence, raw: Evidence) -> tuple[float | None, float | None]:
-    before, after = raw.mean(Total.BRIER), served.mean(Total.BRIER)
-    if before is None or after is None:
-        return None, None
-    gain, first, second = before - after, served.totals[Total.WEIGHTED_GAIN], served.totals[Total.WEIGHTED_SQUARED_GAIN]
-    scatter = second.moment - 2 * gain * first.moment + gain**2 * first.squared_weight
-    return gain, standard_error(scatter, first.weight, first.weight**2 / first.squared_weight)

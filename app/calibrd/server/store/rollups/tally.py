@@ -4,7 +4,7 @@ From its highest bits down, a key holds:
 
 slot    which of the caller's buckets of rows the entry belongs to
 part    which stored blob it goes in; a query reads only the parts that it needs
-view    which probabilities are judged: served, raw, or one group's
+view    what is tallied: the served probabilities, the raw ones, one group's, the scores, or the decisions
 cell    a narrow range of those probabilities, with x the probability; or a `Total`
 state   what is known of the rows' labels
 scale   the weights' power of 256. Rows of very unlike weight are kept apart, so that taking out a heavy row leaves no
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import Floats, Ints, Selection
+from calibrd.data.sample import Bools, Floats, Ints, Selection
 
 SLOT_SHIFT, PART_SHIFT, VIEW_SHIFT, CELL_SHIFT, STATE_SHIFT = 40, 38, 22, 11, 8
 WITHIN_SLOT = (1 << SLOT_SHIFT) - 1
@@ -25,6 +25,8 @@ SCALE_BITS = 8  # a step of the scale multiplies weights by 2**8
 
 
 class Part(IntEnum):
+    """The blobs of one bucket."""
+
     OVERALL = 0
     WATCH = 1  # small, as every calibrator's is read for the status
     GROUPS = 2
@@ -35,8 +37,11 @@ class View(IntEnum):
 
     SERVED = Part.OVERALL << 16
     RAW = SERVED + 1
+    SCORES = SERVED + 2  # x is the watched score. Cells keep unlike sizes apart, as scales do for weights
+    DECISIONS = SERVED + 3  # its cells are verdicts, and x is the size of a set
     ALARM = Part.WATCH << 16
     SCORE_BANDS = ALARM + 1  # its cells are the bands of the serving version's score reference
+    CLUSTERED = ALARM + 2  # one cell, of the rows that name a cluster
     FIRST_GROUP = Part.GROUPS << 16
 
 
@@ -51,6 +56,8 @@ class Total(IntEnum):
 
 
 class State(IntEnum):
+    """What is known of a row's label."""
+
     NO_EVENT = 0
     EVENT = 1
     UNKNOWN_CLASS = 2
@@ -59,6 +66,8 @@ class State(IntEnum):
 
 
 class Tally(NamedTuple):
+    """Entries in any order. A key may come more than once until the tally is `pooled`."""
+
     keys: Ints  # (e,)
     sums: Floats  # (4, e): rows, Σw, Σw², Σw·x
 
@@ -75,6 +84,11 @@ class Tally(NamedTuple):
         return (self.keys >> CELL_SHIFT) & 2047
 
     @property
+    def are_ranges(self) -> Bools:
+        """Which entries are not a `Total`. A view's ranges hold each of its rows once."""
+        return self.cells < Total.BRIER
+
+    @property
     def states(self) -> Ints:
         return (self.keys >> STATE_SHIFT) & 7
 
@@ -87,6 +101,10 @@ class Tally(NamedTuple):
             return Tally(self.keys[entries], self.sums[:, entries])
         places = np.flatnonzero(entries) if entries.dtype == np.bool_ else entries
         return Tally(self.keys[places], self.sums.take(places, axis=1))
+
+    def of_view(self, view: View) -> "Tally":
+        """For `FIRST_GROUP`, the entries of every group."""
+        return self.take(self.views >= view if view == View.FIRST_GROUP else self.views == view)
 
     def moved(self, new_slots: Ints) -> "Tally":
         """Moves slot i to `new_slots[i]`, or leaves it out where that is −1."""

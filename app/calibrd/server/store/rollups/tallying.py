@@ -1,15 +1,20 @@
 """From stored rows to a tally."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import sqlalchemy as sa
 
-from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED, Floats, Ints, ScoreType
+from calibrd.data.kind import positive_scores
+from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED, Bools, Calibrated, Floats, Ints, ScoreType
 from calibrd.data.stored import StoredRows
-from calibrd.metrics.cells import clipped_logit
-from calibrd.metrics.forecasts import Forecasts, forecasts_of, uncalibrated
+from calibrd.decisions.decision import Decision
+from calibrd.decisions.verdicts import NO_VERDICT, verdicts_of
+from calibrd.metrics.forecasts import Forecasts, clipped_logit, forecasts_of, uncalibrated
 from calibrd.metrics.score_shift import Reference, bands_of, watched
+from calibrd.server.db.tables.calibrators import versions
+from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rollups.tally import (
     CELL_SHIFT,
     SCALE_BITS,
@@ -28,6 +33,14 @@ from calibrd.server.store.rollups.tally import (
 # Cells per unit of log-odds, and per unit of probability so that none straddles the edge of a usual uniform bin.
 FINE, COARSE = (16, 20), (4, 10)
 
+_LOWEST_LOG_ODDS = -35  # just under that of the clipped probability 0
+_LARGEST_SCORE = 1e280  # sums of larger ones could overflow
+_SCORE_CELL_BITS = 24  # scores within a factor of 2**24 share a cell
+
+_VERSIONS = sa.select(versions.c.number, versions.c.score_reference, versions.c.decision).where(
+    versions.c.calibrator_id == sa.bindparam("owner"), versions.c.number.in_(sa.bindparam("numbers", expanding=True))
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Scheme:
@@ -36,41 +49,86 @@ class Scheme:
     score_type: ScoreType
     references: Mapping[int, Reference]  # by version; if empty, score bands are not tallied
     group_numbers: Mapping[str, int]  # by `attribute=value`
+    decisions: Mapping[int, Decision] = field(default_factory=dict)  # of the versions that have one
+
+
+def scheme_of(
+    connection: sa.Connection, calibrator: StoredCalibrator, numbers: Collection[int], group_numbers: Mapping[str, int]
+) -> Scheme:
+    """The scheme for rows that the versions with these `numbers` served."""
+    rows = connection.execute(_VERSIONS, {"owner": calibrator.id, "numbers": list(numbers)}).all()
+    references = {row.number: row.score_reference for row in rows if row.score_reference}
+    decisions = {row.number: decision for row in rows if (decision := Decision.of(row.decision)) is not None}
+    return Scheme(calibrator.signature.score_type, references, group_numbers, decisions)
 
 
 def tally_rows(rows: StoredRows, slots: Ints, scheme: Scheme, parts: Collection[Part] = tuple(Part)) -> Tally:
     """Row i goes in `slots[i]`. The result is not yet pooled: a key may come more than once."""
-    served = forecasts_of(
-        rows.served._replace(probabilities=np.ascontiguousarray(rows.served.probabilities)), _filled(rows)
-    )
-    strata = _Strata.of(rows, served, slots)
+    judged = as_judged(rows, scheme.score_type)
+    labels = filled_labels(judged)
+    probabilities = np.ascontiguousarray(judged.served.probabilities)
+    served = forecasts_of(judged.served._replace(probabilities=probabilities), labels)
+    strata = _Strata.of(judged, served, slots)
     log_odds = clipped_logit(served.probabilities)
     coarse = grid_cells(served.probabilities, log_odds, *COARSE)
-    wants_claims = Part.OVERALL in parts or scheme.references
-    scores = np.ascontiguousarray(rows.scores)
-    claimed = uncalibrated(scores, scheme.score_type) if wants_claims else None
+    wants_scores = Part.OVERALL in parts or scheme.references
+    scores = np.ascontiguousarray(judged.scores)
+    claimed = uncalibrated(scores, scheme.score_type) if wants_scores else None
     tallies: list[Tally] = []
     if Part.OVERALL in parts:
         totals = _totals(served)
         if claimed is not None:
-            raw = forecasts_of(claimed, _filled(rows))
+            raw = forecasts_of(claimed, labels)
             gains = raw.briers - served.briers
             weighted = gains if strata.weights is None else gains * strata.weights
             totals |= {Total.WEIGHTED_GAIN: weighted, Total.WEIGHTED_SQUARED_GAIN: weighted * gains}
             # A multiclass map may change the predicted class, and with it whether the event happened.
-            raw_strata = strata if raw.known is None else _Strata.of(rows, raw, slots)
+            raw_strata = strata if raw.known is None else _Strata.of(judged, raw, slots)
             cells = grid_cells(raw.probabilities, clipped_logit(raw.probabilities), *FINE)
             tallies += raw_strata.by_cell(View.RAW, cells, raw.probabilities), raw_strata.totals(View.RAW, _totals(raw))
         cells = grid_cells(served.probabilities, log_odds, *FINE)
         tallies += strata.by_cell(View.SERVED, cells, served.probabilities), strata.totals(View.SERVED, totals)
+        values = watched(scores, claimed).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
+        tallies.append(strata.by_cell(View.SCORES, np.frexp(values)[1].clip(0) // _SCORE_CELL_BITS, values))
+        if scheme.decisions:
+            verdicts, set_sizes = verdicts_by_version(rows, scheme.decisions)
+            tallies += strata.by_cell_among(verdicts != NO_VERDICT, View.DECISIONS, verdicts, set_sizes)
     if Part.WATCH in parts:
         tallies.append(strata.by_cell(View.ALARM, coarse, served.probabilities))
+        zeros = np.zeros(len(rows))
         if scheme.references:
-            bands = _bands(watched(scores, claimed), rows.versions, scheme.references)
-            tallies.append(strata.by_cell(View.SCORE_BANDS, bands, np.zeros(len(rows))))
+            # A reference describes the scores as they were sent, also those of two classes.
+            sent = (scores, claimed) if judged is rows else (rows.scores, uncalibrated(rows.scores, scheme.score_type))
+            bands = _bands(watched(*sent), rows.versions, scheme.references)
+            tallies.append(strata.by_cell(View.SCORE_BANDS, bands, zeros))
+        if (clusters := getattr(rows, "clusters", None)) is not None:
+            tallies += strata.by_cell_among(clusters != 0, View.CLUSTERED, np.zeros(len(rows), np.int8), zeros)
     if Part.GROUPS in parts:
         tallies += _group_tallies(rows, served, coarse, strata, scheme.group_numbers)
     return joined(tallies)
+
+
+def as_judged(rows: StoredRows, score_type: ScoreType) -> StoredRows:
+    """Rows of two classes as binary ones, with column 1 positive and an unknown class excluded; others unchanged."""
+    if rows.scores.shape[1:] != (2,):
+        return rows
+    served = Calibrated(rows.served.probabilities[:, 1].astype(np.float64))
+    labels = np.where(rows.labels == UNKNOWN_CLASS, EXCLUDED, rows.labels)
+    return replace(rows, scores=positive_scores(rows.scores, score_type), served=served, labels=labels)
+
+
+def filled_labels(rows: StoredRows) -> Ints:
+    """With 0 for the rows that have none."""
+    return rows.labels if rows.labels.min(initial=0) >= UNKNOWN_CLASS else rows.labels * (rows.labels >= UNKNOWN_CLASS)
+
+
+def verdicts_by_version(rows: StoredRows, decisions: Mapping[int, Decision]) -> tuple[Ints, Floats]:
+    """`verdicts_of` each row by the decision of the version that served it, or `NO_VERDICT` if that has none."""
+    verdicts, set_sizes, labels = np.full(len(rows), NO_VERDICT), np.zeros(len(rows)), filled_labels(rows)
+    for version, decision in decisions.items():
+        its = np.flatnonzero(rows.versions == version)
+        verdicts[its], set_sizes[its] = verdicts_of(decision, rows.served.take(its), labels[its])
+    return verdicts, set_sizes
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +174,11 @@ class _Strata:
         strata, offsets = np.divmod(filled, width)
         return Tally(keys[strata] | (offsets + low) << CELL_SHIFT, sums)
 
+    def by_cell_among(self, members: Bools, view: int, cells: Ints, values: Floats) -> Iterator[Tally]:
+        if members.any():
+            within = _Strata(self.keys, self.of_row[members], None if self.weights is None else self.weights[members])
+            yield within.by_cell(view, cells[members], values[members])
+
     def totals(self, view: int, quantities: Mapping[Total, Floats]) -> Tally:
         sums = np.empty((4, len(quantities), len(self.keys)))
         sums[:3] = np.array(self._weight_sums(self.of_row, np.bincount(self.of_row), slice(None)))[:, None]
@@ -131,13 +194,9 @@ class _Strata:
         return [rows, *(np.bincount(places, w)[filled].astype(np.float64) for w in (self.weights, self.weights**2))]
 
 
-def _filled(rows: StoredRows) -> Ints:
-    return rows.labels if rows.labels.min() >= UNKNOWN_CLASS else rows.labels * (rows.labels >= UNKNOWN_CLASS)
-
-
 def grid_cells(probabilities: Floats, log_odds: Floats, per_log_odds: int, per_probability: int) -> Ints:
     """Both terms rise with the probability, so their sum has a step wherever either has."""
-    cells = (log_odds * per_log_odds + 35 * per_log_odds).astype(np.int16)
+    cells = (log_odds * per_log_odds - _LOWEST_LOG_ODDS * per_log_odds).astype(np.int16)
     cells += (probabilities * per_probability).astype(np.int16)
     return cells
 

@@ -1,0 +1,156 @@
+"""One calibrator's status, judged afresh: each model's alarm and score shift, and whether labels and refits come."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from calibrd.clock import DAY, HOUR, iso
+from calibrd.data.sample import Floats
+from calibrd.metrics.score_shift import WINDOW_DAYS, Reference, daily_spread, has_shifted
+from calibrd.server.db.tables.calibrators import versions
+from calibrd.server.db.tables.jobs import schedules
+from calibrd.server.schemas.monitoring import Status
+from calibrd.server.services.verdict import ALL_ROWS, Trial, Verdict, slot_boundaries, within_days
+from calibrd.server.store.calibrators import StoredCalibrator
+from calibrd.server.store.rollups.reading import sums_by_cell
+from calibrd.server.store.rollups.tally import Part, Tally, View
+from calibrd.server.store.rollups.tallying import scheme_of
+from calibrd.server.store.rollups.windows import read_window
+from calibrd.server.store.rows.label_deliveries import labels_stalled, silence_trusted_until
+from calibrd.server.store.schedules import refit_overdue
+from calibrd.server.store.statuses import find_status
+
+NO_MODEL = ""  # as a key in JSON
+SOONEST_LOOK = 30_000  # milliseconds, while time alone is changing a status
+
+_NAMED_GROUPS = 10
+_MODELS = sa.select(versions.c.number, versions.c.model).where(versions.c.calibrator_id == sa.bindparam("owner"))
+_NEXT_TICK = sa.select(sa.func.min(schedules.c.due_at)).where(schedules.c.calibrator_id == sa.bindparam("owner"))
+
+
+class Judgement(NamedTuple):
+    status: Status
+    verdicts: Mapping[str, Verdict]  # by model in service
+    due_at: int  # until when it holds, if nothing is written
+
+
+def status_of(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> Status:
+    return judge(connection, calibrator, now).status
+
+
+def judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> Judgement:
+    """Stores nothing, but reads which alarms were on."""
+    stored = find_status(connection, calibrator.id)
+    were_on = {} if stored is None else stored.alarms
+    stalled, overdue = labels_stalled(connection, calibrator, now), refit_overdue(connection, calibrator, now)
+    negative = calibrator.missing_label == "negative" and not stalled
+    end = (now // HOUR + 1) * HOUR
+    latest = slot_boundaries(end)
+    if calibrator.label_delay_ms:
+        end = now + 1 - calibrator.label_delay_ms
+        if negative:  # a feed that broke some hours ago has not stalled yet, but its silence proves nothing
+            end = min(end, silence_trusted_until(connection, calibrator) + 1)
+    verdicts, shifted = {}, []
+    for model, (live, served_by) in _models(connection, calibrator).items():
+        verdicts[model] = Trial(
+            connection, calibrator, live, served_by, end, negative, were_on.get(model, ())
+        ).verdict()
+        bands = read_window(connection, calibrator, latest, [Part.WATCH], live).tally.of_view(View.SCORE_BANDS)
+        if len(bands.keys) and _scores_shifted(
+            bands, latest, scheme_of(connection, calibrator, [live], {}).references[live]
+        ):
+            shifted.append(model)
+    default = next(iter(verdicts.values()), Verdict("not_enough_data", "No version is live."))
+    alarmed = {model: verdict for model, verdict in verdicts.items() if verdict.alarms}
+    groups = list(dict.fromkeys(name for verdict in alarmed.values() for name in verdict.alarms if name != ALL_ROWS))
+    untracked = ", ".join(_untracked_attributes(connection, calibrator))
+    sentences = [about(model, verdict.reason) for model, verdict in (alarmed or verdicts).items()] or [default.reason]
+    moved = "Scores have moved away from those that the live version was fitted on."
+    notes = {
+        **{about(model, moved): True for model in shifted},
+        "Labels have stopped arriving.": stalled,
+        "The scheduled refit is overdue, or the last refit failed.": overdue,
+        f"These attributes have too many values to be tracked: {untracked}.": bool(untracked),
+    }
+    status = Status(
+        name=calibrator.name,
+        version=calibrator.live_version,
+        state="miscalibrated" if alarmed else default.state,
+        alarm=int(any(ALL_ROWS in verdict.alarms for verdict in alarmed.values())),
+        group_alarm=int(bool(groups)),
+        alarm_groups=_listed(groups),
+        alarm_since=((stored and stored.alarm_since) or iso(now)) if alarmed else None,
+        score_shift=int(bool(shifted)),
+        labels_stalled=int(stalled),
+        refit_overdue=int(overdue),
+        untracked_groups=untracked,
+        coverage=default.coverage,
+        reason=" ".join([*sentences[:_NAMED_GROUPS], *(note for note, applies in notes.items() if applies)]),
+        checked_at=iso(now),
+    )
+    return Judgement(status, verdicts, _due_at(connection, calibrator, now, overdue))
+
+
+def about(model: str, sentence: str) -> str:
+    return sentence if model == NO_MODEL else f"Model {model!r}: {sentence}"
+
+
+def _untracked_attributes(connection: sa.Connection, calibrator: StoredCalibrator) -> list[str]:
+    return []
+
+
+def _models(connection: sa.Connection, calibrator: StoredCalibrator) -> dict[str, tuple[int, Collection[int] | None]]:
+    """Each model's live version and all its versions, or None if those are all there are. The default comes first.
+
+    Versions without a model count for the default one.
+    """
+    in_service = calibrator.in_service()
+    if not calibrator.models:
+        return {NO_MODEL: (live, None) for live in in_service.values()}
+    rows = connection.execute(_MODELS, {"owner": calibrator.id}).all()
+    return {
+        model or NO_MODEL: (live, [number for number, its in rows if (its or calibrator.live_model) == model])
+        for model, live in in_service.items()
+    }
+
+
+def _scores_shifted(bands: Tally, boundaries: Sequence[int], reference: Reference) -> bool:
+    """Both with weights and without.
+
+    Weights mend a sample that was thinned by label or score. But where only the labelled rows carry them, beside
+    all the unlabelled ones, it is the plain counts that are right. A true shift shows in both.
+    """
+    slots, cells, sums = sums_by_cell(bands)
+    table: Floats = np.zeros((3, len(boundaries) - 1, len(reference["shares"])))
+    table[:, slots, cells] = sums[:3]
+    days = np.flatnonzero(np.diff(np.array(boundaries[:-1]) // DAY, prepend=-1))
+    spread = daily_spread(reference, np.add.reduceat(table[0], days))
+    for length in WINDOW_DAYS:
+        window = table[:, within_days(boundaries, length)]
+        (rows, weights, squares), of_mean = window.sum(axis=1), spread / np.sqrt(length)
+        if (
+            weights.any()
+            and has_shifted(reference, rows / rows.sum(), rows.sum(), of_mean)
+            and has_shifted(reference, weights / weights.sum(), weights.sum() ** 2 / squares.sum(), of_mean)
+        ):
+            return True
+    return False
+
+
+def _due_at(connection: sa.Connection, calibrator: StoredCalibrator, now: int, overdue: bool) -> int:
+    """When time alone may next change the status: as a row matures, labels stall or a tick waits; else in an hour."""
+    times = [now + HOUR]
+    if delay := calibrator.label_delay_ms:
+        maturing = list(range((now - delay) // HOUR * HOUR, now - delay + 2 * HOUR, HOUR))
+        slots = read_window(connection, calibrator, maturing, [Part.WATCH]).tally.slots
+        times += [maturing[slots.min()] + delay] if len(slots) else []
+    if not overdue and (tick := connection.scalar(_NEXT_TICK, {"owner": calibrator.id})) is not None:
+        times.append(tick + SOONEST_LOOK)
+    return max(min(times), now + SOONEST_LOOK)
+
+
+def _listed(groups: list[str]) -> str:
+    more = f" and {len(groups) - _NAMED_GROUPS:,} more" if len(groups) > _NAMED_GROUPS else ""
+    return ", ".join(groups[:_NAMED_GROUPS]) + more
