@@ -1,6 +1,6 @@
 """How often the alarm and the score shift cry wolf, and how soon they notice a real change.
 
-Traffic is simulated hour by hour in the roll-ups' own cells, and the service's own rules are polled every hour.
+Traffic is simulated hour by hour in the roll-ups' own cells, and the service's own rules are polled as it runs.
 """
 
 import argparse
@@ -8,18 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.signal import lfilter
 from scipy.special import expit, logit, ndtr, softmax
 
+from calibrd.clock import HOUR
 from calibrd.data.sample import Sample
-from calibrd.drift.alarm import LOOKBACKS, examine, first_hour
-from calibrd.metrics.cells import Cells, clipped_logit
+from calibrd.drift.alarm import History, Timeline, examine
+from calibrd.metrics.cells import Cells
 from calibrd.metrics.design_effect import class_weight_ratio
-from calibrd.metrics.score_shift import WINDOW_DAYS, has_shifted, reference_of
+from calibrd.metrics.forecasts import clipped_logit
+from calibrd.metrics.score_shift import reference_of
+from calibrd.server.services.judgement import scores_shifted
+from calibrd.server.services.verdict import slot_boundaries
 from calibrd.server.store.rollups.tallying import COARSE, grid_cells
 
 TOLERANCE = 0.1
 MONTH, HISTORY = 30 * 24, 91 * 24  # hours
-MONTHS_PER_RUN = 10
+ORIGIN = 100 * 24  # the hour at which traffic begins
 
 # For rows without the event and with it: each weight, and the share of the population that is sampled at it.
 DESIGNS = {
@@ -28,11 +33,11 @@ DESIGNS = {
     "weights 1, 10, 100": ({1: 0.3, 10: 0.4, 100: 0.3},) * 2,
 }
 CHANGES = {
-    "none": lambda log_odds: log_odds,
-    "odds ×1.05": lambda log_odds: log_odds + np.log(1.05),
-    "odds ×1.5": lambda log_odds: log_odds + np.log(1.5),
-    "odds ×2": lambda log_odds: log_odds + np.log(2),
-    "slope 0.7": lambda log_odds: 0.7 * log_odds + 0.3 * log_odds.mean(),
+    "none": lambda log_odds, centre: log_odds,
+    "odds ×1.05": lambda log_odds, centre: log_odds + np.log(1.05),
+    "odds ×1.5": lambda log_odds, centre: log_odds + np.log(1.5),
+    "odds ×2": lambda log_odds, centre: log_odds + np.log(2),
+    "slope 0.7": lambda log_odds, centre: 0.7 * log_odds + 0.3 * centre,
 }
 
 
@@ -40,26 +45,52 @@ class Case(NamedTuple):
     daily_rows: int  # before sampling
     event_rate: float | None  # None for the confidence of a model with ten classes
     design: str = ""
+    wobble: float = 0.0  # the standard deviation of each day's own error, in log-odds
+    correlation: float = 0.0  # of that error with the day before's
+    groups: int = 0  # if any, it is their alarm that is polled, and each has a wobble of its own besides
 
     def __str__(self):
-        kind = "10 classes" if self.event_rate is None else f"{self.event_rate:.1%}"
-        return f"{self.daily_rows:,}, {kind} {self.design}"
+        parts = {
+            f"{self.daily_rows:,}": True,
+            "10 classes" if self.event_rate is None else f"{self.event_rate:.1%}": True,
+            self.design: self.design,
+            f"wobble {self.wobble}": self.wobble,
+            f"correlation {self.correlation}": self.correlation,
+            f"{self.groups} groups": self.groups,
+        }
+        return ", ".join(part for part, applies in parts.items() if applies)
 
 
 CASES = [
-    *(Case(rows, rate) for rows in (10, 1000, 100_000) for rate in (0.003, 0.05, 0.5)),
-    Case(1000, 0.003, "negatives 1 in 100"),
+    *(Case(rows, rate) for rows in (10, 1000, 100_000) for rate in (0.003, 0.5)),
+    Case(1000, 0.05),
     Case(100_000, 0.003, "negatives 1 in 100"),
-    Case(1000, 0.05, "weights 1, 10, 100"),
     Case(100_000, 0.05, "weights 1, 10, 100"),
     Case(1000, None),
-    Case(100_000, None),
+    *(Case(rows, 0.5, wobble=0.15) for rows in (1000, 100_000)),
+    Case(100_000, 0.5, wobble=0.15, correlation=0.5),
+    Case(10_000, 0.2, groups=10),
+    Case(100_000, 0.2, wobble=0.15, groups=10),
 ]
 
 
+class Polled(History):
+    """What the service would read at the end of an hour, from running sums (8, series, hours + 1)."""
+
+    def __init__(self, running, hour):
+        boundaries = np.array(slot_boundaries((ORIGIN + hour + 1) * HOUR)) // HOUR
+        sums = np.diff(running[..., (boundaries - ORIGIN).clip(0)], axis=-1)
+        filled = sums[:2].sum(axis=(0, 1)) > 1e-6
+        self.timeline, self.count = Timeline(boundaries[:-1][filled], boundaries[1:][filled]), sums.shape[1]
+        self._sums = sums[..., filled].clip(0)
+
+    def totals(self, series):
+        return self._sums[:, series]
+
+
 class Stream:
-    def __init__(self, case):
-        self.case, self.random = case, np.random.default_rng(0)
+    def __init__(self, case, poll_hours=1):
+        self.case, self.poll_hours, self.random = case, poll_hours, np.random.default_rng(0)
         if case.event_rate is None:
             probabilities = softmax(self.random.normal(0, 3, (100_000, 10)), axis=1).max(axis=1)
         else:
@@ -68,60 +99,76 @@ class Stream:
         _, cells = np.unique(grid_cells(probabilities, clipped_logit(probabilities), *COARSE), return_inverse=True)
         rows = np.bincount(cells)
         self.means = np.bincount(cells, probabilities) / rows
-        self.hourly_rows = rows / rows.sum() * case.daily_rows / 24
-        self.rates = {name: np.bincount(cells, expit(f(logit(probabilities)))) / rows for name, f in CHANGES.items()}
+        self.hourly_rows = rows / rows.sum() * case.daily_rows / 24 / max(case.groups, 1)
+        self.centre = logit(probabilities).mean()
 
-    def draw(self, hours, change):
-        """Weights without and with the event; if sampled, then the rows and the squared weights likewise."""
-        expected = self.hourly_rows * [1 - self.rates[change], self.rates[change]]
-        shape = (hours, len(self.means))
-        if not self.case.design:
-            return np.array([self.random.poisson(outcome, shape) for outcome in expected], np.float64)
-        sums = np.zeros((3, 2, *shape))
-        for outcome, shares in enumerate(DESIGNS[self.case.design]):
+    def wobble(self, hours):
+        rho, noise = self.case.correlation, self.random.normal(0, self.case.wobble, hours // 24 + 21)
+        return np.repeat(lfilter([np.sqrt(1 - rho**2)], [1, -rho], noise)[20:], 24)[:hours, None]
+
+    def draw(self, log_odds):
+        """The cells of each hour, from its true log-odds (hours, cells)."""
+        expected = self.hourly_rows * np.array([expit(-log_odds), expit(log_odds)])
+        sums = np.zeros((3, *expected.shape))
+        for outcome, shares in enumerate(DESIGNS[self.case.design] or ({1: 1.0},) * 2):
             for weight, share in shares.items():
-                rows = self.random.poisson(expected[outcome] * share / weight, shape)
+                rows = self.random.poisson(expected[outcome] * share / weight)
                 sums[:, outcome] += rows * np.array([weight, 1, weight**2])[:, None, None]
-        return sums.reshape(6, *shape)
+        return sums.reshape(6, *log_odds.shape)
 
-    def alarms(self, before, after, months):
-        """Yields, a month at a time, whether the alarm is on in each hour that follows 91 days of history."""
-        running = np.concatenate([self.draw(HISTORY, before), self.draw(months * MONTH, after)], axis=1).cumsum(axis=1)
-        running = np.concatenate([np.zeros_like(running[:, :1]), running], axis=1)
-        for month in range(months):
-            hours = HISTORY + month * MONTH + np.arange(MONTH)
-            on = np.zeros(MONTH, dtype=bool)
-            for lookback in reversed(LOOKBACKS):
-                sums = running[:, hours[0] + 1 : hours[-1] + 2] - running[:, first_hour(hours, lookback.hours)]
-                cells = Cells(self.means, sums[0] + sums[1], sums[1], sums[2:] if self.case.design else None)
-                if lookback is LOOKBACKS[-1]:
-                    ratio = class_weight_ratio(cells)
-                on |= np.abs(examine(cells, TOLERANCE, ratio).evidence).max(axis=0) > lookback.threshold
-            yield on
+    def running_sums(self, sums, by_range):
+        hours, cells = np.nonzero(sums[0] + sums[1])
+        whole = sums.sum(axis=1)
+        whole = Cells(self.means, whole[0] + whole[1], whole[1], whole[2:] if self.case.design else None)
+        held = sums[:, hours, cells]
+        held = Cells(self.means[cells], held[0] + held[1], held[1], held[2:] if self.case.design else None)
+        every_hour = Timeline(np.arange(sums.shape[1]), np.arange(sums.shape[1]) + 1)
+        totals = History.of_ranges(every_hour, held, hours, class_weight_ratio(whole)).totals(range(3 if by_range else 1))
+        return np.pad(totals.cumsum(axis=-1), [(0, 0), (0, 0), (1, 0)])
 
-    def false_alarm_rate(self, change, months):
-        runs = range(max(1, months // MONTHS_PER_RUN))
-        return np.mean([on.any() for _ in runs for on in self.alarms(change, change, MONTHS_PER_RUN)])
+    def alarms(self, before, after, history, hours):
+        """Yields the hours of a change at which the alarm is on. A change affects only the first of any groups."""
+        log_odds = [CHANGES[change](logit(self.means), self.centre) for change in (before, after)]
+        steady, changed = (np.repeat([log_odds[0], last], [history, hours], axis=0) for last in log_odds)
+        common = self.wobble(history + hours)
+        if self.case.groups:
+            truths = [changed, *[steady] * (self.case.groups - 1)]
+            drawn = [self.draw(truth + common + self.wobble(len(truth)) * 2 / 3) for truth in truths]
+            running = np.concatenate([self.running_sums(sums, by_range=False) for sums in drawn], axis=1)
+        else:
+            running = self.running_sums(self.draw(changed + common), by_range=True)
+        overall = running.sum(axis=1, keepdims=True)
+        for hour in range(history + self.poll_hours - 1, history + hours, self.poll_hours):
+            if len((polled := Polled(running, hour)).timeline.starts):
+                if examine(polled, TOLERANCE, overall=Polled(overall, hour) if self.case.groups else None):
+                    yield hour + 1 - history
 
-    def delay_days(self, change):
+    def false_alarm_rate(self, change, months, history=HISTORY):
+        return np.mean([any(self.alarms(change, change, history, MONTH)) for _ in range(months)])
+
+    def delay_days(self, change, history=HISTORY):
         """Infinite if over 90."""
-        for month, on in enumerate(self.alarms("none", change, 3)):
-            if on.any():
-                return (month * MONTH + on.argmax() + 1) / 24
-        return np.inf
+        return next(self.alarms("none", change, history, 3 * MONTH), np.inf) / 24
 
 
-def shift_delay_days(random, fitted_rows, daily_rows, move):
-    """Days until normal scores that have moved by `move` standard deviations are flagged; infinite if over 30."""
-    reference = reference_of(Sample(random.normal(size=fitted_rows), np.zeros(fitted_rows, np.int8), "margin"))
+def shift_delay_days(random, fitted_rows, daily_rows, *, move=0.0, prevalence=0.11, separation=1.2, poll_hours=1):
+    """Days until changed scores are flagged; infinite if over 30.
+
+    Scores are normal, and `separation` higher with the event, whose prevalence is 11% until the change.
+    """
+    labels = (random.random(fitted_rows) < 0.11).astype(np.int8)
+    reference = reference_of(Sample(random.normal(size=fitted_rows) + separation * labels, labels, "margin"))
     edges = np.array([-np.inf, *reference["edges"], np.inf])
-    hourly = [np.diff(ndtr(edges - mean)) * daily_rows / 24 for mean in (0, move)]
-    running = random.poisson(np.repeat(hourly, [MONTH + 48, MONTH], axis=0)).cumsum(axis=0)
-    for hour in range(MONTH + 48, len(running)):
-        for days in WINDOW_DAYS:
-            counts = running[hour] - running[first_hour(hour, 24 * days) - 1]
-            if (rows := counts.sum()) and has_shifted(reference, counts / rows, rows):
-                return (hour - MONTH - 47) / 24
+    hourly = [
+        np.diff((1 - rate) * ndtr(edges - mean) + rate * ndtr(edges - mean - separation)) * daily_rows / 24
+        for mean, rate in ((0, 0.11), (move, prevalence))
+    ]
+    running = np.pad(random.poisson(np.repeat(hourly, [MONTH + 48, MONTH], axis=0)).cumsum(axis=0), [(1, 0), (0, 0)])
+    for hour in range(MONTH + 48 + poll_hours, len(running), poll_hours):
+        boundaries = slot_boundaries((ORIGIN + hour) * HOUR)
+        counts = np.diff(running[(np.array(boundaries) // HOUR - ORIGIN).clip(0)], axis=0)
+        if scores_shifted(np.array([counts] * 3, np.float64), boundaries, reference):
+            return (hour - MONTH - 48) / 24
     return np.inf
 
 
@@ -133,24 +180,27 @@ def days(delays):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--months", type=int, default=200, help="simulated for each false rate; a tenth as many changes"
-    )
-    months = parser.parse_args().months
-    print(
-        "rows a day, event rate | % of months false: none / odds ×1.05 | days to notice:", *list(CHANGES)[2:], sep=" "
-    )
+    parser.add_argument("--months", type=int, default=200, help="for each false rate; a tenth as many changes")
+    parser.add_argument("--poll-hours", type=int, default=1)
+    arguments = parser.parse_args()
+    months, changes = arguments.months, list(CHANGES)[2:]
+    print("rows a day, event rate | % of months false: the first / later ones | days to notice:", *changes)
     for case in CASES:
-        stream = Stream(case)
-        rates = " / ".join(f"{100 * stream.false_alarm_rate(change, months):.1f}" for change in list(CHANGES)[:2])
-        delays = (days([stream.delay_days(change) for _ in range(months // 10)]) for change in list(CHANGES)[2:])
+        stream = Stream(case, arguments.poll_hours)
+        steady = "none" if case.wobble else "odds ×1.05"
+        rates = " / ".join(f"{100 * stream.false_alarm_rate(steady, months, history):.1f}" for history in (0, HISTORY))
+        delays = (days([stream.delay_days(change) for _ in range(months // 10)]) for change in changes)
         print(case, rates, *delays, sep=" | ", flush=True)
-    print("score shift: fitted rows, rows a day | % of months false | days to notice a move of 1 sd | 0.5 sd")
+    print("score shift: fitted rows, rows a day | % of months false | days to notice: 1 sd | 0.5 sd | 35% | 3%")
     random = np.random.default_rng(0)
     for sizes in [(200, 1000), (5000, 10), (5000, 1000), (5000, 100_000)]:
-        false = np.mean([shift_delay_days(random, *sizes, 0) < np.inf for _ in range(months // 2)])
-        delays = (days([shift_delay_days(random, *sizes, move) for _ in range(months // 10)]) for move in (1, 0.5))
-        print(", ".join(f"{size:,}" for size in sizes), f"{100 * false:.1f}", *delays, sep=" | ", flush=True)
+
+        def delays(count, sizes=sizes, **change):
+            return [shift_delay_days(random, *sizes, **change, poll_hours=arguments.poll_hours) for _ in range(count)]
+
+        moves = [{"move": 1}, {"move": 0.5}, {"prevalence": 0.35}, {"prevalence": 0.03}]
+        false, noticed = np.isfinite(delays(months)).mean(), (days(delays(months // 10, **move)) for move in moves)
+        print(", ".join(f"{size:,}" for size in sizes), f"{100 * false:.1f}", *noticed, sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

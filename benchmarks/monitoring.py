@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.traffic import Traffic, draw
 from calibrd.clock import DAY, HOUR, now_ms
-from calibrd.metrics.summary import uncalibrated
+from calibrd.metrics.forecasts import uncalibrated
 from calibrd.server.db.engine import Database
 from calibrd.server.migrate import migrate
 from calibrd.server.processes.tuning import tune_process

@@ -9,7 +9,7 @@ from calibrd.data.sample import Attribute, Calibrated, Sample
 from calibrd.metrics.cells import cells_of
 from calibrd.metrics.design_effect import class_weight_ratio
 from calibrd.metrics.report import evaluate
-from calibrd.metrics.significance import LEVEL, p_value, strata_of
+from calibrd.metrics.significance import LEVEL, p_values, strata_of
 
 FORECASTS = {
     "uniform": lambda random, size: random.random(size),
@@ -47,9 +47,11 @@ def rejection_rate(forecast, population, truth="right", design="none", draws=400
         else:
             weights = DESIGNS[design](random, probabilities, outcomes)
             kept = random.random(population) * weights < 1
+            if not kept.any():
+                continue
             cells = cells_of(probabilities[kept], outcomes[kept], weights[kept], "sampling")
         strata = strata_of(cells)
-        rejected += len(strata.weights) > 0 and p_value(strata, class_weight_ratio(strata)) < LEVEL
+        rejected += p_values(strata, class_weight_ratio(strata))[0] < LEVEL
     return rejected / draws
 
 

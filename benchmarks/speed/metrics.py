@@ -16,16 +16,15 @@ from benchmarks.speed.plan import TARGET_ROWS, Plan
 from benchmarks.speed.results import Result
 from benchmarks.speed.timing import race
 from calibrd.data.sample import Calibrated, Floats, Ints, Sample
-from calibrd.metrics.binned import DEFAULT_BINNING, Diagram, diagram_of
+from calibrd.metrics.binned import DEFAULT_BINNING, Diagram, expected_calibration_error
 from calibrd.metrics.cells import Cells, cells_of
-from calibrd.metrics.forecasts import Losses, forecasts_of, mean_losses, uncalibrated
-from calibrd.metrics.ranking import auroc, decomposition
+from calibrd.metrics.forecasts import forecasts_of, uncalibrated
+from calibrd.metrics.ranking import decomposition
 from calibrd.metrics.regression import slope_and_intercept
-from calibrd.metrics.report import evaluate
-from calibrd.metrics.significance import p_value, strata_of
+from calibrd.metrics.report import evaluate, mean_losses, summarise
+from calibrd.metrics.significance import p_values, strata_of
 from calibrd.metrics.smooth import kde_ece, smooth_ece
-from calibrd.metrics.summary import binned_ece, summarise
-from calibrd.numerics.pooling import pool
+from calibrd.numerics.ranking import pooled_auroc
 
 Metric = Callable[[Ints, Floats], Any]  # of labels and probabilities
 
@@ -35,10 +34,16 @@ def _cells(y: Ints, p: Floats) -> Cells:
 
 
 def _diagram(y: Ints, p: Floats) -> Diagram:
-    return diagram_of(_cells(y, p), DEFAULT_BINNING, None)
+    cells = _cells(y, p)
+    return Diagram.of(cells, DEFAULT_BINNING.starts(cells), None)
 
 
-def _losses(y: Ints, p: Floats) -> Losses:
+def _ece(y: Ints, p: Floats) -> Floats:
+    cells = _cells(y, p)
+    return expected_calibration_error(cells.merge(DEFAULT_BINNING.starts(cells)))
+
+
+def _losses(y: Ints, p: Floats) -> tuple[Floats, Floats]:
     return mean_losses(forecasts_of(Calibrated(p), y), None)
 
 
@@ -58,7 +63,7 @@ METRICS: dict[str, tuple[Metric, dict[str, Metric]]] = {
             "scikit-learn": _together(sklearn.brier_score_loss, sklearn.log_loss),
         },
     ),
-    "ece": (lambda y, p: binned_ece(pool(p, y == 1, None)), {"probcal": _their_ece, "scikit-learn": _their_curve}),
+    "ece": (_ece, {"probcal": _their_ece, "scikit-learn": _their_curve}),
     "brier+log_loss+ece": (
         lambda y, p: summarise(Sample(p, y, "probability"), Calibrated(p)),
         {
@@ -66,8 +71,8 @@ METRICS: dict[str, tuple[Metric, dict[str, Metric]]] = {
             "scikit-learn": _together(sklearn.brier_score_loss, sklearn.log_loss, _their_curve),
         },
     ),
-    "bins": (lambda y, p: _diagram(y, p).table(), {"probcal": reliability_binned, "scikit-learn": _their_curve}),
-    "mce": (lambda y, p: _diagram(y, p).mce(), {"probcal": partial(_their_ece, norm="max")}),
+    "bins": (lambda y, p: _diagram(y, p).intervals(), {"probcal": reliability_binned, "scikit-learn": _their_curve}),
+    "mce": (lambda y, p: _diagram(y, p).largest_gap(), {"probcal": partial(_their_ece, norm="max")}),
     "debiased_ece": (lambda y, p: _diagram(y, p).debiased_ece(), {"probcal": partial(probcal.ece_debiased, n_bins=10)}),
     "ece_noise_floor": (lambda y, p: _diagram(y, p).noise_floor(), {}),
     "smece": (
@@ -75,10 +80,10 @@ METRICS: dict[str, tuple[Metric, dict[str, Metric]]] = {
         {"probcal": probcal.smooth_ece, "relplot": lambda y, p: relplot.smECE(p, y)},
     ),
     "kde_ece": (lambda y, p: kde_ece(*_cells(y, p).coarse().pooled, len(y)), {}),
-    "p_value": (lambda y, p: p_value(strata_of(_cells(y, p).coarse()), None), {"probcal": probcal.calibration_test}),
-    "auroc": (lambda y, p: auroc(_cells(y, p)), {"scikit-learn": sklearn.roc_auc_score}),
+    "p_value": (lambda y, p: p_values(strata_of(_cells(y, p).coarse()), None), {"probcal": probcal.calibration_test}),
+    "auroc": (lambda y, p: pooled_auroc(_cells(y, p).pooled), {"scikit-learn": sklearn.roc_auc_score}),
     "decomposition": (
-        lambda y, p: decomposition(_cells(y, p), _losses(y, p).brier),
+        lambda y, p: decomposition(_cells(y, p), float(_losses(y, p)[0][0])),
         {
             "model-diagnostics": lambda y, p: decompose(y, p, scoring_function=SquaredError()),
             "probcal": partial(corp_reliability, bands=None),

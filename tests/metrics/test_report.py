@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 
 from calibrd.data.sample import Attribute, Calibrated, Sample
 from calibrd.metrics import cells
-from calibrd.metrics.report import evaluate
-from calibrd.metrics.summary import summarise, uncalibrated
+from calibrd.metrics.forecasts import uncalibrated
+from calibrd.metrics.report import evaluate, summarise
 from calibrd.server.schemas.evaluation import Report
 from tests.reference_data import ROW, overconfident_binary, overconfident_multiclass
 

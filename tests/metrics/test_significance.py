@@ -3,17 +3,17 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.significance import DESIGNS, FORECASTS, flagged_groups, rejection_rate
-from calibrd.metrics.binned import DEFAULT_BINNING, diagram_of
+from calibrd.metrics.binned import DEFAULT_BINNING, Diagram, expected_calibration_error
 from calibrd.metrics.cells import Cells, cells_of
 from calibrd.metrics.design_effect import class_weight_ratio
-from calibrd.metrics.significance import flagged, p_value, strata_of
+from calibrd.metrics.significance import flagged, p_values, strata_of
 
 
 @pytest.mark.parametrize(("rows", "chance", "events"), [(100, 0.5, 65), (1000, 0.003, 12), (10**6, 0.2, 198_000)])
 def test_one_probability_gives_twice_the_binomial_tail(rows, chance, events):
     tail = min(binom.sf(events - 1, rows, chance), binom.cdf(events, rows, chance))
     cells = Cells(np.array([chance]), np.array([float(rows)]), np.array([float(events)]))
-    assert p_value(cells, None) == pytest.approx(2 * tail, rel=0.1)
+    assert p_values(cells, None)[0] == pytest.approx(2 * tail, rel=0.1)
 
 
 @pytest.mark.parametrize("rows", [10, 200])
@@ -60,10 +60,11 @@ def test_the_noise_floor_is_the_mean_ece_and_intervals_cover_when_probabilities_
         w = None if design == "none" else DESIGNS[design](random, p, y)
         kept = slice(None) if w is None else random.random(rows) * w < 1
         cells = cells_of(p[kept], y[kept], None if w is None else w[kept], "sampling")
-        diagram = diagram_of(cells, DEFAULT_BINNING, class_weight_ratio(strata_of(cells)))
-        eces.append(diagram.ece())
+        diagram = Diagram.of(cells, DEFAULT_BINNING.starts(cells), class_weight_ratio(strata_of(cells)))
+        eces.append(expected_calibration_error(diagram.bins))
         floors.append(diagram.noise_floor())
-        covered += [row["observed_low"] <= row["mean_predicted"] <= row["observed_high"] for row in diagram.table()]
+        low, high = diagram.intervals()
+        covered += ((low <= diagram.bins.probabilities) & (diagram.bins.probabilities <= high)).tolist()
     assert np.mean(floors) == pytest.approx(np.mean(eces), rel=0.1)
     assert np.mean(covered) > 0.9
 

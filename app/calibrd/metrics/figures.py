@@ -162,7 +162,7 @@ def overall_figures(analysis: Analysis, top_label: TopLabel | None = None) -> Fi
 
 
 def group_figures(groups: Iterable[tuple[Sequence[str], Evidence]], overall: Analysis) -> Figures:
-    """A row per group, in order of name, and the worst errors among them. Each evidence comes with its subsets' names."""
+    """A row per group, in order of name, and the worst errors among them. Evidence comes with its subsets' names."""
     rows = [
         {"group": name, **record}
         for names, evidence in groups

@@ -84,7 +84,7 @@ def mean_losses(forecasts: Forecasts, weights: Floats | None, subsets: Ints | No
 
 
 def paired_gain(raw: Forecasts, calibrated: Forecasts, sample: Sample) -> tuple[float | None, float | None]:
-    """The mean fall in Brier score, and its standard error. With clusters that is the larger of theirs and the rows'."""
+    """The mean fall in Brier score, and its standard error. With clusters, the larger of theirs and the rows'."""
     falls = raw.briers - calibrated.briers
     weights = np.ones(len(falls)) if sample.weights is None else sample.weights
     if raw.known is not None:

@@ -133,14 +133,15 @@ def _fixed_points(grids: Floats) -> Floats:
     spectra, decay = scipy.fft.dct(grids, norm="ortho"), -((np.pi * np.arange(size)) ** 2) / 2
     results, pending, lowest = np.empty(count), np.arange(count), math.log(MIN_BANDWIDTH)
     # Smoothing leaves at least the net residual and at most the absolute mass.
-    low, high = (np.log(np.maximum(mass, MIN_BANDWIDTH)) for mass in (abs(grids.sum(1)), abs(grids).sum(1)))
+    least, most = np.abs(grids.sum(axis=1)), np.abs(grids).sum(axis=1)
+    low, high = np.log(np.maximum([least, most], MIN_BANDWIDTH))
     place, slope, last = (low + high) / 2, np.full(count, -1.3), None
     for _ in range(_SECANT_STEPS):
         # A Gaussian kernel reflected at 0 and 1 scales the j-th cosine by exp(−(πjh)²/2): nothing past j = 2/h.
         kept = min(size, int(2 / math.exp(place.min())) + 2)
         damping = np.exp(np.maximum(np.exp(2 * place)[:, None] * decay[:kept], -100))
         smoothed = scipy.fft.idct(spectra[pending, :kept] * damping, n=size, norm="ortho", overwrite_x=True)
-        masses = np.abs(smoothed).sum(axis=1)
+        masses = np.minimum(np.abs(smoothed).sum(axis=1), most[pending])  # a kernel narrower than the grid rings
         gap = np.log(np.maximum(masses, 1e-300)) - place
         results[pending] = masses
         low, high = np.where(gap > 0, place, low), np.where(gap > 0, high, place)

@@ -41,7 +41,7 @@ def auroc(sample: Sample) -> Ranking:
 
 
 def pooled_auroc(pooled: Pooled) -> float | None:
-    """The chance that a row with the event outscores one without, ties counting as half. None unless both occur."""
+    """The chance that a row with the event outscores one without, ties counting half. None unless both occur."""
     negatives = np.maximum(pooled.weights - pooled.positives, 0)
     below = np.cumsum(negatives)
     pairs = below[-1] * pooled.positives.sum()

@@ -15,7 +15,7 @@ from calibrd.server.schemas.monitoring import Status
 from calibrd.server.services.verdict import ALL_ROWS, Trial, Verdict, slot_boundaries, within_days
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rollups.reading import sums_by_cell
-from calibrd.server.store.rollups.tally import Part, Tally, View
+from calibrd.server.store.rollups.tally import Part, View
 from calibrd.server.store.rollups.tallying import scheme_of
 from calibrd.server.store.rollups.windows import read_window
 from calibrd.server.store.rows.label_deliveries import labels_stalled, silence_trusted_until
@@ -57,10 +57,7 @@ def judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> 
         verdicts[model] = Trial(
             connection, calibrator, live, served_by, end, negative, were_on.get(model, ())
         ).verdict()
-        bands = read_window(connection, calibrator, latest, [Part.WATCH], live).tally.of_view(View.SCORE_BANDS)
-        if len(bands.keys) and _scores_shifted(
-            bands, latest, scheme_of(connection, calibrator, [live], {}).references[live]
-        ):
+        if _live_scores_shifted(connection, calibrator, live, latest):
             shifted.append(model)
     default = next(iter(verdicts.values()), Verdict("not_enough_data", "No version is live."))
     alarmed = {model: verdict for model, verdict in verdicts.items() if verdict.alarms}
@@ -108,7 +105,7 @@ def _models(connection: sa.Connection, calibrator: StoredCalibrator) -> dict[str
     """
     in_service = calibrator.in_service()
     if not calibrator.models:
-        return {NO_MODEL: (live, None) for live in in_service.values()}
+        return {NO_MODEL: (in_service[None], None)} if in_service else {}
     rows = connection.execute(_MODELS, {"owner": calibrator.id}).all()
     return {
         model or NO_MODEL: (live, [number for number, its in rows if (its or calibrator.live_model) == model])
@@ -116,15 +113,25 @@ def _models(connection: sa.Connection, calibrator: StoredCalibrator) -> dict[str
     }
 
 
-def _scores_shifted(bands: Tally, boundaries: Sequence[int], reference: Reference) -> bool:
-    """Both with weights and without.
+def _live_scores_shifted(
+    connection: sa.Connection, calibrator: StoredCalibrator, version: int, boundaries: Sequence[int]
+) -> bool:
+    tally = read_window(connection, calibrator, boundaries, [Part.WATCH], version).tally
+    slots, bands, sums = sums_by_cell(tally.of_view(View.SCORE_BANDS))
+    if not len(slots):
+        return False
+    reference = scheme_of(connection, calibrator, [version], {}).references[version]
+    table = np.zeros((3, len(boundaries) - 1, len(reference["shares"])))
+    table[:, slots, bands] = sums[:3]
+    return scores_shifted(table, boundaries, reference)
+
+
+def scores_shifted(table: Floats, boundaries: Sequence[int], reference: Reference) -> bool:
+    """Whether they have, both with weights and without. `table` holds rows, Σw and Σw² by slot and band.
 
     Weights mend a sample that was thinned by label or score. But where only the labelled rows carry them, beside
     all the unlabelled ones, it is the plain counts that are right. A true shift shows in both.
     """
-    slots, cells, sums = sums_by_cell(bands)
-    table: Floats = np.zeros((3, len(boundaries) - 1, len(reference["shares"])))
-    table[:, slots, cells] = sums[:3]
     days = np.flatnonzero(np.diff(np.array(boundaries[:-1]) // DAY, prepend=-1))
     spread = daily_spread(reference, np.add.reduceat(table[0], days))
     for length in WINDOW_DAYS:

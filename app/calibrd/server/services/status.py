@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from calibrd.errors import Unavailable
 from calibrd.server.db.engine import Database
-from calibrd.server.services.judgement import NO_MODEL, Judgement, about, judge, status_of
+from calibrd.server.services.judgement import Judgement, about, judge, status_of
 from calibrd.server.store.calibrators import StoredCalibrator, database_time, find_calibrator, get_calibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.statuses import Due, due_statuses, find_status, list_statuses, newest_event_of, put_status

@@ -75,7 +75,8 @@ class _Served:
     def __init__(self, tally: Tally, boundaries: Sequence[int]) -> None:
         self.tally, alarm_view = tally, tally.of_view(View.ALARM)
         pools, whole = pools_of(alarm_view, by_slot=True), pools_of(alarm_view)
-        assert pools is not None and whole is not None
+        assert pools is not None
+        assert whole is not None
         self.cells, self.whole = pools.cells, whole.cells
         self.slots = pools.subsets >> SLOT_SHIFT - VIEW_SHIFT  # those that have rows
         hours = -(-np.array(boundaries) // HOUR)
