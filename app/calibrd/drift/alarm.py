@@ -27,7 +27,7 @@ STAYS_ON = 0.5  # the strength down to which an alarm stays on, so that it does 
 # The constants below were tuned on the simulated traffic of `benchmarks/alarm.py`.
 # The likelihood ratio to pass, by a window's hours. It is higher for short windows, of which a month holds many.
 _THRESHOLD_HOURS, _THRESHOLD_NATS = np.log([6, 24, 7 * 24, 30 * 24, 90 * 24]), [13, 11, 9.5, 8.5, 8]
-_MONTHLY_LEVEL = 0.008  # the chance in a month that the wobble alone passes its allowance, before the tolerance
+_MONTHLY_LEVEL = 0.01  # the chance in a month that the wobble alone passes its allowance, before the tolerance
 _PRIOR_WOBBLE, _PRIOR_GROUP_WOBBLE = 0.15, 0.1  # in log-odds; a group's is about the calibrator's own
 _SERIES_AT_ONCE = 256
 

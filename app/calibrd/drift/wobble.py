@@ -15,6 +15,7 @@ from calibrd.data.sample import Floats, Ints
 _PRIOR_DAYS = 4.0  # how many pairs of days the prior is worth
 _HOURLY_WOBBLE = 0.15  # in log-odds: what the time of day may add to a window of a few hours
 _MAX_CORRELATION = 0.7  # a slower wander is drift
+_RATIO_ERROR = 1.5  # times the root of the pairs: what chance adds to the ratio that gives the correlation
 _BASE_FREEDOM = 20.0  # degrees of freedom of Student's correction while no day is known
 
 _FAR_LAG = 3
@@ -35,7 +36,8 @@ class Wobble(NamedTuple):
         luck = np.where(rarer_rows >= _LEAST_RARER_ROWS, luck, np.inf)
         (near, pairs), (far, _) = (_semivariance(errors, luck, lag, prior) for lag in (1, _FAR_LAG))
         # For an AR(1) process, far / near = 1 + ρ + ρ².
-        correlation = np.minimum(np.sqrt(np.maximum(far / near, 1) - 0.75) - 0.5, _MAX_CORRELATION)
+        ratio = np.maximum(far / near - _RATIO_ERROR / np.sqrt(_PRIOR_DAYS + pairs), 1)
+        correlation = np.minimum(np.sqrt(ratio - 0.75) - 0.5, _MAX_CORRELATION)
         return cls(near / (1 - correlation), correlation, pairs)
 
     def at(self, days: Ints) -> Self:
