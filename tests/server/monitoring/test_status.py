@@ -2,13 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from benchmarks.traffic import draw
 from calibrd.clock import DAY, HOUR
-from calibrd.data.sample import UNLABELLED
+from calibrd.data.sample import UNLABELLED, Sample
 from calibrd.server.schemas.calibrators import CalibratorSettings
 from calibrd.server.services.lifecycle import change_settings
-from calibrd.server.services.status import status_of
+from calibrd.server.services import judged_rows
+from calibrd.server.services.reports import stored_report
+from calibrd.server.services.judgement import status_of
 
 
 @pytest.fixture
@@ -32,7 +35,7 @@ def only_positives(sample):
     return replace(sample, labels=np.where(sample.labels, 1, UNLABELLED))
 
 
-def test_the_state_follows_the_evidence_and_only_the_live_version_is_judged(traffic, random):
+def test_the_state_follows_the_evidence_and_a_promotion_that_mends_nothing_does_not_clear_it(traffic, random):
     traffic.fit(draw(random, 2000))
     assert traffic.ask(status_of).state == store(traffic, draw(random, 60)).state == "not_enough_data"
     assert store(traffic, draw(random, 20_000), 60 * DAY).state == "ok"
@@ -41,7 +44,7 @@ def test_the_state_follows_the_evidence_and_only_the_live_version_is_judged(traf
     assert "the probabilities of version 1 were too low" in status.reason
     assert change(traffic, alarm_tolerance=1.0).state == "ok"
     change(traffic, alarm_tolerance=0.1)
-    assert traffic.fit(draw(random, 2000)).ask(status_of).state == "not_enough_data"
+    assert traffic.fit(draw(random, 2000)).ask(status_of).state == "miscalibrated"
 
 
 def test_rows_older_than_ninety_days_are_forgotten(traffic, random):
@@ -67,7 +70,7 @@ def test_undersampled_negatives_neither_raise_nor_hide_an_alarm(traffic, random,
 
 def test_multiclass_confidence_is_judged(traffic, random):
     sample = draw(random, 3000, classes=4)
-    assert store(traffic.fit(sample), sample, 3 * DAY, 2 * DAY).state == "ok"
+    assert store(traffic.fit(draw(random, 3000, classes=4)), sample, 3 * DAY, 2 * DAY).state == "ok"
     status = store(traffic, replace(sample, scores=2 * sample.scores))
     assert (status.alarm, status.score_shift) == (1, 1)
     assert "too high. The overall accuracy" in status.reason
@@ -122,3 +125,90 @@ def test_weights_that_came_with_a_reviewed_sample_are_no_score_shift(traffic, ra
     reviewed = (sample.scores < -1.5) & (random.random(5000) < 0.5)
     sample = replace(sample, labels=np.where(reviewed, sample.labels, UNLABELLED), weights=np.where(reviewed, 10.0, 1))
     assert store(traffic.fit(draw(random, 5000)), sample).score_shift == 0
+
+
+def store_days(traffic, random, odds_by_day, rows=1000, newest=0, **options):
+    """The last of the days ends `newest` ago."""
+    samples = [draw(random, rows, odds=odds, **options) for odds in odds_by_day]
+    sample = replace(
+        samples[0], **{name: np.concatenate([getattr(each, name) for each in samples]) for name in ("scores", "labels")}
+    )
+    return store(traffic, sample, newest + len(samples) * DAY - 1, newest)
+
+
+def test_slow_labels_are_judged_whichever_version_served_them_until_the_live_map_mends_them(traffic, random):
+    traffic.fit(draw(random, 500))
+    change(traffic, label_delay="P120D")
+    for week in range(3):
+        store_days(traffic, random, [3] * 7, rows=200, newest=(134 - 7 * week) * DAY)
+        status = traffic.fit(draw(random, 500)).ask(status_of)
+    assert status.alarm == 1
+    assert "The live version, 4, does not mend" in status.reason
+    assert traffic.fit(draw(random, 20_000, odds=1.7), "platt").ask(status_of).alarm == 1
+    assert traffic.fit(draw(random, 20_000, odds=9), "platt").ask(status_of).alarm == 1
+    status = traffic.fit(draw(random, 20_000, odds=3), "platt").ask(status_of)
+    assert (status.state, status.alarm) == ("ok", 0)
+    assert "version 7 mends" in status.reason
+
+
+def test_only_a_sample_of_many_rows_is_scored_again(traffic, random, monkeypatch):
+    monkeypatch.setattr(judged_rows, "EXACT_ROWS", 500)
+    store_days(traffic.fit(draw(random, 500)), random, [1] * 10 + [3] * 10)
+    assert traffic.fit(draw(random, 500)).ask(status_of).alarm == 1
+    assert traffic.fit(draw(random, 20_000, odds=3), "platt").ask(status_of).state == "ok"
+
+
+def test_an_episode_ends_when_later_rows_are_right_and_not_when_rows_stop(traffic, random):
+    assert store_days(traffic.fit(draw(random, 500)), random, [1] * 20 + [3] * 2, newest=10 * DAY).alarm == 1
+    assert store_days(traffic, random, [1], rows=30, newest=9 * DAY).alarm == 1
+    assert store_days(traffic, random, [1] * 3, newest=6 * DAY).state == "ok"
+
+
+@pytest.mark.parametrize("classes", [None, 3])
+def test_the_rows_of_the_fit_are_no_evidence_for_it(traffic, random, classes):
+    sample = draw(random, 3000, classes=classes)
+    status = store(traffic.fit(sample, "isotonic"), sample, 3 * DAY, 2 * DAY)
+    assert status.state == "not_enough_data"
+    assert "was fitted on are no evidence" in status.reason
+    assert [warning["code"] for warning in traffic.ask(stored_report)["warnings"]] == ["own_rows"]
+    assert store(traffic, draw(random, 3000, classes=classes)).state == "ok"
+
+
+def test_the_rows_of_a_fit_do_not_end_an_alarm(traffic, random):
+    assert store_days(traffic.fit(draw(random, 500)), random, [3] * 3, newest=2 * DAY).alarm == 1
+    old_file = draw(random, 5000)
+    assert store(traffic.fit(old_file, "platt"), old_file).alarm == 1
+
+
+def test_the_usual_wobble_is_learnt(traffic, random):
+    wobble = np.exp(random.normal(0, 0.4, 40))
+    assert store_days(traffic.fit(draw(random, 500)), random, [*wobble, 2.2], newest=4 * DAY).state == "ok"
+    assert store_days(traffic, random, [6] * 4).alarm == 1
+
+
+def test_groups_whose_errors_cancel_raise_their_own_alarm_until_a_map_mends_them(traffic, random):
+    def hospitals(rows):
+        sample = draw(random, rows, mean=-2, attributes=(3,))
+        chances = expit(sample.scores) * np.array([1.5, 0.55, 1, 1])[sample.groups["attribute0"].codes]
+        return replace(sample, labels=(random.random(rows) < chances).astype(np.int8))
+
+    status = store(traffic.fit(draw(random, 500)), hospitals(20_000))
+    assert (status.state, status.alarm, status.group_alarm) == ("miscalibrated", 0, 1)
+    assert sorted(status.alarm_groups.split(", ")) == ["attribute0=0", "attribute0=1"]
+    assert traffic.fit(hospitals(20_000), "platt").ask(status_of).group_alarm == 1
+    assert traffic.fit(hospitals(20_000), "multicalibrate").ask(status_of).state == "ok"
+
+
+def test_an_error_that_all_groups_share_names_none(traffic, random):
+    status = store(traffic.fit(draw(random, 500)), draw(random, 20_000, odds=3, attributes=(4,)))
+    assert (status.alarm, status.group_alarm, status.alarm_groups) == (1, 0, "")
+
+
+@pytest.mark.parametrize(("prevalence", "flag"), [(0.11, 0), (0.13, 0), (0.35, 1), (0.03, 1)])
+def test_a_change_of_prevalence_is_a_score_shift(traffic, random, prevalence, flag):
+    def rows(rate):
+        labels = (random.random(10_000) < rate).astype(np.int8)
+        return Sample(random.normal(1.2 * labels), labels, "logit")
+
+    traffic.fit(rows(0.11), "platt")
+    assert store(traffic, replace(rows(prevalence), labels=np.full(10_000, UNLABELLED))).score_shift == flag

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from calibrd.data.sample import Attribute, Calibrated, Sample
 from calibrd.data.stored import StoredRows
-from calibrd.drift.alarm import examine
-from calibrd.metrics.binned import DEFAULT_BINNING
+from calibrd.drift.alarm import History, Timeline, examine
 from calibrd.metrics.design_effect import class_weight_ratio
+from calibrd.metrics.binned import DEFAULT_BINNING
 from calibrd.metrics.report import evaluate
-from calibrd.metrics.steps import figures_by_step
+from calibrd.server.services.reports import report_on_tally
 from calibrd.server.store.rollups.packing import pack, unpack
-from calibrd.server.store.rollups.reading import evidence_of, report_of
+from calibrd.server.store.rollups.reading import pools_of
 from calibrd.server.store.rollups.tally import View, distinct
 from calibrd.server.store.rollups.tallying import Scheme, tally_rows
 
@@ -37,11 +37,11 @@ def test_extreme_rows_keep_their_losses_through_a_blob_and_give_finite_figures(r
     stored = StoredRows(zeros, zeros, scores, Calibrated(served), labels, weights, groups)
     tally = tally_rows(stored, zeros, Scheme("probability", {}, {"a=x": 0, "a=y": 1})).pooled()
     tally = unpack([(slot, blob) for slot, _, blob in pack(tally, [len(rows)])])
-    views = {view: evidence for (_, view), evidence in evidence_of(tally, silence_is_negative=False).items()}
-    report = report_of(views, DEFAULT_BINNING, {0: "a=x", 1: "a=y"})
+    report = report_on_tally(tally, DEFAULT_BINNING, {0: "a=x", 1: "a=y"})
     exact = evaluate(Sample(scores, labels, "probability", weights), Calibrated(served), with_raw=True)
     for name in ("brier", "log_loss", "calibration_gain"):
         assert report[name] == pytest.approx(exact[name])
-    cells = views[View.ALARM].cells
-    answers = [report, figures_by_step([cells]), examine(cells, 0.1, class_weight_ratio(cells)).evidence.tolist()]
-    assert orjson.loads(orjson.dumps(answers)) == answers
+    assert orjson.loads(orjson.dumps(report)) == report
+    cells, hour = pools_of(tally.of_view(View.ALARM)).cells, Timeline(np.array([0]), np.array([1]))
+    history = History.of_ranges(hour, cells, cells.subsets, class_weight_ratio(cells))
+    assert np.isfinite(examine(history, 0.1, least_strengths=-1)).all()

@@ -8,7 +8,7 @@ from calibrd.data.sample import Floats, Ints
 from calibrd.decisions.rates import Weights
 from calibrd.metrics.cells import Cells
 from calibrd.metrics.figures import Evidence
-from calibrd.server.store.rollups.tally import CELL_SHIFT, SCALE_BITS, VIEW_SHIFT, State, Tally, Total, View, distinct
+from calibrd.server.store.rollups.tally import CELL_SHIFT, SCALE_BITS, VIEW_SHIFT, LabelState, Tally, Total, View, distinct
 from calibrd.server.store.rollups.tallying import FINE
 
 _CELL_BITS = VIEW_SHIFT - CELL_SHIFT
@@ -60,14 +60,14 @@ class Pools(NamedTuple):
 def count_labels(tally: Tally, view: View, slot_count: int) -> list[LabelCounts]:
     """For each slot, from a view whose cells are ranges of probabilities."""
     entries = tally.take((tally.views == view) & tally.are_ranges)
-    kinds = np.maximum(entries.states - State.UNKNOWN_CLASS, 0)
+    kinds = np.maximum(entries.states - LabelState.UNKNOWN_CLASS, 0)
     counts = np.bincount(entries.slots * 3 + kinds, entries.sums[0], slot_count * 3).astype(np.int64)
     return [LabelCounts(*row) for row in counts.reshape(-1, 3).tolist()]
 
 
 def labelled(tally: Tally, silence_is_negative: bool) -> Tally:
     """The entries of the rows that figures rest on."""
-    counted = tally.states <= (State.UNLABELLED if silence_is_negative else State.UNKNOWN_CLASS)
+    counted = tally.states <= (LabelState.UNLABELLED if silence_is_negative else LabelState.UNKNOWN_CLASS)
     return tally if counted.all() else tally.take(counted)
 
 
@@ -78,12 +78,12 @@ def pools_of(tally: Tally, by_slot: bool = False) -> Pools | None:
     """
     # A row of an unknown class has no Brier score or log-loss.
     is_loss = ~tally.are_ranges & (tally.cells != Total.CONFIDENCE_BRIER)
-    undefined = (tally.states == State.UNKNOWN_CLASS) & is_loss
+    undefined = (tally.states == LabelState.UNKNOWN_CLASS) & is_loss
     tally = _on_one_scale(tally.take(~undefined) if undefined.any() else tally)
     keys, places = distinct(tally.keys >> CELL_SHIFT if by_slot else tally.views << _CELL_BITS | tally.cells)
     if not len(keys):
         return None
-    places = places * 2 + (tally.states == State.EVENT)
+    places = places * 2 + (tally.states == LabelState.EVENT)
     by_outcome = np.array([np.bincount(places, column, 2 * len(keys)) for column in tally.sums]).reshape(4, -1, 2)
     sums, cell_numbers = by_outcome[..., 0] + by_outcome[..., 1], keys & (1 << _CELL_BITS) - 1
     subsets, of_key = distinct(keys >> _CELL_BITS)

@@ -55,7 +55,7 @@ class Total(IntEnum):
     WEIGHTED_SQUARED_GAIN = 2044  # w·d²
 
 
-class State(IntEnum):
+class LabelState(IntEnum):
     """What is known of a row's label."""
 
     NO_EVENT = 0

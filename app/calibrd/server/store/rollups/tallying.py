@@ -22,7 +22,7 @@ from calibrd.server.store.rollups.tally import (
     STATE_SHIFT,
     VIEW_SHIFT,
     Part,
-    State,
+    LabelState,
     Tally,
     Total,
     View,
@@ -143,13 +143,13 @@ class _Strata:
     def of(cls, rows: StoredRows, forecasts: Forecasts, slots: Ints) -> "_Strata":
         states = forecasts.outcomes.astype(np.int8)
         if rows.labels.min() < 0:
-            states[rows.labels == UNKNOWN_CLASS] = State.UNKNOWN_CLASS
-            states[rows.labels == UNLABELLED] = State.UNLABELLED
-            states[rows.labels == EXCLUDED] = State.EXCLUDED
+            states[rows.labels == UNKNOWN_CLASS] = LabelState.UNKNOWN_CLASS
+            states[rows.labels == UNLABELLED] = LabelState.UNLABELLED
+            states[rows.labels == EXCLUDED] = LabelState.EXCLUDED
         if (rows.weights == 1).all():
             codes, of_row = distinct(slots * 8 + states)
             return cls(codes >> 3 << SLOT_SHIFT | (codes & 7) << STATE_SHIFT, of_row, None)
-        states[rows.weights == 0] = State.EXCLUDED
+        states[rows.weights == 0] = LabelState.EXCLUDED
         scales = np.maximum((np.frexp(rows.weights)[1] + 3) // SCALE_BITS, -128)
         used_scales, scale_of_row = distinct(scales)
         codes, of_row = distinct((slots * 8 + states) * len(used_scales) + scale_of_row)
