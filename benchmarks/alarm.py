@@ -123,7 +123,9 @@ class Stream:
         held = sums[:, hours, cells]
         held = Cells(self.means[cells], held[0] + held[1], held[1], held[2:] if self.case.design else None)
         every_hour = Timeline(np.arange(sums.shape[1]), np.arange(sums.shape[1]) + 1)
-        totals = History.of_ranges(every_hour, held, hours, class_weight_ratio(whole)).totals(range(3 if by_range else 1))
+        totals = History.of_ranges(every_hour, held, hours, class_weight_ratio(whole)).totals(
+            range(3 if by_range else 1)
+        )
         return np.pad(totals.cumsum(axis=-1), [(0, 0), (0, 0), (1, 0)])
 
     def alarms(self, before, after, history, hours):

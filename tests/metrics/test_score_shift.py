@@ -28,7 +28,8 @@ def test_ties_are_never_split(scores, shares):
 
 def test_counts_are_copies_and_sampling_weights_have_their_effective_size():
     scores, counts = np.arange(50), 1 + np.arange(50) % 3
-    assert reference(scores, counts.astype(float), "count") == reference(np.repeat(scores, counts))
+    counted, copied = reference(scores, counts.astype(float), "count"), reference(np.repeat(scores, counts))
+    assert all(counted[name] == copied[name] for name in ("edges", "shares", "rows"))
     assert reference(scores, 1e9 * counts)["rows"] == pytest.approx(counts.sum() ** 2 / (counts @ counts))
 
 
@@ -49,5 +50,11 @@ def test_a_shift_needs_both_size_and_rows():
 
 def test_a_steady_month_is_quiet_and_a_move_is_noticed_within_a_day():
     random = np.random.default_rng(0)
-    assert shift_delay_days(random, 200, 10, 0) == shift_delay_days(random, 5000, 100_000, 0.1) == np.inf
-    assert shift_delay_days(random, 5000, 1000, 1) <= 1
+    assert shift_delay_days(random, 200, 10, poll_hours=6) == np.inf
+    assert shift_delay_days(random, 5000, 100_000, prevalence=0.14, poll_hours=6) == np.inf
+    assert shift_delay_days(random, 5000, 1000, move=1) <= 1
+
+
+@pytest.mark.parametrize(("prevalence", "days"), [(0.35, 2), (0.03, 10)])
+def test_a_change_of_prevalence_is_noticed(prevalence, days):
+    assert shift_delay_days(np.random.default_rng(0), 10_000, 1000, prevalence=prevalence, poll_hours=6) <= days

@@ -66,7 +66,9 @@ def accuracy(predicted: Ints, sample: Sample) -> Ranking:
     guessed, actual = (np.bincount(column, rows.weights, classes) for column in (predicted, rows.labels))
     by_chance = min(float(guessed @ actual / actual.sum() ** 2), 1.0)
     lead = float(np.average(predicted == rows.labels, weights=rows.weights)) - by_chance
-    return Ranking("accuracy", by_chance, lead, math.sqrt(max(by_chance * (1 - by_chance), 1e-9) / _effective_rows(rows)))
+    return Ranking(
+        "accuracy", by_chance, lead, math.sqrt(max(by_chance * (1 - by_chance), 1e-9) / _effective_rows(rows))
+    )
 
 
 def _effective_rows(sample: Sample) -> float:

@@ -8,10 +8,10 @@ from benchmarks.traffic import draw
 from calibrd.clock import DAY, HOUR
 from calibrd.data.sample import UNLABELLED, Sample
 from calibrd.server.schemas.calibrators import CalibratorSettings
-from calibrd.server.services.lifecycle import change_settings
 from calibrd.server.services import judged_rows
-from calibrd.server.services.reports import stored_report
 from calibrd.server.services.judgement import status_of
+from calibrd.server.services.lifecycle import change_settings
+from calibrd.server.services.reports import stored_report
 
 
 @pytest.fixture
@@ -167,7 +167,7 @@ def test_an_episode_ends_when_later_rows_are_right_and_not_when_rows_stop(traffi
 @pytest.mark.parametrize("classes", [None, 3])
 def test_the_rows_of_the_fit_are_no_evidence_for_it(traffic, random, classes):
     sample = draw(random, 3000, classes=classes)
-    status = store(traffic.fit(sample, "isotonic"), sample, 3 * DAY, 2 * DAY)
+    status = store(traffic.fit(sample, "irova" if classes else "isotonic"), sample, 3 * DAY, 2 * DAY)
     assert status.state == "not_enough_data"
     assert "was fitted on are no evidence" in status.reason
     assert [warning["code"] for warning in traffic.ask(stored_report)["warnings"]] == ["own_rows"]

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from calibrd.data.sample import Attribute, Calibrated, Sample
 from calibrd.data.stored import StoredRows
 from calibrd.drift.alarm import History, Timeline, examine
-from calibrd.metrics.design_effect import class_weight_ratio
 from calibrd.metrics.binned import DEFAULT_BINNING
+from calibrd.metrics.design_effect import class_weight_ratio
 from calibrd.metrics.report import evaluate
 from calibrd.server.services.reports import report_on_tally
 from calibrd.server.store.rollups.packing import pack, unpack

@@ -44,8 +44,10 @@ def newest_rows(
     kept = read = 0
     for piece in _pieces_backwards(connection, calibrator, start, end):
         read += len(piece)
-        pieces.append(piece if versions is None else piece.take(np.isin(piece.as_rows().versions, list(versions))))
-        kept += len(pieces[-1])
+        if versions is not None:
+            piece = piece.take(np.flatnonzero(np.isin(piece.as_rows().versions, list(versions))))
+        pieces.append(piece)
+        kept += len(piece)
         if max(kept, read / _READ_PER_SAMPLED) >= sampled_rows(calibrator.signature):
             break
     return join_pieces(calibrator.signature, pieces).as_rows()
@@ -60,8 +62,7 @@ def counted(rows: StoredRows, score_type: ScoreType, silence_is_negative: bool) 
 
 def as_sample(rows: StoredRows, score_type: ScoreType) -> Sample:
     """With 0 for a missing label."""
-    clusters = getattr(rows, "clusters", None)
-    clusters = None if clusters is None else separate_unclustered(clusters)
+    clusters = None if rows.clusters is None else separate_unclustered(rows.clusters)
     return Sample(
         rows.scores, filled_labels(rows), score_type, rows.weights, "sampling", rows.groups, clusters, rows.times
     )

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from calibrd.errors import Unavailable
+from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
 from calibrd.server.services.judgement import Judgement, about, judge, status_of
-from calibrd.server.store.calibrators import StoredCalibrator, database_time, find_calibrator, get_calibrator
+from calibrd.server.store.calibrators import StoredCalibrator, find_calibrator, get_calibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.statuses import Due, due_statuses, find_status, list_statuses, newest_event_of, put_status
 
@@ -53,7 +54,13 @@ def refresh_statuses(database: Database, now: int | None = None) -> None:
 
 
 def statuses(
-    database: Database, at: int = 0, *, after: str = "", state: str | None = None, limit: int | None = None, now: int | None = None
+    database: Database,
+    at: int = 0,
+    *,
+    after: str = "",
+    state: str | None = None,
+    limit: int | None = None,
+    now: int | None = None,
 ) -> list[dict[str, Any]]:
     """`Status`'s fields for the calibrators whose names come `after` one, in order. None is over a minute old."""
     if isinstance(database, sa.Connection):  # until every caller passes the database

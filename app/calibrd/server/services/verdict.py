@@ -129,7 +129,11 @@ class Trial:
     was_on: Collection[str]
 
     def verdict(self) -> Verdict:
-        tally, self._served_by = read_window(self.connection, self.calibrator, self._boundaries, _PARTS, self.versions)
+        windows = [
+            read_window(self.connection, self.calibrator, self._boundaries, _PARTS, version)
+            for version in self.versions or [None]
+        ]
+        tally, self._served_by = joined([each.tally for each in windows]), {v for w in windows for v in w.versions}
         if not len(tally.keys):
             return Verdict("not_enough_data", f"No mature prediction is stored from the last {HISTORY_DAYS} days.")
         counts = np.array(count_labels(tally, View.ALARM, len(self._boundaries) - 1))

@@ -17,12 +17,13 @@ from calibrd.server.api.dependencies import Name, ServicesDep
 from calibrd.server.api.paging import AfterName, Page
 from calibrd.server.api.policy import allow
 from calibrd.server.api.window import WindowDep
+from calibrd.server.db.dialects import database_time
 from calibrd.server.schemas.evaluation import StoredReport
-from calibrd.server.schemas.monitoring import State, SeriesPoint, Status
+from calibrd.server.schemas.monitoring import SeriesPoint, State, Status
 from calibrd.server.services.reports import stored_report
 from calibrd.server.services.series import series
 from calibrd.server.services.status import fresh_status, statuses
-from calibrd.server.store.calibrators import database_time, get_calibrator
+from calibrd.server.store.calibrators import get_calibrator
 
 router = APIRouter(tags=["monitoring"])
 

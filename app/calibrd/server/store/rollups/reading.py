@@ -8,7 +8,16 @@ from calibrd.data.sample import Floats, Ints
 from calibrd.decisions.rates import Weights
 from calibrd.metrics.cells import Cells
 from calibrd.metrics.figures import Evidence
-from calibrd.server.store.rollups.tally import CELL_SHIFT, SCALE_BITS, VIEW_SHIFT, LabelState, Tally, Total, View, distinct
+from calibrd.server.store.rollups.tally import (
+    CELL_SHIFT,
+    SCALE_BITS,
+    VIEW_SHIFT,
+    LabelState,
+    Tally,
+    Total,
+    View,
+    distinct,
+)
 from calibrd.server.store.rollups.tallying import FINE
 
 _CELL_BITS = VIEW_SHIFT - CELL_SHIFT

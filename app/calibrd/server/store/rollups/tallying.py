@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import sqlalchemy as sa
 
+from calibrd.data.clusters import NO_CLUSTER
 from calibrd.data.kind import positive_scores
 from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED, Bools, Calibrated, Floats, Ints, ScoreType
 from calibrd.data.stored import StoredRows
@@ -21,8 +22,8 @@ from calibrd.server.store.rollups.tally import (
     SLOT_SHIFT,
     STATE_SHIFT,
     VIEW_SHIFT,
-    Part,
     LabelState,
+    Part,
     Tally,
     Total,
     View,
@@ -101,8 +102,10 @@ def tally_rows(rows: StoredRows, slots: Ints, scheme: Scheme, parts: Collection[
             sent = (scores, claimed) if judged is rows else (rows.scores, uncalibrated(rows.scores, scheme.score_type))
             bands = _bands(watched(*sent), rows.versions, scheme.references)
             tallies.append(strata.by_cell(View.SCORE_BANDS, bands, zeros))
-        if (clusters := getattr(rows, "clusters", None)) is not None:
-            tallies += strata.by_cell_among(clusters != 0, View.CLUSTERED, np.zeros(len(rows), np.int8), zeros)
+        if rows.clusters is not None:
+            tallies += strata.by_cell_among(
+                rows.clusters != NO_CLUSTER, View.CLUSTERED, np.zeros(len(rows), np.int8), zeros
+            )
     if Part.GROUPS in parts:
         tallies += _group_tallies(rows, served, coarse, strata, scheme.group_numbers)
     return joined(tallies)
