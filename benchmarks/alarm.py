@@ -141,9 +141,9 @@ class Stream:
             running = self.running_sums(self.draw(changed + common), by_range=True)
         overall = running.sum(axis=1, keepdims=True)
         for hour in range(history + self.poll_hours - 1, history + hours, self.poll_hours):
-            if len((polled := Polled(running, hour)).timeline.starts):
-                if examine(polled, TOLERANCE, overall=Polled(overall, hour) if self.case.groups else None):
-                    yield hour + 1 - history
+            polled, common = Polled(running, hour), Polled(overall, hour) if self.case.groups else None
+            if len(polled.timeline.starts) and examine(polled, TOLERANCE, overall=common):
+                yield hour + 1 - history
 
     def false_alarm_rate(self, change, months, history=HISTORY):
         return np.mean([any(self.alarms(change, change, history, MONTH)) for _ in range(months)])

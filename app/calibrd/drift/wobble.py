@@ -32,7 +32,7 @@ class Wobble(NamedTuple):
 
     @classmethod
     def learn(cls, errors: Floats, luck: Floats, rarer_rows: Floats, prior: float) -> Self:
-        """All arrays are (S, D): each day's error, its sampling variance, and the rows expected of the rarer outcome."""
+        """All are (S, D): each day's error, its sampling variance, and the rows expected of the rarer outcome."""
         luck = np.where(rarer_rows >= _LEAST_RARER_ROWS, luck, np.inf)
         (near, pairs), (far, _) = (_semivariance(errors, luck, lag, prior) for lag in (1, _FAR_LAG))
         # For an AR(1) process, far / near = 1 + ρ + ρ².
