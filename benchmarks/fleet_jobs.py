@@ -12,12 +12,13 @@ from benchmarks.markdown import table
 from calibrd.data.sample import Sample
 from calibrd.data.signature import Signature
 from calibrd.fits import fit_sample
+from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.jobs import jobs, schedules
 from calibrd.server.migrate import migrate
 from calibrd.server.schemas.events import NOBODY
 from calibrd.server.schemas.jobs import ScheduleRequest
-from calibrd.server.store.calibrators import database_time, lock_or_create_calibrator
+from calibrd.server.store.calibrators import lock_or_create_calibrator
 from calibrd.server.store.promotion import promote
 from calibrd.server.store.schedules import put_schedule
 from calibrd.server.store.version_cache import VersionCache

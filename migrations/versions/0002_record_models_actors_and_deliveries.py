@@ -51,6 +51,8 @@ def extend_calibrators() -> None:
     """The live version's model is put in service, and the stack of earlier live versions becomes rows."""
     add_columns("calibrators", live_model=sa.Text(), seasonal=sa.Text())
     op.add_column("calibrators", sa.Column("models", sa.JSON(), nullable=False, server_default="{}"))
+    for counter in ("next_row", "tallied_rows", "untallied_work", "erasures"):
+        op.add_column("calibrators", sa.Column(counter, sa.BigInteger(), nullable=False, server_default="0"))
     promotions = op.create_table(
         "promotions",
         sa.Column("id", SERIAL, primary_key=True),
@@ -163,7 +165,6 @@ def key_schedules_by_model() -> None:
         sa.Column("timezone", sa.Text(), nullable=False),
         sa.Column("request", sa.JSON(), nullable=False),
         sa.Column("due_at", sa.BigInteger(), nullable=False),
-        sa.Column("last_inputs", sa.Text()),
         sa.PrimaryKeyConstraint("calibrator_id", "model"),
     )
     op.execute(

@@ -9,11 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from calibrd.errors import Problem, Unavailable, internal_error
+from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
 from calibrd.server.schemas.jobs import Refit
 from calibrd.server.services.refit import decide_refit
 from calibrd.server.store import jobs
-from calibrd.server.store.calibrators import database_time
 from calibrd.server.store.events import list_events, newest_event_id
 from calibrd.server.store.jobs import RefitResult
 

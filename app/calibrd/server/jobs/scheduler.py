@@ -1,7 +1,7 @@
 """Turns the ticks of schedules into jobs. Every worker does so, by the database's clock and never by its own."""
 
+from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
-from calibrd.server.store.calibrators import database_time
 from calibrd.server.store.schedules import any_tick_due, bring_forward, queue_due_ticks, timings_set_too_late
 
 

@@ -21,12 +21,15 @@ def _check_positive(window: str) -> str:
 
 
 class Refit(RequestBody):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"window": "P30D", "promote": "if_better"}]})
+    model_config = ConfigDict(json_schema_extra={"examples": [{"promote": "if_better"}]})
 
-    window: Annotated[Duration, AfterValidator(_check_positive)] = Field(
-        default="P30D", description="Ends at the label delay."
+    window: Annotated[Duration, AfterValidator(_check_positive)] | None = Field(
+        default=None, description="Ends at the label delay. By default 120 days, or 30 if a method is fitted afresh."
     )
-    method: str | None = Field(default=None, description="By default the live version's.")
+    method: str | None = Field(
+        default=None,
+        description="By default the live map follows the drift; another method is fitted afresh.",
+    )
     options: dict[str, Any] | None = Field(default=None, description="By default the live version's, if the method is.")
     promote: Literal["if_better", "always", "never"] = "if_better"
     model: Model | None = Field(default=None, description="The upstream model whose live version is refitted.")

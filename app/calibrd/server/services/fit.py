@@ -18,6 +18,7 @@ from calibrd.errors import BadData, Conflict
 from calibrd.fits import fit_batch
 from calibrd.fitting.pipeline import parse_options
 from calibrd.methods.table import METHODS
+from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import versions
 from calibrd.server.schemas.calibrators import FitAnswer
@@ -25,7 +26,7 @@ from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.services.context import Context
 from calibrd.server.services.runtime import Services
 from calibrd.server.store import promotion
-from calibrd.server.store.calibrators import StoredCalibrator, database_time, find_calibrator, lock_or_create_calibrator
+from calibrd.server.store.calibrators import StoredCalibrator, find_calibrator, lock_or_create_calibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.versions import NewVersion, describe_version, get_version, insert_version
 

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from calibrd.errors import BadData
+from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import calibrators, deleted_calibrators
 from calibrd.server.schemas.calibrators import CalibratorSettings
 from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.store import promotion
-from calibrd.server.store.calibrators import StoredCalibrator, database_time, get_calibrator, update_calibrator
+from calibrd.server.store.calibrators import StoredCalibrator, get_calibrator, update_calibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.schedules import check_retention, remove_schedule, scheduled_windows
 

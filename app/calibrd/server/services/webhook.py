@@ -16,12 +16,12 @@ import standardwebhooks
 from calibrd import __version__
 from calibrd.clock import now_ms, to_datetime
 from calibrd.data.times import parse_time
+from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
 from calibrd.server.processes.repeat import repeat
 from calibrd.server.schemas.events import Event
 from calibrd.server.settings import Settings
 from calibrd.server.store import deliveries
-from calibrd.server.store.calibrators import database_time
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,10 @@ from typing import Any, Literal, Self, TypedDict
 
 import sqlalchemy as sa
 
-from calibrd.clock import duration_ms, iso, now_ms
+from calibrd.clock import duration_ms, iso
 from calibrd.data.signature import Signature
 from calibrd.errors import NotFound
+from calibrd.server.db.dialects import database_time as database_time
 from calibrd.server.db.dialects import insert
 from calibrd.server.db.tables.calibrators import calibrators
 from calibrd.server.schemas.calibrators import CalibratorDetail, CalibratorSettings
@@ -39,6 +40,10 @@ class StoredCalibrator:
     alarm_tolerance: float
     seasonal: str | None
     data_revision: int
+    next_row: int
+    tallied_rows: int
+    untallied_work: int
+    erasures: int
 
     @classmethod
     def from_row(cls, row: sa.Row[Any]) -> Self:
@@ -127,7 +132,3 @@ def describe_calibrator(calibrator: StoredCalibrator) -> CalibratorDetail:
     return CalibratorDetail.model_validate(
         {**stored, **asdict(signature), **as_sent, "created_at": iso(calibrator.created_at), "models": models}
     )
-
-
-def database_time(connection: sa.Connection) -> int:
-    return now_ms()

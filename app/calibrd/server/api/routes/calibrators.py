@@ -8,6 +8,7 @@ from calibrd.server.api.author import AuthorDep
 from calibrd.server.api.dependencies import Name, ServicesDep
 from calibrd.server.api.paging import AfterName, PageDep
 from calibrd.server.api.policy import allow
+from calibrd.server.db.dialects import database_time
 from calibrd.server.schemas.calibrators import (
     CalibratorDetail,
     CalibratorSettings,
@@ -18,7 +19,7 @@ from calibrd.server.schemas.calibrators import (
 from calibrd.server.schemas.events import Model
 from calibrd.server.services import lifecycle
 from calibrd.server.services.catalogue import describe_methods
-from calibrd.server.store.calibrators import database_time, describe_calibrator, get_calibrator, list_calibrators
+from calibrd.server.store.calibrators import describe_calibrator, get_calibrator, list_calibrators
 from calibrd.server.store.rows.removal import purge_rows
 
 router = APIRouter(tags=["calibrators"])

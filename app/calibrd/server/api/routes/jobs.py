@@ -9,12 +9,13 @@ from calibrd.server.api.author import AuthorDep
 from calibrd.server.api.dependencies import Name, ServicesDep
 from calibrd.server.api.paging import AfterName, PageDep
 from calibrd.server.api.policy import allow
+from calibrd.server.db.dialects import database_time
 from calibrd.server.schemas.events import Model
 from calibrd.server.schemas.jobs import Accepted, Job, Refit, RefitRequest, Schedule, ScheduleRequest
 from calibrd.server.services.lifecycle import changing
 from calibrd.server.services.refit import choose_method
 from calibrd.server.store import jobs, schedules
-from calibrd.server.store.calibrators import StoredCalibrator, database_time, get_calibrator
+from calibrd.server.store.calibrators import StoredCalibrator, get_calibrator
 from calibrd.server.store.versions import current_version
 
 router = APIRouter(tags=["refits"])

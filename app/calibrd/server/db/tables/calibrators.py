@@ -4,6 +4,11 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer
 
 from calibrd.server.db.tables.base import Key, Serial, metadata, owner, required
 
+
+def _counter(name: str) -> Column[int]:
+    return Column(name, BigInteger, nullable=False, server_default="0")
+
+
 # Outlives its calibrator, so that a name never reuses a version number.
 version_counters = Table(
     "version_counters",
@@ -30,6 +35,10 @@ calibrators = Table(
     required("alarm_tolerance", Double),
     Column("seasonal", Text),
     required("data_revision", BigInteger),  # counts writes of rows
+    _counter("next_row"),  # the number of the next row with an id
+    _counter("tallied_rows"),  # rows with lower numbers are in the roll-ups
+    _counter("untallied_work"),  # how far the roll-ups lag behind; see store/rollups/backlog.py
+    _counter("erasures"),  # how many ids were erased
     sqlite_autoincrement=True,
 )
 

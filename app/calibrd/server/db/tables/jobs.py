@@ -13,7 +13,6 @@ schedules = Table(
     required("timezone", Text),
     required("request", JSON),
     Column("due_at", BigInteger, nullable=False, index=True),  # the first tick that has not been queued
-    Column("last_inputs", Text),
 )
 
 _RUNNING = text("state = 'running'")
