@@ -15,6 +15,7 @@ from calibrd.decisions.reference import Reference
 from calibrd.decisions.rules import parse_rule
 from calibrd.decisions.versions import REFERENCE_ROWS, complete_fit
 from calibrd.errors import BadData
+from calibrd.maps import load_map, shifted
 from tests.decisions.worlds import answers, fitted, rows_at
 
 EVEN = [0.25] * 4
@@ -127,3 +128,17 @@ def test_expected_intervals_hold_only_because_they_include_the_maps_error():
     with_map_error, without = np.mean(held, axis=0)
     assert with_map_error.min() > 0.87
     assert without.max() < 0.7
+
+
+@pytest.mark.parametrize("odds", [0.3, 3])
+def test_a_forecasts_threshold_holds_for_the_forecast_and_for_the_past(odds):
+    past, rule = rows_at(0.3, 20_000), parse_rule({"precision": 0.8}, "binary")
+    params = shifted(fitted(past, method="platt").params, np.log(odds))
+    forecast, plain = (complete_fit(params, past, rule, is_forecast=flag).decision for flag in (True, False))
+    coming = load_map(params)(rows_at(0.3, 100_000, 1).scores, {}).probabilities
+    assert coming[coming >= forecast["threshold"]].mean() > 0.795
+    if odds < 1:
+        assert coming[coming >= plain["threshold"]].mean() < 0.7
+        assert forecast["expected"]["precision"] < 0.84
+    else:
+        assert forecast["threshold"] == plain["threshold"]

@@ -38,7 +38,8 @@ class Decision(NamedTuple):
         return cls(np.array(threshold) if isinstance(threshold, list) else threshold, "coverage" in description)
 
     def params(self) -> Params:
-        return {"decision.threshold": self.threshold, "decision.gives_sets": self.gives_sets}
+        threshold = self.threshold if np.ndim(self.threshold) else float(self.threshold)
+        return {"decision.threshold": threshold, "decision.gives_sets": self.gives_sets}
 
     def selects(self, answer: Calibrated) -> Bools:
         """(n,), or (n, K) for sets."""

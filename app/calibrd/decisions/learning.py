@@ -7,10 +7,11 @@ import numpy as np
 from calibrd.data.sample import Calibrated, Floats, Ints
 from calibrd.decisions import thresholds
 from calibrd.decisions.decision import SELECTS_NOTHING, Decision
-from calibrd.decisions.rates import Weights
-from calibrd.decisions.reference import watched
+from calibrd.decisions.rates import Weights, totals_by
+from calibrd.decisions.reference import is_hit_of, matching_ratios, watched
 from calibrd.decisions.rules import Rule
 from calibrd.methods.method import Notice
+from calibrd.numerics.links import clip_to_open_interval
 
 
 class Evidence(NamedTuple):
@@ -49,6 +50,28 @@ def unreachable(rule: Rule) -> Learnt:
     return Learnt(Decision(SELECTS_NOTHING) if rule.coverage is None else Decision(0.0, gives_sets=True), (notice,))
 
 
+def as_forecast(evidence: Evidence) -> Evidence:
+    """The rows reweighted so that they are hits as often as their probabilities say, at each score.
+
+    After a drift most of a window's labels are from before it. Their log-odds are taken to be the forecast's plus
+    one shift, and each row is weighted by how much likelier its outcome is without that shift.
+    """
+    answer, labels, weights, _ = evidence
+    chances, is_hit = clip_to_open_interval(watched(answer)), is_hit_of(answer, labels)
+    outcomes = np.column_stack([1 - chances, chances])
+    ratios = matching_ratios(outcomes, weights, totals_by(is_hit.astype(np.intp), weights.sizes, 2))
+    return evidence._replace(weights=weights.times(outcomes @ ratios / ratios[is_hit.astype(np.intp)]))
+
+
+def more_cautious(rule: Rule, first: Learnt, second: Learnt) -> Learnt:
+    """The decision that meets the target on both sets of rows."""
+    for learnt in (first, second):
+        if learnt.warnings:
+            return learnt
+    pick = np.minimum if rule.name in ("recall", "coverage") else np.maximum
+    return Learnt(first.decision._replace(threshold=pick(first.decision.threshold, second.decision.threshold)))
+
+
 def describe(rule: Rule, decision: Decision, evidence: Evidence | None) -> dict[str, Any]:
     """A version's `decision`: the rule, its threshold (null if it selects nothing), and its figures on the rows."""
     threshold = np.asarray(decision.threshold).tolist()
@@ -63,13 +86,12 @@ def _threshold(rule: Rule, evidence: Evidence) -> float | None:
         return rule.costs.false_positive / (rule.costs.false_positive + rule.costs.false_negative)
     if rule.top_share is not None:
         return thresholds.budget_threshold(values, weights, rule.top_share)
-    if rule.error_rate is not None:
-        is_right = labels == answer.predicted
-        return thresholds.precision_threshold(values, is_right, weights, 1 - rule.error_rate, rule.confidence)
-    if rule.precision is not None:
-        return thresholds.precision_threshold(values, labels == 1, weights, rule.precision, rule.confidence, ranking)
+    is_hit = is_hit_of(answer, labels)
+    if rule.name in ("precision", "error_rate"):
+        precision = rule.precision or 1 - rule.target
+        return thresholds.precision_threshold(values, is_hit, weights, precision, rule.confidence, ranking)
     find = thresholds.recall_threshold if rule.recall is not None else thresholds.false_positive_threshold
-    return find(values, labels == 1, weights, rule.target, rule.confidence)
+    return find(values, is_hit, weights, rule.target, rule.confidence)
 
 
 def _learn_sets(rule: Rule, evidence: Evidence) -> Learnt:

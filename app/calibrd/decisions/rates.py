@@ -166,6 +166,14 @@ def running(values: Floats) -> Floats:
     return np.append(0.0, np.cumsum(values))
 
 
+def ranked(values: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    """The values in increasing order, and the running sum of their sizes."""
+    if (sizes == sizes[0]).all():  # a plain sort is several times as fast
+        return np.sort(values), np.cumsum(sizes)
+    order = np.argsort(values)
+    return values[order], np.cumsum(sizes[order])
+
+
 def totals_by(keys: Ints, values: Floats | None, length: int = 0) -> Floats:
     """The sum of the values, or else the number of rows, for each key from 0."""
     return np.bincount(keys, values, length).astype(np.float64, copy=False)

@@ -5,13 +5,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from calibrd.data.sample import Calibrated, Floats, Ints
-from calibrd.decisions.rates import TINY, Weights, normalised, quotient, running, totals_by
+from calibrd.data.sample import Bools, Calibrated, Floats, Ints
+from calibrd.decisions.rates import TINY, Weights, normalised, quotient, ranked, totals_by
 from calibrd.methods.method import Params, nest, unnest
 from calibrd.numerics.links import clip_to_open_interval
 
 FEWEST_CELL_ROWS = 10
-BANDS = 10
+BANDS, BAND_ROWS = 10, 1_000  # their edges are the quantiles of so many rows, drawn by weight
 # Cells grow by this factor from each end to the middle. Only binary cells must be fine enough to renew a threshold.
 BINARY_GROWTH, MULTICLASS_GROWTH = 1.08, 2.0
 # A map is shifted until its mean probabilities match the labels' shares this closely, as a ratio.
@@ -45,7 +45,7 @@ class Reference(NamedTuple):
         sizes, squares = (pooled(cells, len(edges) + 1, column) for column in (known.sizes, known.squares))
         band_edges = _band_edges(raw, quotient(known.sizes, sizes.sum(axis=0)[labels]))
         bands = pooled(np.searchsorted(band_edges, raw), len(band_edges) + 1, known.sizes)
-        errors = (labels == (1 if answer.predicted is None else answer.predicted)) - values
+        errors = is_hit_of(answer, labels) - values
         prior = _implied_prior(probabilities, known, sizes.sum(axis=0))
         return cls(edges, sizes, squares, band_edges, bands, _design_effect(errors, weights), prior, np.zeros(classes))
 
@@ -97,6 +97,12 @@ def watched(answer: Calibrated) -> Floats:
     return answer.probabilities if answer.confidence is None else answer.confidence
 
 
+def is_hit_of(answer: Calibrated, labels: Ints) -> Bools:
+    """The outcome that the `watched` probability is about: the event, or that the predicted class is right."""
+    is_hit: Bools = labels == (1 if answer.predicted is None else answer.predicted)
+    return is_hit
+
+
 def sureness(scores: Floats) -> Floats:
     """One number for each row: a binary score, or how far the top score is above the row's mean."""
     return scores if scores.ndim == 1 else np.asarray(scores.max(axis=1) - scores.mean(axis=1), np.float64)
@@ -121,9 +127,23 @@ def reweighted(answer: Calibrated, log_ratios: Floats) -> Calibrated:
     return Calibrated(probabilities, probabilities.argmax(axis=1), np.minimum(probabilities.max(axis=1) * kept, 1))
 
 
+def matching_ratios(probabilities: Floats, weights: Weights, class_sizes: Floats) -> Floats:
+    """The factor on each of the K columns that makes the rows' probabilities, renormalised, sum to `class_sizes`.
+
+    Found by iterative proportional fitting. Half an imagined row of each class keeps the factors finite.
+    """
+    ratios, imagined = np.ones(len(class_sizes)), weights.typical() / 2
+    for _ in range(MOST_MATCHING_STEPS):
+        expected = ratios * ((weights.sizes / np.maximum(probabilities @ ratios, TINY)) @ probabilities)
+        step = (class_sizes + imagined) / (expected + imagined * ratios)
+        ratios *= step
+        if np.abs(step - 1).max() < MATCHED:
+            break
+    return ratios
+
+
 def _edges(values: Floats, weights: Weights, growth: float) -> Floats:
-    order = np.argsort(values)
-    values, rows = values[order], running(weights.counts[order])[1:]
+    values, rows = ranked(values, weights.counts)
     steps = math.ceil(math.log(max(rows[-1] / (2 * FEWEST_CELL_ROWS), 1)) / math.log(growth))
     from_end = FEWEST_CELL_ROWS * np.floor(growth ** np.arange(steps))
     tops = values[np.searchsorted(rows, np.concatenate([from_end, rows[-1:] / 2, rows[-1] - from_end]))]
@@ -136,10 +156,10 @@ def _edges(values: Floats, weights: Weights, growth: float) -> Floats:
 
 def _band_edges(values: Floats, weights: Floats) -> Floats:
     """The highest value in each band but the last. With the classes weighted equally, a rare one spans several."""
-    order = np.argsort(values)
-    shares = np.cumsum(normalised(weights[order]))
-    tops = np.unique(values[order[np.searchsorted(shares, np.arange(1, BANDS) / BANDS)]])
-    return np.minimum(tops, np.nextafter(values[order[-1]], -np.inf))
+    chosen = np.searchsorted(np.cumsum(normalised(weights)), (np.arange(BAND_ROWS) + 0.5) / BAND_ROWS)
+    tops = np.unique(np.sort(values[chosen])[BAND_ROWS // BANDS :: BAND_ROWS // BANDS])
+    edges: Floats = np.minimum(tops, np.nextafter(values.max(), -np.inf))
+    return edges
 
 
 def _design_effect(errors: Floats, weights: Weights) -> float:
@@ -155,14 +175,8 @@ def _implied_prior(probabilities: Floats, weights: Weights, class_sizes: Floats)
     A map may not have learnt the sample's shares, and `identity` never does. Where chance does not explain a class's
     gap, its share is that of the labels, less the shift that the map would need to match them.
     """
-    probabilities, imagined = clip_to_open_interval(probabilities), weights.typical() / 2  # keeps a shift finite
-    ratios = np.ones(len(class_sizes))
-    for _ in range(MOST_MATCHING_STEPS):
-        expected = ratios * ((weights.sizes / np.maximum(probabilities @ ratios, TINY)) @ probabilities)
-        step = (class_sizes + imagined) / (expected + imagined * ratios)
-        ratios *= step
-        if np.abs(step - 1).max() < MATCHED:
-            break
+    probabilities, imagined = clip_to_open_interval(probabilities), weights.typical() / 2
+    ratios = matching_ratios(probabilities, weights, class_sizes)
     variances = weights.squares @ (probabilities * (1 - probabilities)) + imagined**2
     means = weights.sizes @ probabilities
     surprises = (class_sizes - means) ** 2 / variances / CHANCE_ERRORS**2

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from calibrd.data.sample import Bools, Floats, Ints
-from calibrd.decisions.rates import Weights, leading_rates, running, trailing_rates
+from calibrd.decisions.rates import Weights, leading_rates, ranked, running, trailing_rates
 
 STEP = 1.002  # each selection that is tested is this much larger than the last, or one row larger
 # Where a walk may start. These three affect only how much is selected, not the guarantee, and were chosen on real
@@ -73,9 +73,8 @@ def false_positive_threshold(
 
 def budget_threshold(values: Floats, weights: Weights, share: float) -> float | None:
     """The lowest threshold that selects no more than `share` of the weight. Ties are never split."""
-    order = np.argsort(-values)
-    spent = np.cumsum(weights.sizes[order])
-    first_left = values[order[min(np.searchsorted(spent, share * spent[-1] * (1 + 1e-12), "right"), len(order) - 1)]]
+    negated, spent = ranked(-values, weights.sizes)
+    first_left = -negated[min(np.searchsorted(spent, share * spent[-1] * (1 + 1e-12), "right"), len(spent) - 1)]
     selected = values[values > first_left]
     return just_below(selected.min(), values) if len(selected) else None
 

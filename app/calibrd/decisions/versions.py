@@ -7,7 +7,15 @@ import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats, Ints, Sample
 from calibrd.decisions.decision import SELECTS_NOTHING, Decision
-from calibrd.decisions.learning import Evidence, Learnt, describe, learn_decision, unreachable
+from calibrd.decisions.learning import (
+    Evidence,
+    Learnt,
+    as_forecast,
+    describe,
+    learn_decision,
+    more_cautious,
+    unreachable,
+)
 from calibrd.decisions.prevalence import as_answered
 from calibrd.decisions.rates import Weights, quotient, totals_by
 from calibrd.decisions.reference import Reference, reweighted
@@ -15,8 +23,9 @@ from calibrd.decisions.rules import Rule
 from calibrd.maps import load_map, shifted
 from calibrd.methods.method import Notice, Params
 
-# A larger sample is thinned for the reference, so that it adds little to a fit's time.
+# Larger samples are thinned, which bounds the time and memory that a reference, or a threshold, adds to a fit.
 REFERENCE_ROWS, REFERENCE_VALUES = 50_000, 2_000_000
+THRESHOLD_ROWS = 2_000_000
 
 HeldOutRows = Callable[[], tuple[Sample, Calibrated] | None]
 
@@ -35,16 +44,19 @@ def complete_fit(
     *,
     prevalence: Floats | None = None,
     held_out: HeldOutRows | None = None,
+    is_forecast: bool = False,
 ) -> Completed:
     """Adds to a map's `params` all that its labelled rows say of decisions, in place of any that they hold.
 
     `prevalence` (K,) is for rows that were sampled by label. `held_out` gives the rows with answers from maps that
     were not fitted on them. It is called only where a rule needs that: a binary map that keeps the scores' order
     does not, since the order owes nothing to the labels. Without it, the map must owe little to these rows' labels.
+    `is_forecast` says that the map is for the days to come, whose rate may differ from that of these rows.
     """
     params = {key: value for key, value in params.items() if not key.startswith(("decision.", "reference."))}
     calibrate = load_map(params)
-    rows, weights = _thinned(sample) if rule is None else (sample, Weights.of(sample))
+    most = min(REFERENCE_ROWS, REFERENCE_VALUES // sample.class_count) if rule is None else THRESHOLD_ROWS
+    rows, weights = _thinned(sample, most)
     evidence = Evidence(calibrate(rows.scores, rows.groups, rows.times), rows.labels, weights)
     has_rows = True
     if rule is not None and _keeps_order(rows.scores, evidence.answer):
@@ -63,6 +75,9 @@ def complete_fit(
     if rule is None:
         return Completed(params | reference.params(), None, (), details)
     decision, warnings = learn_decision(rule, evidence) if has_rows else unreachable(rule)
+    if is_forecast and rule.needs_held_out:
+        evidence = as_forecast(evidence)
+        decision, warnings = more_cautious(rule, Learnt(decision, warnings), learn_decision(rule, evidence))
     params |= reference.params() | decision.params()
     return Completed(params, describe(rule, decision, evidence), warnings, details)
 
@@ -133,9 +148,8 @@ def _keeps_order(scores: Floats, answer: Calibrated) -> bool:
     return answer.predicted is None and bool((np.diff(answer.probabilities[np.argsort(scores)]) > -1e-14).all())
 
 
-def _thinned(sample: Sample) -> tuple[Sample, Weights]:
-    """Keeps every so many rows of each class, at more weight, so that a rare class stays whole."""
-    most = min(REFERENCE_ROWS, REFERENCE_VALUES // sample.class_count)
+def _thinned(sample: Sample, most: int) -> tuple[Sample, Weights]:
+    """Keeps about equally many random rows of each class, at more weight, so that a rare class stays whole."""
     if len(sample) <= most:
         return sample, Weights.of(sample)
     places: Ints = sample.labels + np.intp(1)
