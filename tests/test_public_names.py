@@ -10,7 +10,7 @@ import calibrd
 from calibrd.sklearn import CalibratedClassifier
 
 FUNCTIONS = ["adjust", "backtest", "compare", "evaluate", "fit", "load"]
-CLASSES = ["Calibrator", "Client", "Report"]
+CLASSES = ["Backtest", "Calibrator", "Client", "Report"]
 ERRORS = ["BadData", "Conflict", "Forbidden", "NotFound", "Problem", "TimedOut", "TooLarge", "Unauthorized"]
 ERRORS += ["Unavailable", "UnknownFormat", "Unreachable"]
 PUBLIC = {name: getattr(calibrd, name) for name in calibrd.__all__} | {"CalibratedClassifier": CalibratedClassifier}

@@ -28,6 +28,7 @@ from calibrd.errors import (
 __version__ = "0.2.0"
 
 __all__ = [
+    "Backtest",
     "BadData",
     "Calibrator",
     "Client",
@@ -43,6 +44,7 @@ __all__ = [
     "UnknownFormat",
     "Unreachable",
     "adjust",
+    "backtest",
     "compare",
     "evaluate",
     "fit",
@@ -50,17 +52,21 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from calibrd.backtesting import backtest
     from calibrd.calibrator import Calibrator
     from calibrd.client import Client
+    from calibrd.drift.backtest import Backtest
     from calibrd.library import adjust, compare, evaluate, fit, load
     from calibrd.report import Report
 else:
     # Each is imported on first use, so that a command starts without numpy, and a fit without an HTTP client.
     _MODULES = {
+        "Backtest": "drift.backtest",
         "Calibrator": "calibrator",
         "Client": "client",
         "Report": "report",
         "adjust": "library",
+        "backtest": "backtesting",
         "compare": "library",
         "evaluate": "library",
         "fit": "library",

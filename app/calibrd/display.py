@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
+from calibrd.metrics.table import METRICS, metric_names
+
 Fields = Mapping[str, Any]
 
 
@@ -14,28 +16,9 @@ class Table(NamedTuple):
 
 Paragraph = str | Table
 
-_FIGURES = {
-    "log_loss": "Log-loss",
-    "brier": "Brier",
-    "ece": "ECE",
-    "ece_noise_floor": "ECE by chance",
-    "smece": "Smooth ECE",
-    "max_group_smece": "Worst group's smECE",
-    "observed_expected": "Observed / expected",
-    "slope": "Slope",
-    "accuracy": "Accuracy",
-    "auroc": "AUROC",
-    "p_value": "p-value of calibration",
-}
-_RATES = {
-    "accuracy": "Accuracy",
-    "event_rate": "Event rate",
-    "selected": "Share selected",
-    "precision": "Precision",
-    "recall": "Recall",
-    "false_positive_rate": "False positive rate",
-    "error_rate": "Error rate",
-    "coverage": "Coverage",
+_FIGURES = {name: METRICS[name].title for name in metric_names("display")}
+_RATES = {"accuracy": "Accuracy", "event_rate": "Event rate"} | {
+    name: METRICS[name].title for name in metric_names("decision")
 }
 _CURVE_POINTS = 9
 _AXIS_WIDTH = 41
@@ -91,11 +74,12 @@ def report(figures: Fields) -> list[Paragraph]:
     version = f" version {figures['version']}" if figures.get("version") else ""
     through = f" through {figures['name']}{version}" if figures.get("name") else ""
     judged = "by the predicted class (top-label)" if figures.get("judged") == "top_label" else "as binary"
-    paragraphs: list[Paragraph] = [f"Evaluated {figures['rows']:,.0f} rows{through}, {judged}.", *columns_read(figures)]
+    rows = f"{figures['rows']:,.0f} rows" if figures["rows"] else "rows without labels"
+    paragraphs: list[Paragraph] = [f"Evaluated {rows}{through}, {judged}.", *columns_read(figures)]
     if figures.get("bins"):
         sides = {"before": figures["raw"], "after": figures} if figures.get("raw") else {"": figures}
         paragraphs += [_figures("", sides), *_diagram(figures["bins"])]
-        if "selected" in figures:
+        if figures.get("threshold") is not None or figures.get("set_size") is not None:
             paragraphs += _rates("Of the decision", figures)
     elif figures.get("expected"):
         paragraphs += _rates("Expected, if the probabilities hold", figures["expected"])

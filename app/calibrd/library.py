@@ -15,10 +15,9 @@ from calibrd.data.signature import Label, SentScoreType
 from calibrd.errors import BadData, Problem
 from calibrd.evaluation import evaluate_batch
 from calibrd.fits import fit_batch
-from calibrd.formats.calls import read_call
+from calibrd.formats.calls import Column, checked_headers, read_call
 from calibrd.report import Report
 
-Column = Any  # a list, a numpy array, or a pandas or polars series or data frame
 Shares = float | Sequence[float] | Mapping[Label, float]  # the event rate, or a share for each class
 
 
@@ -126,7 +125,7 @@ def fit(
         "prevalence": prevalence,
         "model": model,
     }
-    form, batch = read_call(FitForm, columns, fields | _checked_headers(headers))
+    form, batch = read_call(FitForm, columns, fields | checked_headers(headers))
     return fit_batch(form, batch, None if source is None else source.signature, source).calibrator
 
 
@@ -191,7 +190,7 @@ def evaluate(
         "positive_label": positive_label,
         "classes": classes,
     }
-    form, batch = read_call(EvaluateForm, columns, fields | _checked_headers(headers))
+    form, batch = read_call(EvaluateForm, columns, fields | checked_headers(headers))
     return Report(Answer.of(evaluate_batch(form, batch, calibrator)))
 
 
@@ -241,7 +240,7 @@ def adjust(
     """
     columns = {"scores": scores, "weights": weights, "groups": groups, "timestamps": timestamps}
     fields = {"prevalence": prevalence, "odds_ratio": odds_ratio, "fitted_prevalence": fitted_prevalence}
-    form, batch = read_call(adjusting.AdjustForm, columns, fields | _checked_headers(headers))
+    form, batch = read_call(adjusting.AdjustForm, columns, fields | checked_headers(headers))
     return adjusting.adjust(calibrator, form, adjusting.unlabelled_rows(calibrator, form, batch), now_ms())
 
 
@@ -284,7 +283,7 @@ def compare(
     """
     columns = {"scores": scores, "weights": weights, "groups": groups, "timestamps": timestamps}
     form, batch = read_call(
-        adjusting.CompareForm, columns, _checked_headers(headers) | {"versions": (1, 2), "threshold": threshold}
+        adjusting.CompareForm, columns, checked_headers(headers) | {"versions": (1, 2), "threshold": threshold}
     )
     rows = adjusting.unlabelled_rows(old, form, batch)
     if rows is None:
@@ -331,8 +330,4 @@ def load(file: str | os.PathLike[str] | bytes | IO[bytes]) -> Calibrator:
         raise BadData("damaged_blob", detail, "file") from error
 
 
-def _checked_headers(headers: dict[str, Any]) -> dict[str, Any]:
-    for name in headers:
-        if not name.endswith("_column"):
-            raise BadData("unknown_field", f"{name!r} is not an argument here. `help` lists them.", name)
-    return headers
+_checked_headers = checked_headers

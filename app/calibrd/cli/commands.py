@@ -14,6 +14,7 @@ class Command(NamedTuple):
     fields: str = ""  # options that are passed on to the route, by their names in `_FIELDS`
     columns: str = ""  # if it reads a file, the columns whose headers can be named
     own: Mapping[str, dict[str, Any]] = {}  # what this command says differently of an argument or a field
+    module: str | None = None  # where its action is, if not with those of its family
 
 
 def _value(text: str) -> Any:
@@ -93,6 +94,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "positive_label": {"metavar": "LABEL", "help": "needed unless the labels are 0/1, false/true, no/yes or -1/1"},
     "classes": {"action": "append", "help": "names in column order: a,b,c, or repeated"},
     "weight_type": {"choices": ("sampling", "count"), "help": "default: sampling"},
+    "start": {"required": True, "metavar": "TIME", "help": "fit on the rows before this time, and serve the rest"},
     "from": {"metavar": "TIME", "help": "the first stored rows to take, by ISO 8601 or epoch milliseconds"},
     "to": {"metavar": "TIME", "help": "where they end"},
     "column": {"help": "the column that the SQL reads (default: score)"},
@@ -124,7 +126,7 @@ _COLUMNS = {
 _OPTIONAL = {"nargs": "?"}
 _PROMOTE_WITHOUT_ROWS = {"choices": ("always", "never", "model")}
 _REFIT: dict[str, dict[str, Any]] = {
-    "method": {"help": "fit this method afresh (default: follow the drift from the live version)"},
+    "method": {"help": "another method, to fit afresh (default: follow the drift from the live version)"},
     "promote": {"choices": ("if_better", "always", "never"), "help": "default: if_better"},
     "model": {"help": "only this upstream model's live version"},
 }
@@ -155,6 +157,21 @@ FILE_COMMANDS = {
         "calibrator file --labels --idempotency-key",
         f"version {_LABEL_FIELDS}",
         "score probability label weight group cluster id timestamp excluded",
+    ),
+    "backtest": Command(
+        "replay the loop on past rows, and show what it would have gained; this needs no service",
+        "file --output --option",
+        "start cron timezone method options window promote label_delay missing_label min_coverage seasonal decision "
+        "score_type positive_label classes",
+        "score label timestamp weight group cluster excluded",
+        {
+            "--output": {"help": "write each served row's probability and version, as CSV or .parquet"},
+            "cron": {"dest": "cron", "help": "when refits run (default: '0 0 * * *', each midnight)"},
+            "method": {"help": "of the first fit (default: auto)"},
+            "promote": _REFIT["promote"],
+            "window": {"help": "how far back a refit looks (default: P120D)"},
+        },
+        module="backtest",
     ),
     "compare": Command(
         "show what going from one version to another would change",
@@ -232,10 +249,12 @@ def add_commands(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser
                 name,
                 help=command.summary,
                 description=f"{command.summary[0].upper()}{command.summary[1:]}.",
-                epilog="The key, if the service needs one, is read from CALIBRD_KEY.",
             )
-            parser.set_defaults(action=f"calibrd.cli.{module}:run_{name}")
+            parser.set_defaults(action=f"calibrd.cli.{command.module or module}:run_{name}")
             _add_arguments(parser, command)
+            if name != "backtest":
+                parser.add_argument("--url", help="default: CALIBRD_URL, or http://127.0.0.1:8000")
+                parser.epilog = "The key, if the service needs one, is read from CALIBRD_KEY."
 
 
 def given_fields(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -261,6 +280,5 @@ def _add_arguments(parser: argparse.ArgumentParser, command: Command) -> None:
         headers.add_argument(f"--{column}-column", action="append", metavar="HEADER", help=_COLUMNS[column]).dest
         for column in command.columns.split()
     ]
-    parser.add_argument("--url", help="default: CALIBRD_URL, or http://127.0.0.1:8000")
     parser.add_argument("--json", action="store_true", help="print the answer as JSON")
     parser.set_defaults(fields=fields)

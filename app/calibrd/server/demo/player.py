@@ -15,10 +15,10 @@ from calibrd.server.schemas.jobs import Job, ScheduleRequest
 from calibrd.server.schemas.monitoring import Status
 from calibrd.server.services.context import Context
 from calibrd.server.services.fit import fit_upload, store_fit
+from calibrd.server.services.judgement import status_of
 from calibrd.server.services.labels import add_labels
 from calibrd.server.services.lifecycle import change_settings
 from calibrd.server.services.observe import observe
-from calibrd.server.services.status import status_of
 from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.jobs import list_jobs
 from calibrd.server.store.rows.predictions import Predictions, log_together

@@ -8,8 +8,8 @@ from calibrd.server.api.page.diagrams import Axes, fitted_curve, reliability_dia
 from calibrd.server.api.page.history import markers_of, read_switches
 from calibrd.server.api.page.periods import PERIODS, PeriodKey
 from calibrd.server.api.page.trends import Trends
+from calibrd.server.services.judgement import status_of
 from calibrd.server.services.reports import stored_report
-from calibrd.server.services.status import status_of
 from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.events import list_events
 from calibrd.server.store.schedules import find_schedule, get_schedule

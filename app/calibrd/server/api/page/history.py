@@ -10,9 +10,10 @@ from calibrd.clock import to_ms
 from calibrd.server.api.page.drawing import Marker
 from calibrd.server.api.page.formats import moment
 from calibrd.server.api.page.scales import Scale
-from calibrd.server.services.status import status_of
+from calibrd.server.schemas.events import Event
+from calibrd.server.services.judgement import status_of
 from calibrd.server.store.calibrators import StoredCalibrator
-from calibrd.server.store.events import Event, list_events
+from calibrd.server.store.events import list_events
 
 _MOST_SWITCHES = 100
 _MOST_JUDGED = 3  # each costs a status

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from calibrd.server.api.page.periods import DEFAULT_PERIOD, PERIODS
 from calibrd.server.api.page.trends import Trends
 from calibrd.server.schemas.monitoring import Status
-from calibrd.server.services.status import status_of
+from calibrd.server.services.judgement import status_of
 from calibrd.server.store.calibrators import list_calibrators
 
 CARDS_A_PAGE = 24
