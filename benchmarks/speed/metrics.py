@@ -18,10 +18,10 @@ from benchmarks.speed.timing import race
 from calibrd.data.sample import Calibrated, Floats, Ints, Sample
 from calibrd.metrics.binned import DEFAULT_BINNING, Diagram, expected_calibration_error
 from calibrd.metrics.cells import Cells, cells_of
-from calibrd.metrics.forecasts import forecasts_of, uncalibrated
+from calibrd.metrics.forecasts import Losses, forecasts_of, mean_losses, uncalibrated
 from calibrd.metrics.ranking import decomposition
 from calibrd.metrics.regression import slope_and_intercept
-from calibrd.metrics.report import evaluate, mean_losses, summarise
+from calibrd.metrics.report import evaluate, summarise
 from calibrd.metrics.significance import p_values, strata_of
 from calibrd.metrics.smooth import kde_ece, smooth_ece
 from calibrd.numerics.ranking import pooled_auroc
@@ -43,7 +43,7 @@ def _ece(y: Ints, p: Floats) -> Floats:
     return expected_calibration_error(cells.merge(DEFAULT_BINNING.starts(cells)))
 
 
-def _losses(y: Ints, p: Floats) -> tuple[Floats, Floats]:
+def _losses(y: Ints, p: Floats) -> Losses:
     return mean_losses(forecasts_of(Calibrated(p), y), None)
 
 
@@ -83,7 +83,7 @@ METRICS: dict[str, tuple[Metric, dict[str, Metric]]] = {
     "p_value": (lambda y, p: p_values(strata_of(_cells(y, p).coarse()), None), {"probcal": probcal.calibration_test}),
     "auroc": (lambda y, p: pooled_auroc(_cells(y, p).pooled), {"scikit-learn": sklearn.roc_auc_score}),
     "decomposition": (
-        lambda y, p: decomposition(_cells(y, p), float(_losses(y, p)[0][0])),
+        lambda y, p: decomposition(_cells(y, p), _losses(y, p).brier),
         {
             "model-diagnostics": lambda y, p: decompose(y, p, scoring_function=SquaredError()),
             "probcal": partial(corp_reliability, bands=None),

@@ -147,7 +147,7 @@ def overall_figures(analysis: Analysis, top_label: TopLabel | None = None) -> Fi
         "debiased_ece": float(diagram.debiased_ece()[0]),
         "kde_ece": kde_ece(*coarse.pooled, coarse.effective_rows()),
         "auroc": pooled_auroc(cells.pooled),
-        "bins": _bin_records(diagram, analysis.binning.edges(cells)),
+        "bins": bin_records(analysis),
     }
     if top_label is None:
         split = np.searchsorted(cells.probabilities, 0.5)
@@ -177,7 +177,9 @@ def group_figures(groups: Iterable[tuple[Sequence[str], Evidence]], overall: Ana
     return {"groups": rows, **worst}
 
 
-def _bin_records(diagram: Diagram, edges: Floats) -> list[Figures]:
+def bin_records(analysis: Analysis) -> list[Figures]:
+    """The reliability diagram of one subset."""
+    diagram, edges = analysis.diagram, analysis.binning.edges(analysis.cells)
     bins, (low, high) = diagram.bins, diagram.intervals()
     numbers = np.searchsorted(edges[1:-1], bins.probabilities, "right")
     return _records(

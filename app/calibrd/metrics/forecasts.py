@@ -31,6 +31,13 @@ class Forecasts(NamedTuple):
         )
 
 
+class Losses(NamedTuple):
+    """Weighted means, or None if no row has a known class."""
+
+    brier: float | None
+    log_loss: float | None
+
+
 def clip_probabilities(probabilities: Floats) -> Floats:
     """The probabilities as log-loss sees them, so that 0 and 1 weigh no more here than there."""
     return np.minimum(np.maximum(probabilities, LOG_LOSS_CLIP), 1 - LOG_LOSS_CLIP)
@@ -72,6 +79,24 @@ def forecasts_of(calibrated: Calibrated, labels: Ints) -> Forecasts:
     of_label = _entries(probabilities, labels)
     briers = np.maximum(np.einsum("nk,nk->n", probabilities, probabilities) - 2 * of_label + 1, 0)
     return Forecasts(confidence, predicted == labels, briers * known, _surprise(of_label) * known, known)
+
+
+def subset_losses(forecasts: Forecasts, weights: Floats | None, subsets: Ints | None = None) -> tuple[Floats, Floats]:
+    """The mean Brier score and log-loss of each subset that has a row: (k,), NaN where none has a known class."""
+    if forecasts.known is not None:
+        weights = forecasts.known.astype(np.float64) if weights is None else weights * forecasts.known
+    losses = [each if weights is None else each * weights for each in (forecasts.briers, forecasts.log_losses)]
+    if subsets is None:
+        sums = np.array([[len(losses[0]) if weights is None else weights.sum()], *([loss.sum()] for loss in losses)])
+    else:
+        sums = np.array([np.bincount(subsets, each) for each in (weights, *losses)])[:, np.bincount(subsets) > 0]
+    brier, log_loss = sums[1:] / np.where(sums[0] > 0, sums[0], np.nan)
+    return brier, log_loss
+
+
+def mean_losses(forecasts: Forecasts, weights: Floats | None) -> Losses:
+    """`subset_losses` of all rows."""
+    return Losses(*(None if np.isnan(loss) else float(loss) for [loss] in subset_losses(forecasts, weights)))
 
 
 def weighed(sample: Sample, calibrated: Calibrated) -> tuple[Sample, Calibrated]:

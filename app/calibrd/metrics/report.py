@@ -13,11 +13,12 @@ from calibrd.metrics.figures import (
     Evidence,
     Figures,
     TopLabel,
+    bin_records,
     empty_figures,
     group_figures,
     overall_figures,
 )
-from calibrd.metrics.forecasts import Forecasts, forecasts_of, uncalibrated, weighed
+from calibrd.metrics.forecasts import Forecasts, forecasts_of, subset_losses, uncalibrated, weighed
 from calibrd.metrics.smooth import max_group_smece
 from calibrd.metrics.table import metric_names
 
@@ -52,9 +53,15 @@ def summarise(sample: Sample, calibrated: Calibrated) -> dict[str, float | None]
     sample, calibrated = weighed(sample, calibrated)
     forecasts = forecasts_of(calibrated, sample.labels)
     rows = forecasts.probabilities, forecasts.outcomes, sample.weights
-    evidence = Evidence(cells_of(*rows), *mean_losses(forecasts, sample.weights))
+    evidence = Evidence(cells_of(*rows), *subset_losses(forecasts, sample.weights))
     [summary] = Analysis(evidence).records(metric_names("validation"))
     return summary | {"max_group_smece": max_group_smece(*rows, sample.groups)} if sample.groups else summary
+
+
+def reliability_bins(sample: Sample, calibrated: Calibrated) -> list[Figures]:
+    """The `bins` that the full report gives by default."""
+    sample, calibrated = weighed(sample, calibrated)
+    return bin_records(Analysis(evidence_of(sample, forecasts_of(calibrated, sample.labels))))
 
 
 def evidence_of(sample: Sample, forecasts: Forecasts, subsets: Ints | None = None) -> Evidence:
@@ -67,20 +74,7 @@ def evidence_of(sample: Sample, forecasts: Forecasts, subsets: Ints | None = Non
         clusters=sample.clusters,
         subsets=subsets,
     )
-    return Evidence(cells, *mean_losses(forecasts, sample.weights, subsets))
-
-
-def mean_losses(forecasts: Forecasts, weights: Floats | None, subsets: Ints | None = None) -> tuple[Floats, Floats]:
-    """The mean Brier score and log-loss of each subset that has a row: (k,), NaN where none has a known class."""
-    if forecasts.known is not None:
-        weights = forecasts.known.astype(np.float64) if weights is None else weights * forecasts.known
-    losses = [each if weights is None else each * weights for each in (forecasts.briers, forecasts.log_losses)]
-    if subsets is None:
-        sums = np.array([[len(losses[0]) if weights is None else weights.sum()], *([loss.sum()] for loss in losses)])
-    else:
-        sums = np.array([np.bincount(subsets, each) for each in (weights, *losses)])[:, np.bincount(subsets) > 0]
-    brier, log_loss = sums[1:] / np.where(sums[0] > 0, sums[0], np.nan)
-    return brier, log_loss
+    return Evidence(cells, *subset_losses(forecasts, sample.weights, subsets))
 
 
 def paired_gain(raw: Forecasts, calibrated: Forecasts, sample: Sample) -> tuple[float | None, float | None]:

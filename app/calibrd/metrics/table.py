@@ -1,8 +1,9 @@
 """The one list of metrics. Reports, series, their schemas and the commands' display all take their fields from it."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from calibrd.data.sample import Kind
+if TYPE_CHECKING:  # the commands read this table, and start faster without numpy
+    from calibrd.data.sample import Kind
 
 # Where a metric appears: in a report, in each of its groups, in a series (and again as `raw_…`), in a fit's
 # validation, in the commands' short tables, and where a decision is judged.
@@ -16,7 +17,7 @@ class Metric(NamedTuple):
     description: str
     example: float
     places: tuple[Place, ...] = ("report",)
-    kind: Kind | None = None  # the only kind that has it
+    kind: "Kind | None" = None  # the only kind that has it
     has_interval: bool = False  # a 95% interval, as `<name>_low` and `<name>_high`
 
 
@@ -73,7 +74,7 @@ METRICS: dict[str, Metric] = {
 }
 
 
-def metric_names(place: Place, kind: Kind | None = None, *, with_intervals: bool = False) -> list[str]:
+def metric_names(place: Place, kind: "Kind | None" = None, *, with_intervals: bool = False) -> list[str]:
     """The fields that appear in a place, for one kind or for any."""
     return [
         name + suffix
