@@ -1,4 +1,4 @@
-"""A job worker: queues the ticks of schedules, runs refits, and removes expired rows."""
+"""A job worker: queues the ticks of schedules, runs refits, judges calibrators, and removes expired rows."""
 
 import os
 import signal
@@ -12,6 +12,7 @@ from calibrd.server.jobs.runner import Runner, release_jobs
 from calibrd.server.jobs.scheduler import queue_ticks, recover_schedules
 from calibrd.server.processes.repeat import repeat
 from calibrd.server.services.children import Children
+from calibrd.server.services.status import refresh_statuses
 from calibrd.server.services.webhook import start_webhook
 from calibrd.server.settings import Settings
 from calibrd.server.store.rows.removal import apply_retention, purge_deleted
@@ -19,6 +20,7 @@ from calibrd.server.store.version_cache import VersionCache
 
 _QUEUE_SECONDS = 0.25
 _TICK_SECONDS = 1
+_STATUS_SECONDS = 3
 _HOUSEKEEPING_SECONDS = 5
 
 
@@ -40,6 +42,7 @@ def run_worker(settings: Settings, database: Database, worker: str) -> NoReturn:
     repeat(partial(runner.keep_leases, timeout), timeout / 10, stop)
     repeat(partial(queue_ticks, database), _TICK_SECONDS, stop)
     repeat(partial(recover_schedules, database), _HOUSEKEEPING_SECONDS, stop)
+    repeat(partial(refresh_statuses, database), _STATUS_SECONDS, stop)
     repeat(keep_house, _HOUSEKEEPING_SECONDS, stop)
     stop.wait()
     release_jobs(database, worker, lost=False)

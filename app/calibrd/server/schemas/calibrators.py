@@ -1,6 +1,6 @@
 """What the calibrator routes take and answer."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -124,12 +124,6 @@ class _VersionFacts(BaseModel):
     reason: str | None = Field(description="As the actor gave it.")
     live_from: Time | None = Field(description="When it last became live.")
     live_until: Time | None = Field(description="When that ended.")
-
-    @classmethod
-    def of(cls, calibrator: Any, row: Any) -> Self:
-        from calibrd.server.store.versions import version_facts
-
-        return cls(**version_facts(calibrator, row, []))
 
 
 class VersionSummary(_VersionFacts):

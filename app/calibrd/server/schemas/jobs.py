@@ -9,8 +9,6 @@ from calibrd.cron import check_cron, check_timezone
 from calibrd.server.schemas.common import RequestBody, Time
 from calibrd.server.schemas.events import Change, Model, Outcome
 
-__all__ = ["Accepted", "Job", "Outcome", "Refit", "RefitRequest", "Schedule", "ScheduleRequest", "Trigger"]
-
 Trigger = Literal["request", "schedule"]
 
 

@@ -11,7 +11,6 @@ from calibrd.calibrator import Calibrator
 from calibrd.clock import now_ms
 from calibrd.data.batch import Upload
 from calibrd.data.forms import FitForm, Promote
-from calibrd.data.signature import Signature
 from calibrd.data.validate import check_not_ahead
 from calibrd.drift.challenger import Challenge, challenge
 from calibrd.errors import BadData, Conflict
@@ -39,8 +38,9 @@ class Comparison(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fit:
-    signature: Signature
+class PreparedFit:
+    """A fit that has yet to be stored."""
+
     version: NewVersion
     promote: Promote | None
     reason: str | None = None
@@ -98,20 +98,19 @@ def _look_up(
         return existing, _earlier_answer(connection, existing, identity) if existing else None
 
 
-def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCalibrator | None) -> Fit:
+def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCalibrator | None) -> PreparedFit:
     """Runs in a child process, and stores nothing."""
     form, batch = context.decode(upload, FitForm)
     check_not_ahead(batch, now_ms())
     _check_model(existing, form.model or None, form.promote)
-    source = transfer_source(context, name, None, form.method, form.options or {})
+    source = transfer_source(context, name, form.method, form.options or {})
     fit = fit_batch(form, batch, existing.signature if existing else None, source)
     comparison = None
     if form.promote == "if_better":
         comparison = Comparison(None, None)
         if existing and (rival := _rival(existing, form.model or None)):
             comparison = Comparison(rival, challenge(context.versions.find(name, rival).calibrator, fit))
-    return Fit(
-        fit.calibrator.signature,
+    return PreparedFit(
         NewVersion.of(fit.calibrator, fit.sample, batch.columns),
         form.promote,
         form.reason,
@@ -119,20 +118,20 @@ def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCali
     )
 
 
-def transfer_source(context: Context, name: str, signature: Any, method_name: str, options: dict[str, Any]) -> Any:
+def transfer_source(context: Context, name: str, *arguments: Any) -> Calibrator | None:
     """The earlier version that a method starts from, if it is such a method."""
+    method_name, options = arguments[-2:]
     for method in METHODS:
         if method.name == method_name and method.transfer:
             parsed = parse_options(method, options).model_dump()
-            source: Calibrator = context.versions.find(parsed["from_name"] or name, parsed["from_version"]).calibrator
-            return source.params if signature else source
+            return context.versions.find(parsed["from_name"] or name, parsed["from_version"]).calibrator
     return None
 
 
 def store_fit(
     database: Database,
     name: str,
-    fit: Fit,
+    fit: PreparedFit,
     now: int | None,
     by: Author = NOBODY,
     identity: dict[str, str] | None = None,

@@ -12,7 +12,6 @@ from calibrd.data.forms import Form
 from calibrd.data.sample import Calibrated, Floats
 from calibrd.data.signature import Signature
 from calibrd.errors import Conflict
-from calibrd.methods.method import Map, Params
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.versions import get_version
 
@@ -29,9 +28,6 @@ class StoredVersion(NamedTuple):
     @classmethod
     def of(cls, calibrator: StoredCalibrator, row: sa.Row[*tuple[Any, ...]]) -> Self:
         return cls(calibrator.name, calibrator.id, calibrator.signature, row.number, row.model, row.blob, row.checksum)
-
-    def params(self) -> Params:
-        return read_blob(self.blob, self.checksum)
 
 
 def fetch_version(
@@ -54,13 +50,9 @@ class LoadedVersion:
     @cached_property
     def calibrator(self) -> Calibrator:
         """Parsed on first use, so that a process with thousands of live versions starts quickly."""
-        return Calibrator.from_params(self.stored.params(), self.signature)
+        return Calibrator.from_params(read_blob(self.stored.blob, self.stored.checksum), self.signature)
 
-    @property
-    def map(self) -> Map:
-        return self.calibrator.apply
-
-    def check(self, form: Form, batch: Batch | None = None) -> None:
+    def check(self, form: Form) -> None:
         """Refuses the scores of another upstream model."""
         if form.model is not None and self.stored.model not in (None, form.model):
             detail = (

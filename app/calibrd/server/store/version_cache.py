@@ -36,7 +36,6 @@ class VersionCache:
         self._followed_event: int | None = None
         # Held from reading to swapping, so that a slow poll cannot put back what a promotion has just replaced.
         self._refreshing = threading.Lock()
-        self.database_is_up = True
 
     def peek(self, name: str, number: int | None, model: str | None = None) -> LoadedVersion | None:
         """Like `find`, but never blocks: None if the version is not in memory."""
@@ -61,16 +60,12 @@ class VersionCache:
 
     def refresh(self) -> None:
         """Follows the database. While that is down, what was live stays live."""
-        with self._refreshing:
-            reached = False
-            with suppress(Unavailable), self._database.read() as connection:
-                newest = newest_event_id(connection)
-                names = self._changed_names(connection, newest)
-                for first in range(0, len(names), _NAMES_PER_QUERY):
-                    self._reload(connection, names[first : first + _NAMES_PER_QUERY])
-                self._followed_event = newest
-                reached = True
-            self.database_is_up = reached
+        with self._refreshing, suppress(Unavailable), self._database.read() as connection:
+            newest = newest_event_id(connection)
+            names = self._changed_names(connection, newest)
+            for first in range(0, len(names), _NAMES_PER_QUERY):
+                self._reload(connection, names[first : first + _NAMES_PER_QUERY])
+            self._followed_event = newest
 
     def _changed_names(self, connection: sa.Connection, newest: int) -> list[str]:
         if newest == self._followed_event:

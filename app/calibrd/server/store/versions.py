@@ -49,16 +49,6 @@ class NewVersion:
         }
         return cls(fitted.signature, values)
 
-    @classmethod
-    def fit(cls, sample: Sample, method: str, options: Any, source: Any, model: Any, through: Any = None) -> Self:
-        from calibrd.fits import fit_sample
-
-        signature = Signature(sample.score_type, sample.scores.shape[1] if sample.scores.ndim == 2 else None)
-        fitted = fit_sample(
-            sample, signature, method, options, source=source and Calibrator(source, signature), model=model
-        )
-        return cls.of(fitted[0].derive(fitted[0].params, fitted_through=through), sample)
-
     @property
     def model(self) -> str | None:
         model: str | None = self.values["model"]
@@ -173,10 +163,10 @@ def _facts_of(connection: sa.Connection, calibrator: StoredCalibrator, rows: lis
     query = live_periods.select().where(live_periods.c.calibrator_id == calibrator.id, listed)
     for period in connection.execute(query.order_by(live_periods.c.id)):
         periods[period.version].append({"start": iso(period.start), "end": period.end and iso(period.end)})
-    return [version_facts(calibrator, row, periods[row.number]) for row in rows]
+    return [_facts(calibrator, row, periods[row.number]) for row in rows]
 
 
-def version_facts(calibrator: StoredCalibrator, row: sa.Row[Any], periods: list[dict[str, Any]]) -> dict[str, Any]:
+def _facts(calibrator: StoredCalibrator, row: sa.Row[Any], periods: list[dict[str, Any]]) -> dict[str, Any]:
     times = {name: getattr(row, name) for name in ("created_at", "fitted_from", "fitted_through")}
     validation = row.findings["validation"] or {}
     return {
