@@ -2,7 +2,8 @@
 
 `index.json` lists the tasks, each with `name`, `file` and `score_type`. A task's `.npz` file holds `scores_cal`,
 `labels_cal`, `scores_test` and `labels_test`. With groups it adds `group_names` (`attribute=value`), and `groups_cal`
-and `groups_test`: booleans with a row per score and a column per group.
+and `groups_test`: booleans with a row per score and a column per group. `cluster_cal` and `cluster_test`, if it has
+them, are integers that the rows of one cluster share.
 """
 
 import json
@@ -30,7 +31,8 @@ def read_tasks(folder: Path) -> Iterator[Task]:
 def _sample(arrays: np.lib.npyio.NpzFile, part: str, score_type: ScoreType) -> Sample:
     groups = _groups(arrays["group_names"].tolist(), arrays[f"groups_{part}"]) if "group_names" in arrays else {}
     scores, labels = arrays[f"scores_{part}"].astype(np.float64), arrays[f"labels_{part}"].astype(np.int64)
-    return Sample(scores, labels, score_type, groups=groups)
+    clusters = arrays[f"cluster_{part}"].astype(np.int64) if f"cluster_{part}" in arrays else None
+    return Sample(scores, labels, score_type, groups=groups, clusters=clusters)
 
 
 def _groups(names: list[str], members: np.ndarray) -> Groups:

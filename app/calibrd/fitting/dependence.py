@@ -27,6 +27,8 @@ PROJECTIONS = 16  # random directions that stand for all the classes' residuals
 
 
 class Deduplicated(NamedTuple):
+    """`warnings` is empty if there were no copies, and `sample` is then unchanged."""
+
     sample: Sample
     warnings: tuple[Notice, ...]
 

@@ -21,7 +21,7 @@ from calibrd.fitting.checks import (
 )
 from calibrd.fitting.curve import plot_curve
 from calibrd.fitting.dependence import allow_for_copies, discount_clusters
-from calibrd.fitting.validation import HeldOut, Validation, hold_out, validate
+from calibrd.fitting.validation import HeldOut, ValidationFigures, hold_out, validate
 from calibrd.maps import FORMAT, load_map
 from calibrd.methods.method import Fitted, Method, Notice, Options, Params
 from calibrd.methods.table import find_method
@@ -30,9 +30,11 @@ from calibrd.numerics.threads import one_blas_thread
 
 @dataclass(frozen=True, slots=True)
 class FitResult:
+    """A map's params, and all that a fit's answer says of it."""
+
     params: Params
     options: dict[str, Any]
-    validation: Validation | None
+    validation: ValidationFigures | None
     warnings: tuple[Notice, ...]
     details: dict[str, Any]
     curve: list[dict[str, float]]

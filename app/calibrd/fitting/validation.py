@@ -15,7 +15,7 @@ from calibrd.metrics.forecasts import uncalibrated
 from calibrd.metrics.summary import summarise
 from calibrd.numerics.folds import splits
 
-Validation = dict[str, dict[str, float | None] | None]
+ValidationFigures = dict[str, dict[str, float | None] | None]
 
 FOLDS = 5
 FEWEST_ROWS = 20
@@ -71,7 +71,7 @@ def _thin(sample: Sample, stride: int) -> Sample:
     return sample.take(starts + np.random.default_rng(0).integers(stride, size=len(starts)))
 
 
-def validate(held_out: HeldOut) -> Validation:
+def validate(held_out: HeldOut) -> ValidationFigures:
     """The held-out rows' figures `before` and `after` calibration. Margins have none before."""
     sample, after = held_out
     before = uncalibrated(sample.scores, sample.score_type)

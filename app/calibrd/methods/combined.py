@@ -26,8 +26,8 @@ def _fit_member(method: Method, sample: Sample) -> Fitted:
 
 def _joined(names: Sequence[str], fits: Sequence[Fitted], **details: Any) -> Fitted:
     params: Params = {"methods": list(names)}
-    for place, fitted in enumerate(fits):
-        params |= nest(str(place), fitted.params)
+    for index, fitted in enumerate(fits):
+        params |= nest(str(index), fitted.params)
     warnings = tuple(dict.fromkeys(notice for fitted in fits for notice in fitted.warnings))
     return Fitted(params, warnings, details)
 
@@ -68,7 +68,7 @@ def _fit_ensemble(members: Members, sample: Sample, options: Any) -> Fitted:
 
 
 def _load_ensemble(members: Members, params: Params, score_type: ScoreType) -> Map:
-    maps = [members[name].load(unnest(str(place), params), score_type) for place, name in enumerate(params["methods"])]
+    maps = [members[name].load(unnest(str(index), params), score_type) for index, name in enumerate(params["methods"])]
     first_share, *shares = params["shares"].tolist()
 
     def apply(scores: Floats, groups: Groups) -> Calibrated:
@@ -99,8 +99,8 @@ def _fit_chain(members: Members, sample: Sample, options: Any) -> Fitted:
 
 def _load_chain(members: Members, params: Params, score_type: ScoreType) -> Map:
     first, *later = (
-        members[name].load(unnest(str(place), params), "probability" if place else score_type)
-        for place, name in enumerate(params["methods"])
+        members[name].load(unnest(str(index), params), "probability" if index else score_type)
+        for index, name in enumerate(params["methods"])
     )
 
     def apply(scores: Floats, groups: Groups) -> Calibrated:

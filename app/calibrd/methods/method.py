@@ -28,6 +28,8 @@ class Notice(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
+    """What a method's fit gives: the numbers for its `load`, and what the user is told."""
+
     params: Params
     warnings: tuple[Notice, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON for the user: a temperature, the chosen setting
@@ -59,4 +61,5 @@ def nest(prefix: str, params: Params) -> Params:
 
 
 def unnest(prefix: str, params: Params) -> Params:
+    """The parameters that `nest` put under `prefix`."""
     return {key.removeprefix(f"{prefix}."): value for key, value in params.items() if key.startswith(f"{prefix}.")}

@@ -9,6 +9,7 @@ METHODS: tuple[Method, ...] = (*binary.METHODS, *multiclass.METHODS, *combined.M
 
 
 def find_method(name: str, kind: Kind) -> Method:
+    """The method of this name and kind, or a refusal that lists those that would do."""
     suitable = {method.name: method for method in METHODS if method.kind == kind}
     if name in suitable:
         return suitable[name]

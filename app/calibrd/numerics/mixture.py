@@ -6,6 +6,7 @@ import scipy
 from calibrd.data.sample import Floats
 
 _MOST_STEPS = 100
+_MOST_FALL = 0.1  # no step takes a row's likelihood below this share of what it was
 
 
 def shares_by_squared_error(error_products: Floats) -> Floats:
@@ -39,8 +40,8 @@ def shares_by_log_loss(likelihoods: Floats, counts: Floats) -> Floats:
         target_mixed = target @ likelihoods
         step = 1.0
         # A full step can drop the one member that allows for some row's label, and Newton returns from there slowly.
-        if (target_mixed < 0.1 * mixed).any():
-            step = 0.9
+        if (target_mixed < _MOST_FALL * mixed).any():
+            step = 1 - _MOST_FALL
         while (new_loss := -weights @ np.log(mixed + step * (target_mixed - mixed))) > loss and step > 1e-6:
             step /= 2
         if new_loss > loss:

@@ -34,7 +34,7 @@ def pool(scores: Floats, labels: Ints | Bools, weights: Floats | None = None) ->
 def _sort_with_labels(scores: Floats, labels: Ints | Bools) -> tuple[Floats, Floats]:
     """Several times faster than an argsort.
 
-    Floats of one sign sort as their bits do, so the sign bit can give up its place to the label.
+    Floats of one sign sort as their bits do, so the sign bit can make room for the label.
     """
     keys = scores.astype(np.float64, copy=False).view(np.uint64) << np.uint64(1)
     keys |= labels.astype(np.uint8)
@@ -75,7 +75,7 @@ def quantile_starts(cumulative_weights: Floats, shares: Floats) -> Ints:
 
 
 def isotonic_blocks(pooled: Pooled) -> tuple[Ints, Floats]:
-    """Pools adjacent violators. Returns the row at which each block starts, and its rate, which increases."""
+    """Pools adjacent violators (Ayer et al. 1955). Returns each block's first row, and its increasing rate."""
     # A block can begin only where the rate rises. Merging the other rows first leaves far fewer to go through.
     rates = pooled.positives / pooled.weights
     starts = np.flatnonzero(np.append(True, rates[1:] > rates[:-1]))

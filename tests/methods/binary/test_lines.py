@@ -25,7 +25,7 @@ def test_locating_and_interpolating_agree_with_numpy(shape, count):
     scores = np.concatenate([spread(random.normal(size=20_000)), knots, np.nextafter(knots, 0.5), ends * 500])
     params = lines_params(knots, np.sort(random.random(len(knots))), knots)
 
-    places = Locator(knots, params["busy"], are_probabilities)(scores)
-    assert np.array_equal(places, np.searchsorted(knots, scores, side="right"))
+    positions = Locator(knots, params["busy"], are_probabilities)(scores)
+    assert np.array_equal(positions, np.searchsorted(knots, scores, side="right"))
     probabilities = load_lines(params, "probability" if are_probabilities else "margin")(scores, {}).probabilities
     np.testing.assert_allclose(probabilities, np.interp(scores, knots, params["values"]), rtol=1e-14)

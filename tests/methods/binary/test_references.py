@@ -133,11 +133,11 @@ def test_spline_minimises_its_stated_objective():
     sample, penalty = simulated(400, slope=0.5), 1e-3
     knots = fitted("spline", sample, knots=6, penalty=penalty).params["knots"]
     log_odds = logit(sample.scores)
-    places, fine = (log_odds - log_odds.min()) / np.ptp(log_odds), np.linspace(0, 1, 4_001)
+    positions, fine = (log_odds - log_odds.min()) / np.ptp(log_odds), np.linspace(0, 1, 4_001)
     positives = sample.labels.sum()
     targets = np.where(sample.labels, (positives + 1) / (positives + 2), 1 / (400 - positives + 2))
     basis = CubicSpline(knots, np.eye(6), bc_type="natural")
-    at_rows, bends = basis(places), basis(fine, 2)
+    at_rows, bends = basis(positions), basis(fine, 2)
 
     def objective(values):
         return log_loss(at_rows @ values, targets, np.ones(400)) + penalty / 2 * np.trapezoid(

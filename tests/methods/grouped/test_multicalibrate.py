@@ -98,12 +98,12 @@ def test_the_design_is_the_matrix_that_it_stands_for(sizes):
     seen = simulate(500, sizes=sizes)[0]
     catalogue = Catalogue.of(seen.groups)
     rows = pool_rows(seen, seen.scores, catalogue)
-    shapes = features.shapes_at_knots(rows)
-    pairs = features.pair_features(rows, catalogue, shapes, rows.log_odds)[0]
+    basis = features.basis_at_knots(rows)
+    pairs = features.pair_features(rows, catalogue, basis, rows.log_odds)[0]
     chosen = np.vstack([features.single_features(catalogue), pairs])
     members = np.array([catalogue.members(rows.columns, group) for group in range(catalogue.everyone + 1)])
-    matrix = members[chosen[:, 0]] * members[chosen[:, 1]] * shapes[chosen[:, 2]][:, rows.cells]
-    design, coefficients = features.Design(rows, catalogue, shapes, chosen), np.cos(np.arange(len(chosen)))
+    matrix = members[chosen[:, 0]] * members[chosen[:, 1]] * basis[chosen[:, 2]][:, rows.cells]
+    design, coefficients = features.GroupDesign(rows, catalogue, basis, chosen), np.cos(np.arange(len(chosen)))
     np.testing.assert_allclose(design.effect(coefficients), coefficients @ matrix, atol=1e-9)
     np.testing.assert_allclose(design.sums(rows.positives), matrix @ rows.positives, atol=1e-9)
     np.testing.assert_allclose(design.hessian(rows.weights), matrix * rows.weights @ matrix.T, atol=1e-9)

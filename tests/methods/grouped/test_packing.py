@@ -11,7 +11,7 @@ def test_packed_sums_and_totals_are_products_with_the_membership_matrix(sizes):
     rng = np.random.default_rng(0)
     columns = [rng.integers(size + 1, size=3000).astype(np.min_scalar_type(size)) for size in sizes]
     members = np.array(
-        [column == place + 1 for column, size in zip(columns, sizes, strict=True) for place in range(size)]
+        [column == position + 1 for column, size in zip(columns, sizes, strict=True) for position in range(size)]
     )
     values, cells, table = rng.normal(size=3000), rng.integers(3, size=3000), rng.normal(size=(len(members), 3))
     packing = Packing(sizes)

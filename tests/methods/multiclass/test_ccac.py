@@ -7,8 +7,8 @@ from scipy.special import expit, logit, softmax
 from sklearn.metrics import roc_auc_score
 
 from calibrd.errors import BadData
-from calibrd.methods.multiclass.auxiliary import Networks, Objective, confidence_logits
 from calibrd.methods.multiclass.ccac_map import load
+from calibrd.methods.multiclass.ccac_model import CcacLoss, Networks, confidence_logits
 from calibrd.methods.multiclass.network import activations, new_layers
 from tests.multiclass_data import (
     answer,
@@ -33,7 +33,7 @@ def small_problem(outputs):
     random = np.random.default_rng(0)
     layers = [random.normal(size=array.shape) for array in new_layers(2, (3, 5, 4, outputs), random)]
     inputs = random.normal(size=(12, 3))
-    objective = Objective(inputs, inputs.argmax(axis=1), random.random(12) < 0.6, 4.0, 3.0)
+    objective = CcacLoss(inputs, inputs.argmax(axis=1), random.random(12) < 0.6, 4.0, 3.0)
     return objective, Networks(layers, random.normal(size=(2, 1, 1))), random.integers(12, size=(2, 9))
 
 
@@ -52,12 +52,12 @@ def test_back_propagation_agrees_with_finite_differences(outputs):
     objective, networks, rows = small_problem(outputs)
     weights = [*networks.layers, networks.log_inverse_temperature]
     for array, gradient in zip(weights, objective.gradients(networks, rows), strict=True):
-        for place in np.ndindex(array.shape):
+        for index in np.ndindex(array.shape):
             losses = []
             for nudge in (1e-6, -2e-6, 1e-6):
-                array[place] += nudge
+                array[index] += nudge
                 losses.append(objective.losses(networks, rows).mean(axis=1).sum())
-            assert gradient[place] == pytest.approx((losses[0] - losses[1]) / 2e-6, abs=1e-6)
+            assert gradient[index] == pytest.approx((losses[0] - losses[1]) / 2e-6, abs=1e-6)
 
 
 def test_the_two_confidences_are_the_papers():

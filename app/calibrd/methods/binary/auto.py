@@ -27,11 +27,11 @@ CHANCE_GAIN, CHANCE_GAIN_PER_BLOCK, GAIN_SPREAD_PER_BLOCK = 7, 1.3, 0.3
 LEAST_STEP_SHARE = 0.01
 
 
-class AutoOptions(Options):
+class BinaryAutoOptions(Options):
     monotone: bool = Field(True, description="Keep the scores' order. Turn off only if risk can fall as scores rise.")
 
 
-def fit_auto(sample: Sample, options: AutoOptions) -> Fitted:
+def fit_auto(sample: Sample, options: BinaryAutoOptions) -> Fitted:
     """The params are a table for `load_lines`, with knots that cover every possible score."""
     fine = quantile_cells(pool_sample(sample), STEP_CELLS)
     cells = quantile_cells(fine, CURVE_CELLS)
@@ -95,7 +95,7 @@ AUTO = Method(
     "An average of many smooth curves, each weighted by how well it predicts. Suits any number of rows.",
     fit_auto,
     load_lines,
-    AutoOptions,
+    BinaryAutoOptions,
     guarantees=("strictly increasing unless monotone is false",),
     tunes_itself=True,
 )

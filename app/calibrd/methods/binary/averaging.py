@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from calibrd.data.sample import Floats, Ints
-from calibrd.methods.binary.curves import Priors
+from calibrd.methods.binary.curves import CurvePriors
 from calibrd.numerics.links import sigmoid
 from calibrd.numerics.newton import LogisticFit, damped, fit_logistic, solve_damped
 from calibrd.numerics.pooling import Pooled
@@ -22,7 +22,7 @@ MOST_LEVERAGE = 0.95
 TYPICAL_VARIANCE = 0.2  # p·(1 − p) of a row, for a starting point
 
 
-def average_curves(priors: Priors, cells: Pooled, cell_knots: Ints) -> Floats:
+def average_curves(priors: CurvePriors, cells: Pooled, cell_knots: Ints) -> Floats:
     """The probability at each knot: every curve's posterior mean, weighted by how well it predicts the cells.
 
     `cell_knots` (cells,) says which of the priors' k knots each cell lies at. The result has the shape (k,).

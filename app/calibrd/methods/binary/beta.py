@@ -13,6 +13,7 @@ from calibrd.numerics.pooling import Pooled
 
 
 def fit_beta(sample: Sample, options: Options) -> Fitted:
+    """Logistic regression on ln p and −ln(1 − p). If a slope comes out negative, one or both are held at 0."""
     pooled, limits, warnings = drop_outliers(pool_for_curve(sample), sample.score_type)
     scale = UnitScale.of(pooled.scores, sample.score_type)
     if _is_separable(pooled):

@@ -64,13 +64,13 @@ class Axis:
     def __init__(self, cells: Pooled, score_type: ScoreType) -> None:
         self._score_type = score_type
         self._bounds = score_bounds(cells.scores, score_type)
-        self._places = bounded_log_odds(cells.scores, self._bounds, score_type)
+        self._positions = bounded_log_odds(cells.scores, self._bounds, score_type)
         total = cells.weights.sum()
         self._ranks = _normal_quantile((np.cumsum(cells.weights) - cells.weights / 2) / total)
         # A margin's zero and unit are arbitrary. Even odds are put where as many rows lie above as are positive.
         even = _normal_quantile(1 - cells.positives.sum() / total)
-        low, self._median, high, self._even = np.interp([-1, 0, 1, even], self._ranks, self._places).tolist()
-        self._spread = (high - low) / 2 or float(np.ptp(self._places)) or 1.0
+        low, self._median, high, self._even = np.interp([-1, 0, 1, even], self._ranks, self._positions).tolist()
+        self._spread = (high - low) / 2 or float(np.ptp(self._positions)) or 1.0
 
     def grid(self) -> Floats:
         """Knots that cover every possible score, near enough to each other that float64 sees the lines between rise."""
@@ -84,14 +84,14 @@ class Axis:
 
     def scales(self, knots: Floats) -> Scales:
         """Where `knots` (k,), which are scores, lie on each scale."""
-        places = bounded_log_odds(knots, self._bounds, self._score_type)
-        ranks = np.interp(places, self._places, limit_slopes(self._places, self._ranks))
+        positions = bounded_log_odds(knots, self._bounds, self._score_type)
+        ranks = np.interp(positions, self._positions, limit_slopes(self._positions, self._ranks))
         reach = 1e6 * self._spread
-        distances = (places - self._median).clip(-reach, reach) / self._spread
+        distances = (positions - self._median).clip(-reach, reach) / self._spread
         if self._score_type == "margin":
-            places = LOG_ODDS_PER_SD * (distances - np.clip(self._even - self._median, -reach, reach) / self._spread)
+            positions = LOG_ODDS_PER_SD * (distances - np.clip(self._even - self._median, -reach, reach) / self._spread)
         at_edges = (knots == np.array([[0], [1]])) * float(self._score_type == "probability")
-        return Scales(places.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS), ranks, distances, at_edges)
+        return Scales(positions.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS), ranks, distances, at_edges)
 
 
 def _normal_quantile(shares: Floats) -> Floats:
@@ -99,7 +99,7 @@ def _normal_quantile(shares: Floats) -> Floats:
     return quantiles
 
 
-class Priors(NamedTuple):
+class CurvePriors(NamedTuple):
     """Curve c's log-odds at the knots are means[c] + θ·features[c], where θ is standard normal."""
 
     means: Floats  # (curves, knots)
@@ -107,7 +107,7 @@ class Priors(NamedTuple):
     weights: Floats  # (curves,)
 
 
-def curve_priors(scales: Scales, cells: Pooled, cell_knots: Ints) -> Priors:
+def curve_priors(scales: Scales, cells: Pooled, cell_knots: Ints) -> CurvePriors:
     """`cell_knots` says which knot each cell lies at."""
     shares = np.zeros(len(scales.ranks))
     shares[cell_knots] = cells.weights / cells.weights.sum()
@@ -120,7 +120,7 @@ def curve_priors(scales: Scales, cells: Pooled, cell_knots: Ints) -> Priors:
         free = trends[trend][1:]
         if free:
             rows[: len(free)], rows[3:5], rows[5:] = free, EDGE_SD * scales.at_edges, bends[bend]
-    return Priors(means, features, np.array([weight for _, _, weight in CURVES]))
+    return CurvePriors(means, features, np.array([weight for _, _, weight in CURVES]))
 
 
 def _trends(scales: Scales, shares: Floats, base: float) -> dict[str, tuple[Floats, ...]]:

@@ -37,6 +37,7 @@ def _diagram(sample: Sample, options: DiagramOptions) -> tuple[Pooled, Fitted]:
 
 
 def fit_polynomial(degree: int, sample: Sample, options: PolynomialOptions) -> Fitted:
+    """Least squares through the filled bins' rates, of a lower degree if the bins are too few."""
     points, shared = _diagram(sample, options)
     degree = min(degree, len(points.scores) - 1)
     centre, radius = float(points.scores[0] + points.scores[-1]) / 2, float(np.ptp(points.scores)) / 2 or 1.0
@@ -53,6 +54,7 @@ def load_polynomial(params: Params, score_type: ScoreType) -> Map:
 
 
 def fit_ncs(sample: Sample, options: DiagramOptions) -> Fitted:
+    """The knots are the filled bins' mean scores, and the values their rates."""
     points, shared = _diagram(sample, options)
     knots, rates = points.scores, points.positives / points.weights
     if len(knots) == 1:

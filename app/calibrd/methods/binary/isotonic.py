@@ -10,6 +10,7 @@ from calibrd.numerics.pooling import isotonic_blocks
 
 
 def fit_isotonic(sample: Sample, options: Options) -> Fitted:
+    """The params are a table for `load_lines`, with a knot at each end of each block."""
     pooled = pool_sample(sample)
     starts, rates = isotonic_blocks(pooled)
     ends = np.append(starts[1:], len(pooled.scores)) - 1

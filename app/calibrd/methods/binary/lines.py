@@ -84,6 +84,7 @@ def steps_params(edges: Floats, values: Floats, fitted_scores: Floats) -> Params
 
 
 def load_steps(params: Params, score_type: ScoreType) -> Map:
+    """Gives each score its step's entry of `values`."""
     find, values = step_finder(params, score_type), params["values"]
     return lambda scores, groups: Calibrated(in_chunks(lambda chunk: values.take(find(chunk)), scores))
 

@@ -4,16 +4,16 @@ import numpy as np
 
 from calibrd.data.sample import Floats, Ints
 
-GRID_CELLS = 2**17
+GRID_BUCKETS = 2**17
 GLANCE = 32  # rows
 
 
 class Locator:
     """Counts the knots at or below each score.
 
-    A float's bits, read as an integer, rise with it. So their top bits name a cell of a grid, without any search. A
-    table gives the knots below that cell, and one comparison settles a knot inside it. The few rows that fall in a cell
-    with several knots are searched for. The grid affects only speed: it is fine over `busy`, the range where most
+    A float's bits, read as an integer, rise with it. So their top bits name a bucket, without any search. A table
+    gives the knots below that bucket, and one comparison settles a knot inside it. The few rows that fall in a bucket
+    with several knots are searched for. The buckets affect only speed: they are fine over `busy`, the range where most
     scores are expected, and even in log-odds for probabilities, which pile up near 0 and 1.
     """
 
@@ -24,32 +24,32 @@ class Locator:
         low, high = np.clip(busy, -1e290, 1e290).tolist()  # so that adding the lift cannot overflow
         self._lift = (high - low) - low
         first, last = self._bits(np.array([low, high])).tolist()
-        self._shift = max(((last - first) // GRID_CELLS).bit_length(), 1)
+        self._shift = max(((last - first) // GRID_BUCKETS).bit_length(), 1)
         self._origin = (first >> self._shift) - 1
-        cells = (last >> self._shift) - self._origin + 2
-        held = np.bincount(self._cells(knots).clip(0, cells - 1), minlength=cells)
+        buckets = (last >> self._shift) - self._origin + 2
+        held = np.bincount(self._buckets(knots).clip(0, buckets - 1), minlength=buckets)
         small_integer = np.iinfo(np.min_scalar_type(-len(knots) - 1))  # to stay in the processor's cache
-        # The sign bit marks a crowded cell. The other bits hold the answer for a score of 0, common from forests.
+        # The sign bit marks a crowded bucket. The other bits hold the answer for a score of 0, common from forests.
         crowded = knots.searchsorted(0, side="right") + small_integer.min
         self._knots_below = np.where(held > 1, crowded, np.cumsum(held) - held).astype(small_integer.dtype)
         self._other_bits = small_integer.max
 
     def __call__(self, scores: Floats) -> Ints:
-        cells = self._cells(scores)
+        buckets = self._buckets(scores)
         has_many_zeros = np.count_nonzero(scores[:GLANCE]) < GLANCE
         if has_many_zeros:
-            np.maximum(cells, 0, out=cells)  # `take` would clip them too, but with a branch that it cannot predict
-        below = self._knots_below.take(cells, mode="clip")
+            np.maximum(buckets, 0, out=buckets)  # `take` would clip them too, but with a branch that it cannot predict
+        below = self._knots_below.take(buckets, mode="clip")
         is_crowded = below < 0
         if has_many_zeros:
             is_crowded &= scores != 0
         crowded = is_crowded.nonzero()[0]
         below &= self._other_bits
         below += scores >= self._next_knot.take(below)
-        places: Ints = below.astype(np.intp)
+        positions: Ints = below.astype(np.intp)
         if len(crowded):
-            places[crowded] = self._knots.searchsorted(scores[crowded], side="right")
-        return places
+            positions[crowded] = self._knots.searchsorted(scores[crowded], side="right")
+        return positions
 
     def _bits(self, scores: Floats) -> Ints:
         if not self._are_probabilities:
@@ -60,8 +60,8 @@ class Locator:
         bits: Ints = warped.view(np.int64)
         return bits
 
-    def _cells(self, scores: Floats) -> Ints:
-        cells = self._bits(scores)
-        cells >>= self._shift
-        cells -= self._origin
-        return cells
+    def _buckets(self, scores: Floats) -> Ints:
+        buckets = self._bits(scores)
+        buckets >>= self._shift
+        buckets -= self._origin
+        return buckets

@@ -118,8 +118,8 @@ def drop_outliers(pooled: Pooled, score_type: ScoreType) -> Inliers:
     if most < 1:
         return Inliers(pooled, limits, ())
     ends = np.concatenate([pooled.scores[: most + 1], pooled.scores[-most - 1 :]])
-    places = bounded_log_odds(ends, score_bounds(pooled.scores, score_type), score_type).tolist()
-    low, high = places[: most + 1], places[:most:-1]  # each from the outside in
+    positions = bounded_log_odds(ends, score_bounds(pooled.scores, score_type), score_type).tolist()
+    low, high = positions[: most + 1], positions[:most:-1]  # each from the outside in
     below, above = _outliers(low, high[-1]), _outliers(high, low[-1])
     if not below and not above:
         return Inliers(pooled, limits, ())
@@ -137,7 +137,7 @@ def drop_outliers(pooled: Pooled, score_type: ScoreType) -> Inliers:
 
 
 def _outliers(inwards: list[float], other_end: float) -> int:
-    """How many of one end's places, listed from the outside in, lie beyond the innermost wide gap."""
+    """How many of one end's log-odds, listed from the outside in, lie beyond the innermost wide gap."""
     for count in range(len(inwards) - 1, 0, -1):
         if abs(inwards[count - 1] - inwards[count]) > _OUTLYING_GAP * abs(inwards[count] - other_end) > 0:
             return count
@@ -163,14 +163,17 @@ class UnitScale(NamedTuple):
         return {"lowest": self.lowest, "highest": self.highest}
 
     def clamp(self, scores: Floats) -> Floats:
+        """Scores within the fitted range."""
         return np.minimum(np.maximum(scores, self.lowest), self.highest)
 
     def to_unit(self, scores: Floats) -> Floats:
+        """Scores (n,) on [0, 1]."""
         if self.score_type == "margin":
             return (self.clamp(scores) - self.lowest) / (self.highest - self.lowest or 1)
         return sigmoid(scores) if self.score_type == "logit" else scores
 
     def from_unit(self, unit: Floats) -> Floats:
+        """The inverse of `to_unit`."""
         if self.score_type == "margin":
             return self.lowest + unit * (self.highest - self.lowest)
         return logit(unit) if self.score_type == "logit" else unit

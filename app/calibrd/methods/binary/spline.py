@@ -52,9 +52,9 @@ def natural_spline(knots: Floats, values: Floats) -> Callable[..., Floats]:
 def well_spaced(points: Floats, least_gap: float) -> list[int]:
     """Which of the increasing `points` to keep as knots. Nearly equal knots would make the spline swing wildly."""
     kept = [0]
-    for place, point in enumerate(points):
+    for index, point in enumerate(points):
         if point - points[kept[-1]] >= least_gap:
-            kept.append(place)
+            kept.append(index)
     return kept
 
 
@@ -68,20 +68,21 @@ def _roughness(knots: Floats, splines: Callable[..., Floats]) -> Floats:
 
 
 def fit_spline(sample: Sample, options: SplineOptions) -> Fitted:
+    """Minimises the log-loss on Platt's targets plus penalty·∫f″²/2 (Green and Silverman 1994)."""
     pooled, limits, warnings = drop_outliers(pool_for_curve(sample), sample.score_type)
     cells, bounds = quantile_cells(pooled, CELLS), np.array([-LARGEST_SCORE, LARGEST_SCORE]).clip(*limits)
     if sample.score_type == "probability":
         bounds = bounds.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-    places = bounded_log_odds(cells.scores, bounds, sample.score_type)
-    lowest, width = float(places[0]), float(places[-1] - places[0]) or 1.0
-    places = (places - lowest) / width
-    knots = _knots(places, cells.weights, options.knots)
+    positions = bounded_log_odds(cells.scores, bounds, sample.score_type)
+    lowest, width = float(positions[0]), float(positions[-1] - positions[0]) or 1.0
+    positions = (positions - lowest) / width
+    knots = _knots(positions, cells.weights, options.knots)
 
     # In the roughness's own axes the penalty is diagonal, and exactly zero on straight lines however large it is.
     splines = natural_spline(knots, np.eye(len(knots)))
     roughness, axes = np.linalg.eigh(_roughness(knots, splines))
     roughness[:2], axes[:, :2] = 0, np.column_stack([np.ones(len(knots)), knots])
-    basis = axes.T @ splines(places).T
+    basis = axes.T @ splines(positions).T
     penalty = options.penalty or _cross_validated_penalty(basis, np.diag(roughness), cells)
     targets = with_platt_targets(cells).positives
     start = np.append(logit(targets.sum(keepdims=True) / cells.weights.sum()), np.zeros(len(knots) - 1))
@@ -90,9 +91,9 @@ def fit_spline(sample: Sample, options: SplineOptions) -> Fitted:
     return Fitted(params, warnings + convergence_warnings(fit), {"penalty": penalty, "knots": len(knots)})
 
 
-def _knots(places: Floats, weights: Floats, most: int) -> Floats:
+def _knots(positions: Floats, weights: Floats, most: int) -> Floats:
     cumulative = np.cumsum(weights)
-    quantiles = places[np.searchsorted(cumulative, np.linspace(0, 1 - 1e-12, most)[:-1] * cumulative[-1])]
+    quantiles = positions[np.searchsorted(cumulative, np.linspace(0, 1 - 1e-12, most)[:-1] * cumulative[-1])]
     quantiles = quantiles[quantiles <= 1 - LEAST_KNOT_GAP]
     return np.append(quantiles[well_spaced(quantiles, LEAST_KNOT_GAP)], 1.0)
 

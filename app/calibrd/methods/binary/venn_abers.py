@@ -14,6 +14,7 @@ from calibrd.numerics.pooling import Pooled, isotonic_blocks, merge
 
 
 def fit_venn_abers(sample: Sample, options: Options) -> Fitted:
+    """The params are steps, each with its `lower` and `upper` rate and the probability that merges them."""
     pooled = pool_sample(sample)
     starts = _starts_near_hull(pooled)
     first_scores, weights, positives = merge(pooled, starts)

@@ -22,10 +22,8 @@ class Catalogue:
         self.everyone = next(numbers)
         self.sizes = [*map(len, values.values()), 1]
         self.attribute_of = np.repeat(np.arange(len(self.sizes)), self.sizes)  # for each group
-        self._place_type = np.min_scalar_type(max(self.sizes))
-        self._place_of = np.concatenate([np.arange(1, size + 1, dtype=self._place_type) for size in self.sizes])[
-            :, None
-        ]
+        self._code_type = np.min_scalar_type(max(self.sizes))
+        self._code_of = np.concatenate([np.arange(1, size + 1, dtype=self._code_type) for size in self.sizes])[:, None]
 
     @classmethod
     def of(cls, groups: Groups) -> Self:
@@ -52,6 +50,7 @@ class Catalogue:
         }
 
     def names(self) -> list[str]:
+        """Each group as `attribute=value`, by number."""
         return [*(f"{name}={value}" for name, numbers in self._numbers.items() for value in numbers), "everyone"]
 
     def require(self, groups: Groups) -> None:
@@ -89,17 +88,17 @@ class Catalogue:
 
     def columns(self, groups: Groups, rows: int) -> Ints:
         """(attributes + 1, rows): which of each attribute's groups a row is in, counting from 1; 0 is none."""
-        columns, first = np.ones((len(self.sizes), rows), self._place_type), 0
+        columns, first = np.ones((len(self.sizes), rows), self._code_type), 0
         for column, (name, numbers) in enumerate(self._numbers.items()):
             values, codes = groups[name]
-            places = [numbers.get(value, first - 1) - first + 1 for value in values]
-            columns[column] = np.array([*places, 0], self._place_type).take(codes)
+            positions = [numbers.get(value, first - 1) - first + 1 for value in values]
+            columns[column] = np.array([*positions, 0], self._code_type).take(codes)
             first += len(numbers)
         return columns
 
     def members(self, columns: Ints, groups: Ints) -> Bools:
         """Whether each of the n rows of `columns` is in each of `groups` (...), as (..., n)."""
-        members: Bools = columns[self.attribute_of[groups]] == self._place_of[groups]
+        members: Bools = columns[self.attribute_of[groups]] == self._code_of[groups]
         return members
 
     def rows_of_groups(self, groups: Groups, rows: int) -> list[Ints]:
@@ -110,9 +109,9 @@ class Catalogue:
             if size == 1:
                 lists.append(members)
             else:
-                places = column.take(members)
-                ends = np.bincount(places, minlength=size + 1)[1:].cumsum()
-                lists += np.split(members[np.argsort(places, kind="stable")], ends)[:-1]
+                positions = column.take(members)
+                ends = np.bincount(positions, minlength=size + 1)[1:].cumsum()
+                lists += np.split(members[np.argsort(positions, kind="stable")], ends)[:-1]
         return lists
 
 

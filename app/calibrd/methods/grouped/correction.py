@@ -8,29 +8,29 @@ import scipy
 from calibrd.data.sample import Floats, Ints
 from calibrd.methods.grouped.catalogue import Catalogue
 from calibrd.methods.grouped.features import (
-    PAIR_SHAPES,
-    SHAPES,
-    Design,
+    BASIS_SIZE,
+    PAIR_BASIS_SIZE,
+    GroupDesign,
+    basis_at_knots,
     derivatives,
     pair_features,
-    shapes_at_knots,
     single_features,
 )
 from calibrd.methods.grouped.pooled_rows import PooledRows
-from calibrd.methods.grouped.shrinkage import Belief, Evidence, Posterior, Prior
+from calibrd.methods.grouped.shrinkage import Posterior, Prior, PriorVariances, QuadraticLikelihood
 from calibrd.numerics.links import logit
 from calibrd.numerics.newton import fit_logistic
 
-# How large coefficients tend to be: a pair's beside a group's, and shape k's as (1 + k) to this power.
+# How large coefficients tend to be: a pair's beside a group's, and basis function k's as (1 + k) to this power.
 # Both were tuned on the real scores of docs/groups.md, and on simulated groups.
 PAIR_SIZE = 0.25
-SHAPE_DECAY = -1.2
+ORDER_DECAY = -1.2
 OVERALL_VARIANCE = 1.0  # the prior of everyone's coefficients, which are left nearly free
 
 FREE_FEATURES = 300  # so many are fitted jointly in any case; any more must each promise `MIN_GAIN`
 MIN_GAIN = 0.02  # in summed log-loss
 MAX_FEATURES = 1200
-MAX_PAIR_FEATURES = 100 * PAIR_SHAPES
+MAX_PAIR_FEATURES = 100 * PAIR_BASIS_SIZE
 
 MAX_STEPS = 20
 PRIOR_UPDATES = 4  # per Newton step
@@ -39,32 +39,34 @@ STALE_HESSIAN = 0.1  # the root mean square change in log-odds after which it is
 TOLERANCE = 0.05  # in summed log-loss
 
 
-class Correction(NamedTuple):
+class GroupCorrection(NamedTuple):
     pairs: Ints  # (m, 2)
     curves: Floats  # (terms, knots)
     log_odds: Floats  # of the pooled rows, corrected
     log_bayes_factor: float
 
 
-def fit_correction(rows: PooledRows, catalogue: Catalogue) -> Correction:
+def fit_correction(rows: PooledRows, catalogue: Catalogue) -> GroupCorrection:
     """Single groups are fitted first, so that pairs are judged by what those leave unexplained."""
-    shapes = shapes_at_knots(rows)
-    overall = _overall_error(rows, shapes)
-    overall_curve = overall @ shapes
+    basis = basis_at_knots(rows)
+    overall = _overall_error(rows, basis)
+    overall_curve = overall @ basis
     overall_effect = overall_curve.take(rows.cells)
     singles = single_features(catalogue)
-    every_single = Design(rows, catalogue, shapes, singles)
+    every_single = GroupDesign(rows, catalogue, basis, singles)
 
-    def evidence_alone(log_odds: Floats) -> Evidence:
+    def evidence_alone(log_odds: Floats) -> QuadraticLikelihood:
         residuals, information = derivatives(rows, log_odds)
-        return Evidence(every_single.sums(residuals), every_single.sums(information, power=2))
+        return QuadraticLikelihood(every_single.sums(residuals), every_single.sums(information, power=2))
 
-    first = _Fit(rows, catalogue, shapes, singles, evidence_alone(rows.log_odds + overall_effect))
-    log_odds = first.run(np.append(np.zeros(len(singles) - SHAPES), overall)).log_odds
+    first = _Fit(rows, catalogue, basis, singles, evidence_alone(rows.log_odds + overall_effect))
+    log_odds = first.run(np.append(np.zeros(len(singles) - BASIS_SIZE), overall)).log_odds
     evidence = np.array(evidence_alone(log_odds))
     evidence[:, first.chosen] = np.array(first.evidence)[:, first.chosen]
-    pairs, pair_evidence = pair_features(rows, catalogue, shapes, log_odds)
-    second = _Fit(rows, catalogue, shapes, np.vstack([singles, pairs]), Evidence(*np.hstack([evidence, pair_evidence])))
+    pairs, pair_evidence = pair_features(rows, catalogue, basis, log_odds)
+    second = _Fit(
+        rows, catalogue, basis, np.vstack([singles, pairs]), QuadraticLikelihood(*np.hstack([evidence, pair_evidence]))
+    )
     start = np.zeros(len(singles) + len(pairs))
     start[first.chosen] = first.coefficients
     correction = second.run(start)
@@ -72,8 +74,8 @@ def fit_correction(rows: PooledRows, catalogue: Catalogue) -> Correction:
     return correction._replace(log_odds=correction.log_odds - overall_effect)
 
 
-def _overall_error(rows: PooledRows, shapes: Floats) -> Floats:
-    """The coefficients (SHAPES,) that everyone's shapes would get if fitted alone.
+def _overall_error(rows: PooledRows, basis: Floats) -> Floats:
+    """The coefficients (BASIS_SIZE,) that everyone's features would get if fitted alone.
 
     The plain map has seen these rows, and has chosen how far to trust them. So these are taken off the fit's result:
     everyone's coefficients can then be free, which judges each group by its contrast with the rest, without undoing
@@ -83,25 +85,25 @@ def _overall_error(rows: PooledRows, shapes: Floats) -> Floats:
         np.bincount(rows.cells, values).astype(np.float64)
         for values in (rows.weights, rows.positives, rows.weights * scipy.special.expit(rows.log_odds))
     )
-    penalty = np.eye(SHAPES) / OVERALL_VARIANCE
-    fit = fit_logistic(shapes, weights, positives, offset=logit(expected / weights), penalty=penalty)
+    penalty = np.eye(BASIS_SIZE) / OVERALL_VARIANCE
+    fit = fit_logistic(basis, weights, positives, offset=logit(expected / weights), penalty=penalty)
     return fit.coefficients
 
 
 def _prior(features: Ints, catalogue: Catalogue) -> Prior:
-    """A block for each shape of groups and of pairs. An attribute of several values has its own intercepts."""
-    firsts, seconds, shapes = features.T
+    """A block for each order of groups and of pairs. An attribute of several values has its own intercepts."""
+    firsts, seconds, orders = features.T
     is_pair = seconds != catalogue.everyone
     attributes = np.where(np.take(catalogue.sizes, catalogue.attribute_of) > 1, catalogue.attribute_of + 1, 0)
-    owners = np.where(is_pair, -1, np.where(shapes == 0, attributes[firsts], 0))
-    return Prior(owners * SHAPES + shapes, np.where(is_pair, PAIR_SIZE, 1) * (1.0 + shapes) ** SHAPE_DECAY)
+    owners = np.where(is_pair, -1, np.where(orders == 0, attributes[firsts], 0))
+    return Prior(owners * BASIS_SIZE + orders, np.where(is_pair, PAIR_SIZE, 1) * (1.0 + orders) ** ORDER_DECAY)
 
 
 class _Fit:
     """Fits the most promising `features` jointly. The others keep their `evidence`, and still inform the prior."""
 
     def __init__(
-        self, rows: PooledRows, catalogue: Catalogue, shapes: Floats, features: Ints, evidence: Evidence
+        self, rows: PooledRows, catalogue: Catalogue, basis: Floats, features: Ints, evidence: QuadraticLikelihood
     ) -> None:
         self._rows, self.evidence = rows, evidence
         self._prior = _prior(features, catalogue)
@@ -113,13 +115,13 @@ class _Fit:
         order = order[~is_pair[order] | (is_pair[order].cumsum() <= MAX_PAIR_FEATURES)][:MAX_FEATURES]
         self.chosen = np.sort(order[(gains[order] > MIN_GAIN) | (np.arange(len(order)) < FREE_FEATURES)])
         self._variances = variances[self.chosen]
-        self._design = Design(rows, catalogue, shapes, features[self.chosen])
+        self._design = GroupDesign(rows, catalogue, basis, features[self.chosen])
 
-    def _belief(self) -> Belief:
-        belief = self._prior.update(Evidence(*np.where(self._is_overall, 0, self.evidence)))
+    def _belief(self) -> PriorVariances:
+        belief = self._prior.update(QuadraticLikelihood(*np.where(self._is_overall, 0, self.evidence)))
         return belief._replace(variances=np.where(self._is_overall, OVERALL_VARIANCE, belief.variances))
 
-    def run(self, start: Floats) -> Correction:
+    def run(self, start: Floats) -> GroupCorrection:
         """Alternates between learning the priors on a quadratic model of the loss, and a Newton step under them."""
         design, self.coefficients = self._design, start[self.chosen]
         self._log_odds = self._rows.log_odds + design.effect(self.coefficients)
@@ -137,7 +139,7 @@ class _Fit:
             moved += np.sqrt(np.average((self._log_odds - before) ** 2, weights=information + 1e-300))
             if gain < TOLERANCE + 1e-6 * information.sum():
                 break
-        return Correction(design.pairs, design.curves(self.coefficients), self._log_odds, log_bayes_factor)
+        return GroupCorrection(design.pairs, design.curves(self.coefficients), self._log_odds, log_bayes_factor)
 
     def _learn_priors(self, hessian: Floats, gradient_at_zero: Floats) -> float:
         least = 1e-6 / (1 + hessian.diagonal())  # any tighter, and rounding would hide the likelihood

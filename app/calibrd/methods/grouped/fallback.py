@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from calibrd.data.sample import Calibrated, Floats, Groups, Sample, ScoreType
-from calibrd.methods.binary.auto import AUTO, AutoOptions
+from calibrd.methods.binary.auto import AUTO, BinaryAutoOptions
 from calibrd.methods.grouped.catalogue import Catalogue
 from calibrd.methods.method import Fitted, Map, Notice, Params, nest, unnest
 
 
 def fit_plain(sample: Sample) -> Params:
-    return nest("plain", AUTO.fit(sample, AutoOptions(monotone=True)).params)
+    """Binary `auto`'s params, under the prefix `plain`."""
+    return nest("plain", AUTO.fit(sample, BinaryAutoOptions(monotone=True)).params)
 
 
 def load_plain(params: Params, score_type: ScoreType) -> Map:
@@ -18,6 +19,7 @@ def load_plain(params: Params, score_type: ScoreType) -> Map:
 
 
 def fall_back(plain: Params, catalogue: Catalogue, reason: str, details: Mapping[str, Any]) -> Fitted:
+    """A fit that is the `plain` map alone, with a warning that gives the `reason`."""
     detail = f"{reason}, so this version is plain recalibration (auto) and no group changes a probability."
     notice = Notice("plain_recalibration", detail)
     return Fitted(plain | catalogue.params(), (notice,), {"fallback": "auto", **details})

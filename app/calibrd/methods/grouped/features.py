@@ -1,7 +1,7 @@
 """The features that `multicalibrate` chooses from, and the sums over the rows that fitting them needs.
 
-A feature is a row of (first group, second group, shape): that function of the log-odds on the rows that are in both
-groups, and 0 elsewhere. A single group is paired with everyone.
+A feature is a row of (first group, second group, order): that basis function of the log-odds on the rows that are in
+both groups, and 0 elsewhere. A single group is paired with everyone.
 """
 
 import numpy as np
@@ -10,11 +10,11 @@ import scipy
 from calibrd.data.sample import Floats, Ints
 from calibrd.methods.grouped.catalogue import Catalogue
 from calibrd.methods.grouped.pooled_rows import PooledRows
-from calibrd.methods.grouped.shrinkage import Evidence
+from calibrd.methods.grouped.shrinkage import QuadraticLikelihood
 from calibrd.methods.grouped.terms import CHUNK_ROWS, Terms
 
-SHAPES = 8
-PAIR_SHAPES = 2
+BASIS_SIZE = 8
+PAIR_BASIS_SIZE = 2
 PAIRED_GROUPS = 128  # only so many of the heaviest groups are tried in pairs
 HESSIAN_PRODUCTS = 1e10  # rows × features², beyond which the Hessian is estimated from a sample of the rows
 ROWS_PER_FEATURE = 25  # but never from fewer rows than this
@@ -34,58 +34,60 @@ def derivatives(rows: PooledRows, log_odds: Floats) -> tuple[Floats, Floats]:
     return rows.positives - expected, (2 * expected * against + squares) / 3
 
 
-def shapes_at_knots(rows: PooledRows) -> Floats:
-    """(SHAPES, knots), each of mean square about 1: a constant, the log-odds, and cosines of their rank."""
+def basis_at_knots(rows: PooledRows) -> Floats:
+    """(BASIS_SIZE, knots), each of mean square about 1: a constant, the log-odds, and cosines of their rank."""
     information = np.bincount(rows.cells, derivatives(rows, rows.log_odds)[1]) + 1e-300
     centred = rows.knots - np.average(rows.knots, weights=information)
     slope = centred / max(np.sqrt(np.average(centred**2, weights=information)), 0.1)
     shares = np.bincount(rows.cells, rows.weights) / rows.weights.sum()
-    cosines = np.sqrt(2) * np.cos(np.pi * np.outer(np.arange(1, SHAPES - 1), shares.cumsum() - shares / 2))
+    cosines = np.sqrt(2) * np.cos(np.pi * np.outer(np.arange(1, BASIS_SIZE - 1), shares.cumsum() - shares / 2))
     return np.vstack([np.ones_like(slope), slope, cosines])
 
 
 def single_features(catalogue: Catalogue) -> Ints:
-    """Every shape for every group, everyone last."""
-    groups, shapes = np.indices((catalogue.everyone + 1, SHAPES)).reshape(2, -1)
-    return np.column_stack([groups, np.full_like(groups, catalogue.everyone), shapes])
+    """Every basis function for every group, everyone last."""
+    groups, basis = np.indices((catalogue.everyone + 1, BASIS_SIZE)).reshape(2, -1)
+    return np.column_stack([groups, np.full_like(groups, catalogue.everyone), basis])
 
 
-def pair_features(rows: PooledRows, catalogue: Catalogue, shapes: Floats, log_odds: Floats) -> tuple[Ints, Evidence]:
+def pair_features(
+    rows: PooledRows, catalogue: Catalogue, basis: Floats, log_odds: Floats
+) -> tuple[Ints, QuadraticLikelihood]:
     """The features of each two groups that share a row, and the evidence for each if it alone were added."""
     residuals, information = derivatives(rows, log_odds)
     terms = Terms(catalogue, np.empty((0, 2), dtype=np.intp))
     totals = terms.packing.sums(terms.pack(rows.columns), rows.weights)[:-1, 0]
     heaviest = np.sort(np.argsort(-totals, kind="stable")[:PAIRED_GROUPS])
-    sums = np.zeros((2, PAIR_SHAPES, len(heaviest), len(heaviest)))
+    sums = np.zeros((2, PAIR_BASIS_SIZE, len(heaviest), len(heaviest)))
     if len(heaviest) and np.ptp(catalogue.attribute_of[heaviest]) > 0:
         for chunk in (slice(first, first + CHUNK_ROWS) for first in range(0, len(residuals), CHUNK_ROWS)):
             members = catalogue.members(rows.columns[:, chunk], heaviest).astype(np.float32)
-            for shape, values in enumerate(shapes[:PAIR_SHAPES, rows.cells[chunk]]):
-                sums[0, shape] += (members * (residuals[chunk] * values).astype(np.float32)) @ members.T
-                sums[1, shape] += (members * (information[chunk] * values**2).astype(np.float32)) @ members.T
-    found = shape_numbers, firsts, seconds = np.nonzero(np.triu(sums[1], 1))
-    features = np.column_stack([heaviest[firsts], heaviest[seconds], shape_numbers])
-    return features, Evidence(sums[0][found], sums[1][found])
+            for order, values in enumerate(basis[:PAIR_BASIS_SIZE, rows.cells[chunk]]):
+                sums[0, order] += (members * (residuals[chunk] * values).astype(np.float32)) @ members.T
+                sums[1, order] += (members * (information[chunk] * values**2).astype(np.float32)) @ members.T
+    found = orders, firsts, seconds = np.nonzero(np.triu(sums[1], 1))
+    features = np.column_stack([heaviest[firsts], heaviest[seconds], orders])
+    return features, QuadraticLikelihood(sums[0][found], sums[1][found])
 
 
-class Design:
+class GroupDesign:
     """The matrix of `features` (d, 3) over the rows, which is never held whole."""
 
-    def __init__(self, rows: PooledRows, catalogue: Catalogue, shapes: Floats, features: Ints) -> None:
-        self._rows, self._catalogue, self._shapes, self._features = rows, catalogue, shapes, features
+    def __init__(self, rows: PooledRows, catalogue: Catalogue, basis: Floats, features: Ints) -> None:
+        self._rows, self._catalogue, self._basis, self._features = rows, catalogue, basis, features
         is_pair = features[:, 1] != catalogue.everyone
         self.pairs, pair_numbers = np.unique(features[is_pair, :2], axis=0, return_inverse=True)
         term_numbers = features[:, 0].copy()
         term_numbers[is_pair] = catalogue.everyone + 1 + pair_numbers
-        self._places = term_numbers, features[:, 2]
+        self._coefficient_index = term_numbers, features[:, 2]
         terms = Terms(catalogue, self.pairs)
         self._packing, self._packed = terms.packing, terms.pack(rows.columns)
 
     def curves(self, coefficients: Floats) -> Floats:
         """Each term's correction at each knot, of shape (terms, knots), for `coefficients` (d,)."""
-        table = np.zeros((self._packing.group_count, SHAPES))
-        table[self._places] = coefficients
-        return table @ self._shapes
+        table = np.zeros((self._packing.group_count, BASIS_SIZE))
+        table[self._coefficient_index] = coefficients
+        return table @ self._basis
 
     def effect(self, coefficients: Floats) -> Floats:
         """What the coefficients add to each row's log-odds."""
@@ -94,7 +96,7 @@ class Design:
     def sums(self, values: Floats, power: int = 1) -> Floats:
         """For each feature, the sum over the rows of `values` times that power of it."""
         by_cell = self._packing.sums(self._packed, values, self._rows.cells, len(self._rows.knots))
-        sums: Floats = (by_cell @ self._shapes.T**power)[self._places]
+        sums: Floats = (by_cell @ self._basis.T**power)[self._coefficient_index]
         return sums
 
     def hessian(self, information: Floats) -> Floats:
@@ -105,18 +107,18 @@ class Design:
         budget = max(HESSIAN_PRODUCTS / min(count**2, sparse_cost), ROWS_PER_FEATURE * count)
         chances = self._sampling_chances(information, budget)
         sampled = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
-        groups, places = np.unique(features[:, :2], return_inverse=True)
+        groups, positions = np.unique(features[:, :2], return_inverse=True)
         hessian = np.zeros((count, count))
         for chunk in np.split(sampled, range(CHUNK_ROWS, len(sampled), CHUNK_ROWS)):
             members = self._catalogue.members(self._rows.columns.take(chunk, axis=1), groups)
-            shapes = self._shapes.take(self._rows.cells[chunk], axis=1) * np.sqrt(information[chunk] / chances[chunk])
-            present = members[places[:, 0]] & members[places[:, 1]]
+            basis = self._basis.take(self._rows.cells[chunk], axis=1) * np.sqrt(information[chunk] / chances[chunk])
+            present = members[positions[:, 0]] & members[positions[:, 1]]
             if sparse_cost < count**2:
                 feature, row = np.divmod(np.flatnonzero(present), len(chunk))
-                sparse = scipy.sparse.csr_array((shapes[features[feature, 2], row], (feature, row)), present.shape)
+                sparse = scipy.sparse.csr_array((basis[features[feature, 2], row], (feature, row)), present.shape)
                 hessian += (sparse @ sparse.T).toarray()
             else:
-                dense = shapes[features[:, 2]]
+                dense = basis[features[:, 2]]
                 dense *= present
                 hessian += dense @ dense.T
         return hessian

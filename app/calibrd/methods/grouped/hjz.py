@@ -10,7 +10,7 @@ from pydantic import Field
 from calibrd.data.sample import Floats, Sample
 from calibrd.errors import BadData
 from calibrd.methods.grouped.packing import Packing
-from calibrd.methods.grouped.patched import Outcome, Rows, Setting, fit_patched, load_patched
+from calibrd.methods.grouped.patched import PatchFit, PatchRows, PatchSetting, fit_patched, load_patched
 from calibrd.methods.grouped.patches import Bins, Patches, Update
 from calibrd.methods.method import Fitted, Method, Options
 
@@ -28,7 +28,7 @@ FLOORS, FLOOR_PER_RATE = (1e-15, 1e-3), 0.01  # set by judgement
 ADVERSARY_RATE = 100
 DEFAULT_DECAY = 0.9
 # The grid of Hansen, Devic, Nakkiran and Sharan (2024).
-GRID: list[Setting] = [
+GRID: list[PatchSetting] = [
     *(
         {"learner": learner, "adversary": "best_response", "decay": decay}
         for learner in LEARNERS
@@ -57,6 +57,7 @@ class HjzOptions(Options):
 
 
 def fit_hjz(sample: Sample, options: HjzOptions) -> Fitted:
+    """Plays the game with the setting given, or with the best of the grid on held-out rows."""
     given = options.model_dump(exclude={"rounds", "bins"}, exclude_none=True)
     setting = {"learner": "hedge", "adversary": "best_response", "decay": DEFAULT_DECAY} | given
     if setting["adversary"] != "best_response":
@@ -68,7 +69,7 @@ def fit_hjz(sample: Sample, options: HjzOptions) -> Fitted:
 
 
 class _Game:
-    def __init__(self, rows: Rows, options: HjzOptions) -> None:
+    def __init__(self, rows: PatchRows, options: HjzOptions) -> None:
         self._rows, self._rounds = rows, options.rounds
         self._bins = Bins(options.bins, closed_right=False)
         self._packing = Packing(rows.catalogue.sizes)
@@ -83,7 +84,8 @@ class _Game:
     def _no_patches(self, update: Update) -> Patches:
         return Patches(self._bins, update, self._floor, min(self._floor, 1 / (self._rows.total + 2)))
 
-    def play(self, setting: Setting) -> Outcome:
+    def play(self, setting: PatchSetting) -> PatchFit:
+        """Makes one patch in each round."""
         rows, count = self._rows, self._bins.count
         update, step_at = LEARNERS[setting["learner"]]
         patches = self._no_patches(update)
@@ -104,10 +106,10 @@ class _Game:
             changes = np.concatenate([np.where(bins == bin_, after - before, after), -before.take(left)])
             packed = self._packed.take(np.concatenate([cell, cell.take(left)]), axis=1)
             errors += self._packing.sums(packed, changes, np.concatenate([bins, np.full(len(left), bin_)]), count)
-        return Outcome(patches)
+        return PatchFit(patches)
 
 
-def _adversary(setting: Setting) -> Callable[[Floats, int], tuple[int, int]]:
+def _adversary(setting: PatchSetting) -> Callable[[Floats, int], tuple[int, int]]:
     """Takes each cell's share of the summed residuals and the round. Gives a cell, and the way to move it."""
     random = np.random.default_rng(0)
     log_weights: Floats = np.zeros(1)  # of moving a cell up; those of moving it down are their negatives

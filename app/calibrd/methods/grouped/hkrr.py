@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from calibrd.data.sample import Floats, Sample
-from calibrd.methods.grouped.patched import Outcome, Rows, Setting, fit_patched, load_patched
-from calibrd.methods.grouped.patches import Bins, Moving, Patches
+from calibrd.methods.grouped.patched import PatchFit, PatchRows, PatchSetting, fit_patched, load_patched
+from calibrd.methods.grouped.patches import Bins, Patches, PatchState
 from calibrd.methods.method import Fitted, Method, Notice, Options
 
 ALPHAS = (0.1, 0.05, 0.025, 0.0125)  # the grid of Hansen, Devic, Nakkiran and Sharan (2024)
@@ -25,11 +25,12 @@ class HkrrOptions(Options):
 
 
 def fit_hkrr(sample: Sample, options: HkrrOptions) -> Fitted:
+    """Patches with the `alpha` given, or with the best of the grid on held-out rows."""
     settings = [{"alpha": alpha} for alpha in (ALPHAS if options.alpha is None else [options.alpha])]
     return fit_patched(sample, lambda rows: partial(_sweep_until_calibrated, rows, options), settings)
 
 
-def _sweep_until_calibrated(rows: Rows, options: HkrrOptions, setting: Setting) -> Outcome:
+def _sweep_until_calibrated(rows: PatchRows, options: HkrrOptions, setting: PatchSetting) -> PatchFit:
     patches = Patches(Bins(options.bins, closed_right=True), "shift", 0.0, 1 / (rows.total + 2))
     state = patches.start(rows.probabilities)
     residuals = rows.residuals(np.arange(len(rows.sample)), state.probabilities)
@@ -49,11 +50,11 @@ def _sweep_until_calibrated(rows: Rows, options: HkrrOptions, setting: Setting) 
         totals = np.bincount(state.bins, weights, options.bins)
         sums = np.bincount(state.bins, state.probabilities * (1 if weights is None else weights), options.bins)
         patches.bin_means = np.divide(sums, totals, out=np.full(options.bins, -1.0), where=totals > 0)
-    return Outcome(patches, warnings)
+    return PatchFit(patches, warnings)
 
 
 def _patch_group(
-    rows: Rows, group: int, state: Moving, residuals: Floats, options: HkrrOptions, alpha: float
+    rows: PatchRows, group: int, state: PatchState, residuals: Floats, options: HkrrOptions, alpha: float
 ) -> list[tuple[int, int, float]]:
     """Moves each bin of the group, from the lowest, by its mean residual. Updates `state` and `residuals`."""
     members = rows.of_group[group].astype(np.intp)
@@ -67,12 +68,12 @@ def _patch_group(
         if total == 0 or total < least or abs(error / total) < alpha / 2:
             continue
         moves.append((group, bin_, error / total))
-        places = (bins == bin_).nonzero()[0]
-        cell = members.take(places)
+        positions = (bins == bin_).nonzero()[0]
+        cell = members.take(positions)
         moved, new_bins = state.move(cell, error / total)
         residuals[cell] = new_residuals = rows.residuals(cell, moved)
         if error > 0:  # rows that have moved up are met again in their new bin
-            bins[places] = new_bins
+            bins[positions] = new_bins
             totals += np.bincount(new_bins, rows.weights(cell), count)
             errors += np.bincount(new_bins, new_residuals, count)
     return moves

@@ -7,7 +7,7 @@ import scipy
 
 from calibrd.data.sample import Calibrated, Floats, Groups, Sample, ScoreType
 from calibrd.methods.grouped.catalogue import Catalogue
-from calibrd.methods.grouped.correction import Correction, fit_correction
+from calibrd.methods.grouped.correction import GroupCorrection, fit_correction
 from calibrd.methods.grouped.fallback import fall_back, fit_plain, load_fallback, load_plain
 from calibrd.methods.grouped.packing import Packing
 from calibrd.methods.grouped.pooled_rows import PooledRows, pool_rows, weigh_by_evidence
@@ -20,6 +20,7 @@ LISTED_GROUPS = 10
 
 
 def fit_multicalibrate(sample: Sample, options: Options) -> Fitted:
+    """The params hold `curves` (terms, k) at `knots` (k,), unless the groups most likely tell nothing."""
     catalogue = Catalogue.of(sample.groups)
     weighed = weigh_by_evidence(sample, catalogue)
     plain = fit_plain(weighed)
@@ -34,7 +35,9 @@ def fit_multicalibrate(sample: Sample, options: Options) -> Fitted:
     return Fitted(plain | catalogue.params() | curves, details={"fallback": None, **details, "most_changed": changes})
 
 
-def _largest_changes(rows: PooledRows, correction: Correction, catalogue: Catalogue) -> list[dict[str, str | float]]:
+def _largest_changes(
+    rows: PooledRows, correction: GroupCorrection, catalogue: Catalogue
+) -> list[dict[str, str | float]]:
     """The groups whose mean probability the correction moves most."""
     packing = Packing(catalogue.sizes)
     packed = packing.pack(rows.columns)
@@ -50,6 +53,7 @@ def _largest_changes(rows: PooledRows, correction: Correction, catalogue: Catalo
 
 
 def load_multicalibrate(params: Params, score_type: ScoreType) -> Map:
+    """σ(logit(auto) + the curves of the row's groups and pairs of groups)."""
     if "curves" not in params:
         return load_fallback(params, score_type)
     catalogue, plain = Catalogue.load(params), load_plain(params, score_type)

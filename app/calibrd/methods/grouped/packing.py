@@ -40,16 +40,16 @@ class Packing:
             higher = 1  # how many values the digits before this one can take
             for radix in digits:
                 joint = np.arange(start, start + size).reshape(higher, radix, -1)
-                codes += [joint[:, place].ravel() for place in range(1, radix)]
+                codes += [joint[:, position].ravel() for position in range(1, radix)]
                 higher *= radix
         ends = np.cumsum([0, *map(len, codes)])
         self._incidence = scipy.sparse.csr_array(
             (np.ones(ends[-1]), np.concatenate(codes), ends), (len(codes), self._starts[-1])
         )
 
-    def pack(self, places: Ints) -> Ints:
-        """`places` (attributes, n) gives every row's place among each attribute's groups, from 1, or 0 for none."""
-        digits = np.multiply(places[self._attributes], self._place_values, dtype=self._place_values.dtype)
+    def pack(self, positions: Ints) -> Ints:
+        """`positions` (attributes, n) gives which of each attribute's groups a row is in, from 1, or 0 for none."""
+        digits = np.multiply(positions[self._attributes], self._place_values, dtype=self._place_values.dtype)
         packed: Ints = digits.sum(axis=1, dtype=digits.dtype)
         return packed
 

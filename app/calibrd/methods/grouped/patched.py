@@ -22,10 +22,10 @@ REPLAY_SETUP = 16  # what it costs to start replaying with numpy, measured in pa
 FOLDS = 5
 ENOUGH_HELD_ROWS = 5000
 
-Setting = dict[str, Any]
+PatchSetting = dict[str, Any]
 
 
-class Rows:
+class PatchRows:
     """A sample as the patch algorithms need it. `start` holds the Platt curve that margins must pass through first."""
 
     def __init__(self, sample: Sample, catalogue: Catalogue, start: Params) -> None:
@@ -44,16 +44,16 @@ class Rows:
         return residuals if self.sample.weights is None else residuals * self.sample.weights.take(rows)
 
 
-class Outcome(NamedTuple):
+class PatchFit(NamedTuple):
     patches: Patches
     warnings: tuple[Notice, ...] = ()
 
 
 # Prepares once for some rows, and then fits any setting to them.
-Algorithm = Callable[[Rows], Callable[[Setting], Outcome]]
+Algorithm = Callable[[PatchRows], Callable[[PatchSetting], PatchFit]]
 
 
-def fit_patched(sample: Sample, algorithm: Algorithm, settings: Sequence[Setting]) -> Fitted:
+def fit_patched(sample: Sample, algorithm: Algorithm, settings: Sequence[PatchSetting]) -> Fitted:
     """One setting is fitted as it is. Several compete, on held-out rows, with each other and plain recalibration."""
     catalogue = Catalogue.of(sample.groups)
     start = nest("start", PLATT.fit(sample, Options()).params) if sample.score_type == "margin" else {}
@@ -63,7 +63,7 @@ def fit_patched(sample: Sample, algorithm: Algorithm, settings: Sequence[Setting
     if setting is None:
         reason = "No setting did better than plain recalibration in the worst group of the held-out rows, beyond chance"
         return fall_back(fit_plain(sample), catalogue, reason, {"setting": None, **details})
-    patches, warnings = algorithm(Rows(sample, catalogue, start))(setting)
+    patches, warnings = algorithm(PatchRows(sample, catalogue, start))(setting)
     if details:
         chosen = ", ".join(f"{name}={value}" for name, value in setting.items())
         detail = f"Of {len(settings)} settings, {chosen} left the least smECE in the worst group of the held-out rows."
@@ -76,8 +76,8 @@ def fit_patched(sample: Sample, algorithm: Algorithm, settings: Sequence[Setting
 
 
 def _search(
-    sample: Sample, catalogue: Catalogue, start: Params, algorithm: Algorithm, settings: Sequence[Setting]
-) -> tuple[Setting | None, dict[str, Any]]:
+    sample: Sample, catalogue: Catalogue, start: Params, algorithm: Algorithm, settings: Sequence[PatchSetting]
+) -> tuple[PatchSetting | None, dict[str, Any]]:
     sample = _thinned(sample)
     folds = _folds(sample)
     if not folds:
@@ -88,8 +88,8 @@ def _search(
     plain = [load_plain(fit_plain(seen), seen.score_type)(part.scores, {}).probabilities for seen, part, _ in folds]
     judge, best = WorstGroup(held, catalogue.rows_of_groups(held.groups, len(held)), np.concatenate(plain)), None
     if judge.finds_fault:
-        fits = [algorithm(Rows(seen, catalogue, start)) for seen, _, _ in folds]
-        tests = [Rows(part, catalogue, start) for _, part, _ in folds]
+        fits = [algorithm(PatchRows(seen, catalogue, start)) for seen, _, _ in folds]
+        tests = [PatchRows(part, catalogue, start) for _, part, _ in folds]
         for setting in settings:
             answers = [
                 fit(setting).patches.replay(test.probabilities, test.of_group)
@@ -126,6 +126,7 @@ def _load_start(params: Params, score_type: ScoreType) -> Callable[[Floats], Flo
 
 
 def load_patched(params: Params, score_type: ScoreType) -> Map:
+    """Replays the stored patches, or serves the plain map if the fit fell back to it."""
     if "patches.steps" not in params:
         return load_fallback(params, score_type)
     catalogue, start = Catalogue.load(params), _load_start(params, score_type)

@@ -31,7 +31,7 @@ class Bins:
         return bins
 
 
-class Moving:
+class PatchState:
     """Rows' probabilities as the patches move them, for fitting and replaying alike."""
 
     def __init__(self, probabilities: Floats, bins: Bins, update: Update) -> None:
@@ -92,10 +92,12 @@ class Patches:
         moves = [(*cell, step) for cell, step in zip(params["cells"].tolist(), params["steps"].tolist(), strict=True)]
         return cls(bins, params["update"], params["input_floor"], params["output_floor"], moves, params["bin_means"])
 
-    def start(self, probabilities: Floats) -> Moving:
-        return Moving(probabilities.clip(self.input_floor, 1 - self.input_floor), self.bins, self.update)
+    def start(self, probabilities: Floats) -> PatchState:
+        """The state of rows with these probabilities (n,) before any patch."""
+        return PatchState(probabilities.clip(self.input_floor, 1 - self.input_floor), self.bins, self.update)
 
     def replay(self, probabilities: Floats, rows_of_groups: list[Ints]) -> Floats:
+        """The probabilities (n,) after every patch in turn, given the rows of each group."""
         state = self.start(probabilities)
         current = None
         for group, bin_, step in self.moves:

@@ -19,6 +19,8 @@ LOG_ODDS_REACH = 12  # rows beyond it share a cell
 
 
 class PooledRows(NamedTuple):
+    """Each field but `knots` has an entry per pool."""
+
     columns: Ints  # as `Catalogue.columns`
     cells: Ints
     log_odds: Floats

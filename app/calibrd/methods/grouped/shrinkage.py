@@ -26,14 +26,14 @@ SHARE_PRIOR = np.array([0.7, 0.15, 0.15])
 MAX_LOG_FACTOR = 500.0  # e to this power still fits a float
 
 
-class Evidence(NamedTuple):
+class QuadraticLikelihood(NamedTuple):
     """What the data say of each coefficient: its log-likelihood is `slopes`·β − `curvatures`·β²/2."""
 
     slopes: Floats
     curvatures: Floats
 
 
-class Belief(NamedTuple):
+class PriorVariances(NamedTuple):
     variances: Floats  # of the centred normal priors that give each coefficient the mixture's posterior mean
     log_bayes_factor: float  # of some effect against none
 
@@ -51,7 +51,7 @@ class Prior:
         chances = shares[:, None, :, None] * ((1 - STRAY) * near + STRAY / len(SLABS))
         self._chances = chances.reshape(len(firsts), len(LEVELS), -1)  # (block, level, share and slab)
 
-    def update(self, evidence: Evidence) -> Belief:
+    def update(self, evidence: QuadraticLikelihood) -> PriorVariances:
         """The priors that suit `evidence`, whose arrays have an entry per coefficient."""
         slopes, curvatures = evidence.slopes[:, None], evidence.curvatures[:, None]
         kept = 1 / (1 + curvatures * SLABS**2)  # the part of the prior's variance that the data leave
@@ -62,7 +62,9 @@ class Prior:
         posterior, log_bayes_factor = self._weigh(self._by_block @ (np.log(either) + excess).reshape(len(kept), -1))
         chances = (posterior[self._blocks].reshape(either.shape) * in_slab / either).sum(axis=1)
         zero_chance = np.maximum(1 - chances.sum(axis=1), 0)
-        return Belief((chances * kept) @ SLABS**2 / ((chances * kept).sum(axis=1) + zero_chance), log_bayes_factor)
+        return PriorVariances(
+            (chances * kept) @ SLABS**2 / ((chances * kept).sum(axis=1) + zero_chance), log_bayes_factor
+        )
 
     def _weigh(self, log_factors: Floats) -> tuple[Floats, float]:
         """Each block's chances of each share and slab, from its evidence for them. The rest of 1 is no effect."""
@@ -90,8 +92,8 @@ class Posterior:
         """The covariance times `gradient`."""
         return self._scales * (self._root.T @ (self._root @ (self._scales * gradient)))
 
-    def evidence(self, means: Floats) -> Evidence:
+    def evidence(self, means: Floats) -> QuadraticLikelihood:
         """Each coefficient's likelihood once all the others are integrated out: its posterior without its prior."""
         priors = self._scales**2
         variances = priors * np.einsum("ij,ij->j", self._root, self._root)
-        return Evidence(means / variances, np.maximum(1 / variances - 1 / priors, 0))
+        return QuadraticLikelihood(means / variances, np.maximum(1 / variances - 1 / priors, 0))

@@ -55,17 +55,19 @@ class WorstGroup:
         return _Standing(smece - CHANCE_LEVEL * error ** (2 / 3) - self._deviations * error, group, smece)
 
     def improves(self, probabilities: Floats) -> bool:
+        """Whether `probabilities` (n,) for the held-out rows are the best so far, which they then become."""
         standings = []
-        for place, group in enumerate(self._order):
+        for position, group in enumerate(self._order):
             standings.append(self._measure(probabilities, group))
             if standings[-1].excess >= self._bar:
-                self._order.insert(0, self._order.pop(place))  # it is likely to rule the next map out too
+                self._order.insert(0, self._order.pop(position))  # it is likely to rule the next map out too
                 return False
         self._best = max(standings)
         self._bar = self._best.excess
         return True
 
     def describe(self, names: list[str]) -> dict[str, Any]:
+        """The worst group, and its smECE, under the plain map and under the best one."""
         return {
             key: standing and {"group": names[standing.group], "smece": standing.smece}
             for key, standing in (("plain", self._plain), ("chosen", self._best))

@@ -9,8 +9,8 @@ from pydantic import Field
 from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
 from calibrd.methods.multiclass.blend import blend_function, load_blend
-from calibrd.methods.multiclass.curve import Curve, GapTables, fit_curve
-from calibrd.methods.multiclass.design import MOST_CLASSES_FOR_MATRICES, Design, Family, Member
+from calibrd.methods.multiclass.curve import GapCurve, GapTables, fit_curve
+from calibrd.methods.multiclass.design import MOST_CLASSES_FOR_MATRICES, BlendDesign, CorrectionFamily, Member
 from calibrd.methods.multiclass.regression import Regression, RidgePath
 from calibrd.methods.multiclass.rows import (
     gaps_of,
@@ -48,17 +48,17 @@ _LEAST_GAIN, _LEAST_GAIN_PER_ROW = 0.3, 1e-4
 _GAIN_BY_CHANCE = 1.5
 
 
-class AutoOptions(Options):
+class MulticlassAutoOptions(Options):
     preserve_accuracy: bool = Field(False, description="Never change the predicted class.")
     trust_class_shares: bool = Field(
         False, description="Learn that a class is rare even from a few rows. A fit's `prevalence` turns this on."
     )
 
 
-class _Trial(NamedTuple):
+class _FamilyTrial(NamedTuple):
     """A family under one prior, cross-validated."""
 
-    family: Family
+    family: CorrectionFamily
     prior_sd: float
     ridge: Floats
     coefficients: Floats  # (folds, outputs, features)
@@ -80,7 +80,9 @@ def _fit_roughly(path: RidgePath, ridge: Floats) -> Floats:
     return path.fit(ridge, tolerance=tolerance, most_steps=_MOST_STEPS)[0]
 
 
-def _trials(design: Design, family: Family, folds: list[Floats], diagonal: _Trial | None = None) -> list[_Trial]:
+def _trials(
+    design: BlendDesign, family: CorrectionFamily, folds: list[Floats], diagonal: _FamilyTrial | None = None
+) -> list[_FamilyTrial]:
     """Widens a family's prior until its held-out log-loss rises. A matrix starts from the best `diagonal` trial."""
     problem = design.problems[family]
     starts = np.zeros((len(folds), *problem.shape))
@@ -89,26 +91,26 @@ def _trials(design: Design, family: Family, folds: list[Floats], diagonal: _Tria
     parts = [problem.split(held) for held in folds]
     paths = [RidgePath(seen, start) for (seen, _), start in zip(parts, starts, strict=True)]
     counts = np.concatenate([unseen.counts for _, unseen in parts])
-    trials: list[_Trial] = []
+    trials: list[_FamilyTrial] = []
     for prior_sd in _DIAGONAL_SDS if diagonal is None else _MATRIX_SDS:
         ridge = _ridge(problem, design.classes, prior_sd, prior_sd if diagonal is None else diagonal.prior_sd)
         fits = [_fit_roughly(path, ridge) for path in paths]
         logs = [unseen.log_likelihoods(fit) for (_, unseen), fit in zip(parts, fits, strict=True)]
         likelihoods = np.exp(np.concatenate(logs)) + _LEAST_LIKELIHOOD
         loss = float(-counts @ np.log(likelihoods))
-        trials.append(_Trial(family, prior_sd, ridge, np.array(fits), likelihoods, loss))
+        trials.append(_FamilyTrial(family, prior_sd, ridge, np.array(fits), likelihoods, loss))
         if len(trials) > (2 if diagonal is None else 1) and loss > trials[-2].loss:
             break
     return trials
 
 
-def _best_and_next(trials: list[_Trial]) -> list[_Trial]:
+def _best_and_next(trials: list[_FamilyTrial]) -> list[_FamilyTrial]:
     """A blend tempers its members' noise, so it often has a use for one that is too free to stand alone."""
     best = int(np.argmin([trial.loss for trial in trials]))
     return trials[best : best + 2]
 
 
-def _stack(trials: list[_Trial], counts: Floats) -> tuple[Floats, Floats]:
+def _stack(trials: list[_FamilyTrial], counts: Floats) -> tuple[Floats, Floats]:
     """The trials' shares by stacking (Wolpert 1992), and their blend's log-likelihood of each held-out label."""
     likelihoods, alone = np.array([trial.likelihoods for trial in trials]), np.eye(len(trials))
     imagined = _IMAGINED_ROWS + _IMAGINED_ROWS_FOR_CURVE * alone[0]
@@ -116,12 +118,12 @@ def _stack(trials: list[_Trial], counts: Floats) -> tuple[Floats, Floats]:
     return shares, np.log(shares @ likelihoods)
 
 
-def _select(trials: list[_Trial], counts: Floats) -> tuple[list[_Trial], Floats]:
+def _select(trials: list[_FamilyTrial], counts: Floats) -> tuple[list[_FamilyTrial], Floats]:
     """The members that the blend needs, and their shares. The first, which is all but the curve, always stays."""
     shares, logs = _stack(trials, counts)
     bearable = counts @ logs - _LEAST_GAIN - _LEAST_GAIN_PER_ROW * counts.sum()
-    for place in range(len(trials) - 1, 0, -1):  # from the costliest to serve
-        fewer = trials[:place] + trials[place + 1 :]
+    for index in range(len(trials) - 1, 0, -1):  # from the costliest to serve
+        fewer = trials[:index] + trials[index + 1 :]
         fewer_shares, fewer_logs = _stack(fewer, counts)
         if counts @ fewer_logs >= bearable:
             trials, shares, logs = fewer, fewer_shares, fewer_logs
@@ -133,8 +135,8 @@ def _select(trials: list[_Trial], counts: Floats) -> tuple[list[_Trial], Floats]
     return trials, shares
 
 
-def _fit_blend(sample: Sample, curve: Curve, floor: float, options: AutoOptions) -> Fitted:
-    design, folds = Design(sample, curve, floor), validation_folds(sample)
+def _fit_blend(sample: Sample, curve: GapCurve, floor: float, options: MulticlassAutoOptions) -> Fitted:
+    design, folds = BlendDesign(sample, curve, floor), validation_folds(sample)
     diagonal = _trials(design, "diagonal", folds)
     chosen = _best_and_next(diagonal)
     best = chosen[0]
@@ -163,7 +165,7 @@ def _in_canonical_order(sample: Sample, floor: float) -> Sample:
     return sample.take(np.lexsort([sample.labels, np.concatenate(keys)]))
 
 
-def fit(sample: Sample, options: AutoOptions) -> Fitted:
+def fit(sample: Sample, options: MulticlassAutoOptions) -> Fitted:
     """With `preserve_accuracy` the curve gives the probabilities, and a blend is fitted only for an unknown class."""
     classes, floor = sample.class_count, score_floor(sample)
     values = _MOST_VALUES_FOR_MATRICES if classes <= MOST_CLASSES_FOR_MATRICES else _MOST_VALUES
@@ -205,7 +207,7 @@ AUTO = Method(
     "One curve for all classes, then a cross-validated blend of per-class, matrix and kernel corrections.",
     fit,
     load,
-    AutoOptions,
+    MulticlassAutoOptions,
     ("keeps the predicted class if preserve_accuracy is true",),
     learns_unknown_class=True,
     tunes_itself=True,

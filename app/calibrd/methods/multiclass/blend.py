@@ -64,7 +64,8 @@ def blend_function(params: Params) -> Transform:
     landmarks = _by_table(params.get("landmarks", np.zeros((1, 2 * classes))))
     centre = landmarks.mean(axis=0).astype(dtype)  # products of centred features lose far less to rounding
     kernel_of = _rbf_kernel((landmarks - centre).astype(dtype))
-    linear, intercepts = np.empty((0, 0)), params["intercepts"]
+    linear: Floats = np.empty((0, 0))
+    intercepts = params["intercepts"]
     if "linear" in params:
         linear = _by_table(params["linear"].T).T
         intercepts = intercepts + (centre @ linear).reshape(members, outputs)

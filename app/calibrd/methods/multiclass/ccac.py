@@ -5,7 +5,6 @@ Two things are added to the paper. Five networks are averaged, each stopped earl
 the paper's two confidence formulas are joined by a logistic regression on those held-out rows, where it picks one.
 """
 
-import math
 from functools import partial
 
 import numpy as np
@@ -16,8 +15,8 @@ from calibrd.data.weights import row_weights
 from calibrd.errors import BadData
 from calibrd.limits import NAME_PATTERN
 from calibrd.methods.method import Fitted, Method, Options, Params
-from calibrd.methods.multiclass.auxiliary import Networks, Objective, confidence_logits
 from calibrd.methods.multiclass.ccac_map import load
+from calibrd.methods.multiclass.ccac_model import CcacLoss, Networks, confidence_logits
 from calibrd.methods.multiclass.network import new_layers, train
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
@@ -33,7 +32,11 @@ from calibrd.methods.multiclass.temperature import TemperatureSearch
 from calibrd.numerics.folds import fold_weights
 from calibrd.numerics.newton import fit_logistic
 
+# These are ours, not the paper's, and are set by judgement.
 _NETWORKS = 5
+_STEP_SIZE, _TRANSFER_STEP_SIZE = 3e-3, 1e-2
+_HIDDEN_UNITS, _MANY_CLASSES, _HIDDEN_UNITS_FOR_MANY = (50, 20), 50, (100,)
+_STARTING_INVERSE_TEMPERATURES = 1, 4
 _FEWEST_OF_EACH_OUTCOME = 30
 _BATCH_ROWS = 128
 _STEPS_PER_EPOCH = 8, 100
@@ -64,7 +67,7 @@ def _inputs(params: Params, gaps: Floats) -> Floats:
     return inputs
 
 
-def _objective(sample: Sample, params: Params, options: CcacOptions) -> Objective:
+def _objective(sample: Sample, params: Params, options: CcacOptions) -> CcacLoss:
     predicted, counts = sample.scores.argmax(axis=1), row_weights(sample)
     correct = predicted == sample.labels
     right, wrong = counts @ correct, counts @ ~correct
@@ -77,7 +80,7 @@ def _objective(sample: Sample, params: Params, options: CcacOptions) -> Objectiv
     inputs = np.empty(sample.scores.shape, np.float32)
     for rows in row_blocks(inputs):
         inputs[rows] = _inputs(params, gaps_of(sample.scores[rows], sample.score_type, params["floor"]))
-    return Objective(inputs, predicted, correct, options.lambda_1, options.lambda_2)
+    return CcacLoss(inputs, predicted, correct, options.lambda_1, options.lambda_2)
 
 
 def _trained(sample: Sample, params: Params, networks: Networks, options: CcacOptions, *, transfer: bool) -> Fitted:
@@ -102,7 +105,7 @@ def _trained(sample: Sample, params: Params, networks: Networks, options: CcacOp
         [*networks.layers, networks.log_inverse_temperature][first_trained:],
         batch_gradients,
         held_out_losses,
-        step_size=1e-2 if transfer else 3e-3,
+        step_size=_TRANSFER_STEP_SIZE if transfer else _STEP_SIZE,
         steps_per_epoch=steps,
         epochs=min(affordable_steps, _MOST_TRANSFER_STEPS if transfer else _MOST_STEPS) // steps,
     )
@@ -130,9 +133,12 @@ def _fit(sample: Sample, options: CcacOptions, *, simplified: bool) -> Fitted:
     gaps = gaps_of(sample.scores[:: 1 + len(sample) // 2_000], sample.score_type, floor)
     params = {"floor": floor, "widest_gap": _WIDEST_INPUT * typical_gap(gaps), "spread": 1.0, "link": _EVEN_LINK}
     spread = params["spread"] = float(_inputs(params, gaps).std()) or 1.0
-    sizes = classes, *((50, 20) if classes <= 50 else (100,)), 1 if simplified else classes + 1
+    hidden = _HIDDEN_UNITS if classes <= _MANY_CLASSES else _HIDDEN_UNITS_FOR_MANY
+    sizes = classes, *hidden, 1 if simplified else classes + 1
     layers = new_layers(_NETWORKS, sizes, np.random.default_rng(options.seed))
-    log_inverse_temperature = np.full((_NETWORKS, 1, 1), math.log(min(max(spread, 1), 4)), np.float32)
+    log_inverse_temperature = np.full(
+        (_NETWORKS, 1, 1), np.log(np.clip(spread, *_STARTING_INVERSE_TEMPERATURES)), np.float32
+    )
     return _trained(sample, params, Networks(layers, log_inverse_temperature), options, transfer=False)
 
 

@@ -7,7 +7,7 @@ import scipy
 
 from calibrd.data.sample import Calibrated, Floats, ScoreType
 from calibrd.methods.method import Map, Params
-from calibrd.methods.multiclass.auxiliary import LARGEST_LOG_ODDS, Networks, confidences_of_masses, odds_of
+from calibrd.methods.multiclass.ccac_model import LARGEST_LOG_ODDS, Networks, confidences_of_masses, odds_of
 from calibrd.methods.multiclass.network import Layers
 from calibrd.methods.multiclass.rows import (
     LEAST_PROBABILITY,
@@ -34,7 +34,7 @@ class _Folded(NamedTuple):
 def _on_gaps(networks: Networks, spread: float) -> Layers:
     """Layers that read gaps as they are, and give each class's logit less the auxiliary class's.
 
-    CCAC-S's give one output, which lacks only the sharpened gap. For that, each hidden layer gains a unit that hands
+    CCAC-S's give one output, which lacks only the scaled gap. For that, each hidden layer gains a unit that hands
     on minus the row's mean gap, which a ReLU leaves alone.
     """
     layers = list(networks.layers)
@@ -42,12 +42,12 @@ def _on_gaps(networks: Networks, spread: float) -> Layers:
     if not networks.simplified:
         return [*layers[:-2], *(array[..., :-1] - array[..., -1:] for array in layers[-2:])]
     last = len(layers) - 2
-    for place in range(0, len(layers), 2):
-        more_inputs, more_outputs = (0, int(place > 0)), (0, int(place < last))
-        layers[place] = np.pad(layers[place], ((0, 0), more_inputs, more_outputs))
-        layers[place + 1] = np.pad(layers[place + 1], ((0, 0), (0, 0), more_outputs))
-        if place > 0:
-            layers[place][:, -1, -1] = 1
+    for index in range(0, len(layers), 2):
+        more_inputs, more_outputs = (0, int(index > 0)), (0, int(index < last))
+        layers[index] = np.pad(layers[index], ((0, 0), more_inputs, more_outputs))
+        layers[index + 1] = np.pad(layers[index + 1], ((0, 0), (0, 0), more_outputs))
+        if index > 0:
+            layers[index][:, -1, -1] = 1
     layers[0][..., -1] = -1 / layers[0].shape[1]
     layers[-2][:, -1:] = -networks.inverse_temperature / spread
     return [*layers[:-2], -layers[-2], -layers[-1]]
@@ -91,6 +91,7 @@ def _side_by_side(matrices: Floats, classes: int) -> Transform:
 
 
 def load(params: Params, score_type: ScoreType) -> Map:
+    """The predicted class is the model's own, and the networks give its confidence."""
     folded = _fold(params)
     *middle, (last_threshold, last) = folded.later
     networks, classes, width = len(last), len(folded.first), folded.later[0][0].shape[1]

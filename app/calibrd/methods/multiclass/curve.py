@@ -29,7 +29,7 @@ _PRIOR_SCALES = (0.01, 0.3, 1.0, 3.0)  # what those are multiplied by, in the cu
 _IDENTITY_ODDS = 1.0  # prior odds that the scores need no change
 
 
-class Curve(NamedTuple):
+class GapCurve(NamedTuple):
     """Piecewise linear, and flat beyond its first knot. The gaps increase to 0, and the logits to about 0."""
 
     gaps: Floats
@@ -79,14 +79,14 @@ class GapTables:
 
 
 class _Choices:
-    """The log-loss of choosing each row's label (place 0) over its rivals, for logits that are linear in J features.
+    """The log-loss of choosing each row's label (choice 0) over its rivals, for logits that are linear in J features.
 
     Parameters
     ----------
-    features : (J, places, n), which is overwritten
-    sizes : (places,), how many classes each place stands for
+    features : (J, choices, n), which is overwritten
+    sizes : (choices,), how many classes each choice stands for
     counts : (n,)
-    doubt : the share of each row that is imagined to go to its best rival (place 1)
+    doubt : the share of each row that is imagined to go to its best rival (choice 1)
     """
 
     def __init__(self, features: Floats, sizes: Floats, counts: Floats, doubt: float) -> None:
@@ -97,7 +97,7 @@ class _Choices:
         self._softmax, self.hessian = remembering_last(self._evaluate), remembering_last(self._hessian)
 
     def _evaluate(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
-        """The places' probabilities (places, n), the log-normalisers (n,), and the features' means (J, n)."""
+        """The choices' probabilities (choices, n), the log-normalisers (n,), and the features' means (J, n)."""
         logits = np.tensordot(coefficients.astype(self._features.dtype), self._features, 1)
         logits += self._log_sizes
         top = logits.max(axis=0)
@@ -108,6 +108,7 @@ class _Choices:
         return probabilities, top + np.log(total), np.einsum("jpn,pn->jn", self._features, probabilities)
 
     def loss(self, coefficients: Floats) -> tuple[float, Floats]:
+        """The summed log-loss at `coefficients` (J,), and its gradient."""
         _, normalisers, means = self._softmax(coefficients)
         return float(self._counts @ normalisers - self._observed @ coefficients), means @ self._counts - self._observed
 
@@ -118,11 +119,12 @@ class _Choices:
         for features, root in zip(self._features.swapaxes(0, 1), roots, strict=True):
             spread = (features - means) * root
             hessian += spread @ spread.T
-        return hessian * total
+        hessian *= total
+        return hessian
 
 
 def _label_and_rivals(sample: Sample, floor: float) -> tuple[Floats, Floats]:
-    """Distances (places, n) below the top, of the label and then of its rivals by rank; and the places' sizes.
+    """Distances (choices, n) below the top, of the label and then of its rivals by rank; and the choices' sizes.
 
     With many classes the weaker rivals are grouped by rank, and a group's middle one stands for it.
     """
@@ -184,7 +186,7 @@ def _posterior(choices: _Choices, mean: Floats, sds: Floats, start: Floats) -> t
     return mode, -objective(mode)[0] - float(np.log(curvature(mode)[0]).sum()) / 2
 
 
-def fit_curve(sample: Sample, floor: float) -> Curve:
+def fit_curve(sample: Sample, floor: float) -> GapCurve:
     """Averages the identity and ever freer curves around temperature scaling, by their evidence."""
     counts = row_weights(sample)
     distances, sizes = _label_and_rivals(sample, floor)
@@ -207,4 +209,4 @@ def fit_curve(sample: Sample, floor: float) -> Curve:
     least_fall = _LEAST_FALL * functions[1]
     logits = np.minimum.accumulate(average - least_fall) + least_fall
     least_logit = np.log(_UNSEEN_ERRORS / (total * sample.class_count))
-    return Curve(-knots[::-1], np.logaddexp(logits[::-1], least_logit), np.exp(functions[1, ::-1] / 2))
+    return GapCurve(-knots[::-1], np.logaddexp(logits[::-1], least_logit), np.exp(functions[1, ::-1] / 2))

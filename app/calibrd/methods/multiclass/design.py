@@ -9,13 +9,13 @@ import numpy as np
 from calibrd.data.sample import UNKNOWN_CLASS, Floats, Ints, Sample
 from calibrd.data.weights import row_weights
 from calibrd.methods.method import Params
-from calibrd.methods.multiclass.curve import Curve, GapTables
+from calibrd.methods.multiclass.curve import GapCurve, GapTables
 from calibrd.methods.multiclass.regression import Regression, principal_components
 from calibrd.methods.multiclass.rows import class_major, gaps_of, row_blocks
 from calibrd.methods.multiclass.scarcity import sampling_offsets
 
 # What a class's logit may depend on besides its own score: nothing, all the scores, or a kernel with landmark rows.
-Family = Literal["diagonal", "linear", "kernel"]
+CorrectionFamily = Literal["diagonal", "linear", "kernel"]
 
 MOST_CLASSES_FOR_MATRICES = 256
 _LEAST_VARIANCE = 1e-3  # nearly constant scores are not magnified into noise
@@ -29,7 +29,7 @@ _CHANCE_IF_RIGHT = 0.15  # of being a landmark, to which a row's chance of error
 
 
 class Member(NamedTuple):
-    family: Family
+    family: CorrectionFamily
     coefficients: Floats  # shaped as a `Regression`'s
 
 
@@ -59,10 +59,10 @@ def rbf_kernel(landmarks: Floats, features: Floats) -> Floats:
     return exponents
 
 
-class Design:
+class BlendDesign:
     """A regression for each family. See `blend` for the model: every member corrects the curve's logits."""
 
-    def __init__(self, sample: Sample, curve: Curve, floor: float) -> None:
+    def __init__(self, sample: Sample, curve: GapCurve, floor: float) -> None:
         self.classes = classes = sample.class_count
         counts, unknown = row_weights(sample), sample.labels == UNKNOWN_CLASS
         gaps = class_major(sample.scores, lambda scores: gaps_of(scores, sample.score_type, floor, -curve.gaps[0]))
@@ -98,8 +98,8 @@ class Design:
         labels = np.where(unknown, classes, sample.labels.astype(np.intp))
         diagonal = Regression(offset, [own[:, 0], own[:, 1]], offset[:0], labels, counts)
 
-        self.problems: dict[Family, Regression] = {"diagonal": diagonal}
-        self._bases: dict[Family, _Basis] = {}
+        self.problems: dict[CorrectionFamily, Regression] = {"diagonal": diagonal}
+        self._bases: dict[CorrectionFamily, _Basis] = {}
         if classes <= MOST_CLASSES_FOR_MATRICES:
             features = pairs.reshape(2 * classes, -1)
             linear = _basis(features)

@@ -13,7 +13,7 @@ from calibrd.methods.multiclass.rows import (
     preserve_argmax,
     softmax_of_gaps,
 )
-from calibrd.methods.multiclass.temperature import Loss, TemperatureOptions, TemperatureSearch
+from calibrd.methods.multiclass.temperature import TemperatureLoss, TemperatureOptions, TemperatureSearch
 from calibrd.numerics.mixture import shares_by_log_loss, shares_by_squared_error
 
 
@@ -23,7 +23,7 @@ class EtsOptions(TemperatureOptions):
     )
 
 
-def _best_shares(search: TemperatureSearch, inverse_temperature: float, loss: Loss) -> tuple[Floats, float]:
+def _best_shares(search: TemperatureSearch, inverse_temperature: float, loss: TemperatureLoss) -> tuple[Floats, float]:
     """The shares a at one temperature, and the mean loss that they give."""
     uniform = 1 / len(search.gaps)
     likelihoods = np.full((3, len(search.shares)), uniform)
@@ -46,6 +46,7 @@ def _best_shares(search: TemperatureSearch, inverse_temperature: float, loss: Lo
 
 
 def fit(sample: Sample, options: EtsOptions) -> Fitted:
+    """The params are temperature scaling's, and the `shares` a (3,)."""
     search = TemperatureSearch(sample)
     candidates = [search.best(options.loss)]
     if options.joint:

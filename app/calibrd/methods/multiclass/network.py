@@ -1,6 +1,6 @@
 """Small ReLU networks trained side by side by Adam (Kingma and Ba 2015), for the CCAC methods.
 
-Every array has a leading axis with a place per network, so that one numpy call serves them all.
+Every array has a leading axis with an entry per network, so that one numpy call serves them all.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ from calibrd.data.sample import Floats
 
 Layers = list[Floats]  # matrices (networks, inputs, outputs) and biases (networks, 1, outputs), in turn
 
-_MOMENTUM, _SQUARE_MOMENTUM = 0.9, 0.999
-_PATIENCE = 10
+_MOMENTUM, _SQUARE_MOMENTUM = 0.9, 0.999  # the paper's
+_PATIENCE, _LEAST_GAIN = 10, 0.001  # stop after so many epochs that each gain less than this share of the loss
 
 
 def new_layers(networks: int, sizes: Sequence[int], random: np.random.Generator) -> Layers:
@@ -29,10 +29,10 @@ def new_layers(networks: int, sizes: Sequence[int], random: np.random.Generator)
 def activations(layers: Layers, inputs: Floats) -> list[Floats]:
     """The inputs (..., rows, width), each hidden layer's values, and the outputs."""
     values = [inputs]
-    for place in range(0, len(layers), 2):
-        sums = values[-1] @ layers[place]
-        sums += layers[place + 1]
-        values.append(sums if place == len(layers) - 2 else np.maximum(sums, 0, out=sums))
+    for index in range(0, len(layers), 2):
+        sums = values[-1] @ layers[index]
+        sums += layers[index + 1]
+        values.append(sums if index == len(layers) - 2 else np.maximum(sums, 0, out=sums))
     return values
 
 
@@ -71,7 +71,7 @@ def train(
         improved = losses < least_losses
         for kept, array in zip(best, weights, strict=True):
             kept[improved] = array[improved]
-        if (losses < least_losses * 0.999).any():
+        if (losses < least_losses * (1 - _LEAST_GAIN)).any():
             last_gain = epoch
         least_losses = np.minimum(losses, least_losses)
         if epoch - last_gain >= _PATIENCE:

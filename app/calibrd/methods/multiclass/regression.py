@@ -42,6 +42,7 @@ class Regression:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Of the coefficients θ."""
         return len(self.offset), len(self.own) + len(self.shared) + 1
 
     def split(self, held: Floats) -> tuple[Self, Self]:
@@ -61,16 +62,16 @@ class Regression:
         mixes = matrix.any()
         for rows in row_blocks(self.offset.T, least_rows=512):
             logits = self.offset[:, rows] + coefficients[:, -1:]
-            for place, feature in enumerate(self.own):
-                logits += coefficients[:, place, None] * feature[:, rows]
+            for index, feature in enumerate(self.own):
+                logits += coefficients[:, index, None] * feature[:, rows]
             if mixes:
                 logits[self.sharing] += matrix @ self.shared[:, rows]
             logits -= logits.max(axis=0)
-            at_label = logits.ravel()[self._label_places(rows)]
+            at_label = logits.ravel()[self._label_positions(rows)]
             total = np.exp(logits, out=logits).sum(axis=0)
             yield rows, logits, total, at_label - np.log(total)
 
-    def _label_places(self, rows: slice) -> Ints:
+    def _label_positions(self, rows: slice) -> Ints:
         labels = self.labels[rows].astype(np.intp, copy=False)
         return labels * len(labels) + np.arange(len(labels))
 
@@ -82,8 +83,8 @@ class Regression:
         """Σ over rows of `amounts` (K, rows) times each feature to a power, shaped as θ."""
         sums = np.zeros(self.shape, amounts.dtype)
         *own, shared = (array[:, rows] if power == 1 else array[:, rows] ** power for array in (*self.own, self.shared))
-        for place, feature in enumerate(own):
-            sums[:, place] = np.vecdot(amounts, feature)
+        for index, feature in enumerate(own):
+            sums[:, index] = np.vecdot(amounts, feature)
         sums[self.sharing, len(own) : -1] = amounts[self.sharing] @ shared.T
         sums[:, -1] = amounts @ np.ones(amounts.shape[1], amounts.dtype)
         return sums
@@ -94,7 +95,7 @@ class Regression:
         for rows, masses, total, log_likelihoods in self._masses(coefficients):
             loss -= shares[rows] @ log_likelihoods
             masses *= (shares[rows] / total).astype(masses.dtype)
-            masses.ravel()[self._label_places(rows)] = shares[rows] * np.expm1(log_likelihoods)
+            masses.ravel()[self._label_positions(rows)] = shares[rows] * np.expm1(log_likelihoods)
             gradient += self._sums(masses, rows)
         return float(loss), gradient
 
@@ -108,7 +109,7 @@ class Regression:
         for rows, masses, total, _ in some._masses(coefficients):
             masses /= total
             masses *= 1 - masses
-            masses.ravel()[some._label_places(rows)] += _LEAST_LABEL_CURVATURE
+            masses.ravel()[some._label_positions(rows)] += _LEAST_LABEL_CURVATURE
             masses *= shares[rows].astype(masses.dtype)
             moments[0] += some._sums(masses, rows)
             moments[1] += some._sums(masses, rows, power=2)

@@ -11,7 +11,7 @@ FREE = 1e-4  # a ridge that only keeps separable data finite
 _MOST_SEARCHED_CLASSES = 128
 _SEARCH_TOLERANCE, _SEARCH_STEPS = 5e-5, 30
 _STRONGEST_RIDGE_PER_ROW = 3  # far above the likelihood's curvature, so the matrix is all but diagonal
-# These were tuned on the tasks of docs/multiclass-results.md.
+# These are set by judgement.
 _WEAKEST_RIDGE, _RIDGE_STEP = 0.05, 7
 _CLEARLY_WORSE = 0.002  # as a share of the best held-out log-loss
 _MOST_INTERCEPT_RIDGE = 2.0

@@ -77,7 +77,7 @@ def row_maxima(values: Floats) -> Floats:
 
 def row_sums(values: Floats) -> Floats:
     """Each row's sum, of shape (..., 1), in half of `sum`'s time."""
-    sums: Floats = np.vecdot(values, _ones(values.shape[-1], values.dtype), keepdims=True)
+    sums: Floats = np.vecdot(values, _ones(values.shape[-1], values.dtype))[..., None]
     return sums
 
 

@@ -24,7 +24,7 @@ from calibrd.methods.multiclass.rows import (
     typical_gap,
 )
 
-Loss = Literal["log_loss", "brier"]
+TemperatureLoss = Literal["log_loss", "brier"]
 
 _RANGE = 100.0  # how far T may go either way
 _SCAN_POINTS = 13
@@ -33,7 +33,7 @@ _MOST_RULED_OUT = 0.02  # more rows than this are no outliers
 
 
 class TemperatureOptions(Options):
-    loss: Loss = Field("log_loss", description="What the temperature minimises.")
+    loss: TemperatureLoss = Field("log_loss", description="What the temperature minimises.")
 
 
 class TemperatureSearch:
@@ -101,11 +101,13 @@ class TemperatureSearch:
         return inverse_temperature
 
     def log_likelihoods(self, inverse_temperature: float) -> Floats:
+        """The logarithm (n,) of each label's probability at this β."""
         totals = np.concatenate([masses.sum(axis=0) for _, _, masses in self.masses(inverse_temperature)])
         logs: Floats = inverse_temperature * self.label_gaps - np.log(totals)
         return logs
 
     def brier(self, inverse_temperature: float) -> float:
+        """The mean Brier score at this β."""
         loss = 1.0
         for rows, _, masses in self.masses(inverse_temperature):
             total = masses.sum(axis=0, dtype=np.float64)
@@ -125,7 +127,8 @@ class TemperatureSearch:
         )
         return math.exp(refined.x if refined.fun < losses[best] else grid[best])
 
-    def best(self, loss: Loss) -> float:
+    def best(self, loss: TemperatureLoss) -> float:
+        """The β that minimises `loss`."""
         return self.minimise_log_loss() if loss == "log_loss" else self.least(self.brier)
 
     def warnings(self) -> tuple[Notice, ...]:
@@ -136,6 +139,7 @@ class TemperatureSearch:
         return (Notice("outliers_left_out", detail),) if self.ruled_out.any() else ()
 
     def fitted(self, inverse_temperature: float) -> Fitted:
+        """The fit at this β, with a warning if it lies at a bound."""
         warnings = [*self.warnings()]
         if not self.lowest * 1.001 < inverse_temperature < self.highest / 1.001:
             cause = (

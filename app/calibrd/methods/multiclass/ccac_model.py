@@ -16,25 +16,27 @@ LARGEST_LOG_ODDS = 690.0  # the odds of many such classes still have a finite su
 
 
 class Networks(NamedTuple):
-    """CCAC's networks give all K + 1 logits. CCAC-S's give the last, and the others are its inputs, sharpened."""
+    """CCAC's networks give all K + 1 logits. CCAC-S's give the last, and the others are its scaled inputs."""
 
     layers: Layers
     log_inverse_temperature: Floats  # (networks, 1, 1)
 
     @classmethod
     def read(cls, params: Params, dtype: type[np.floating]) -> Self:
-        layers = [params[f"layer_{place}"].astype(dtype) for place in range(params["layers"])]
+        layers = [params[f"layer_{index}"].astype(dtype) for index in range(params["layers"])]
         return cls(layers, params["log_sharpness"].astype(dtype))
 
     def params(self) -> Params:
-        layers = {f"layer_{place}": array for place, array in enumerate(self.layers)}
+        layers = {f"layer_{index}": array for index, array in enumerate(self.layers)}
         return layers | {"layers": len(self.layers), "log_sharpness": self.log_inverse_temperature}
 
     def only(self, network: int) -> Self:
+        """One of the networks, still with a leading axis."""
         return type(self)([array[network, None] for array in self.layers], self.log_inverse_temperature[network, None])
 
     @property
     def simplified(self) -> bool:
+        """Whether these are CCAC-S's networks."""
         return bool(self.layers[-1].shape[-1] == 1)
 
     @property
@@ -60,6 +62,7 @@ def confidence_logits(logits: Floats, predicted: Ints) -> Floats:
 
 
 def odds_of(log_odds: Floats) -> Floats:
+    """The exponential, capped so that it cannot overflow."""
     odds: Floats = np.exp(np.minimum(log_odds, LARGEST_LOG_ODDS))
     return odds
 
@@ -74,7 +77,7 @@ def confidences_of_masses(at_predicted: Floats, known: Floats) -> Floats:
     return logits
 
 
-class Objective(NamedTuple):
+class CcacLoss(NamedTuple):
     """A correct row costs −ln μ_ŷ − λ₁·ln(1 − μ_(K+1)), and a wrong one −λ₂·ln μ_(K+1)."""
 
     inputs: Floats  # (n, K)
@@ -94,12 +97,13 @@ class Objective(NamedTuple):
         return shifted[..., :-1], one_hot, shifted[..., -1]
 
     def losses(self, networks: Networks, rows: Ints) -> Floats:
+        """Each network's loss on each of `rows`, of shape (networks, rows)."""
         log_shares, one_hot, log_odds = self._view(self.logits(networks, rows), rows)
         if_correct = (1 + self.lambda_1) * np.logaddexp(0, log_odds) - np.vecdot(log_shares, one_hot)
         return np.where(self.correct[rows], if_correct, self.lambda_2 * np.logaddexp(0, -log_odds))
 
     def gradients(self, networks: Networks, rows: Ints) -> list[Floats]:
-        """Of each network's mean loss on its own `rows` (networks, batch): in the layers, then in the log-sharpness."""
+        """Of each network's mean loss on its own `rows` (networks, batch): in the layers, then in the temperature."""
         values = activations(networks.layers, self.inputs[rows])
         logits = networks.logits(values)
         log_shares, one_hot, log_odds = self._view(logits, rows)
@@ -107,11 +111,14 @@ class Objective(NamedTuple):
         auxiliary_slope = np.where(correct, (1 + self.lambda_1) * wrong, self.lambda_2 * (wrong - 1))
         class_slopes = (shares - one_hot) * correct - shares * auxiliary_slope
         if networks.simplified:
-            slopes, sharpening = auxiliary_slope, (class_slopes * logits[..., :-1]).sum(axis=(1, 2), keepdims=True)
-            sharpening *= networks.log_inverse_temperature < _MOST_LOG_INVERSE_TEMPERATURE
+            slopes, temperature_gradient = (
+                auxiliary_slope,
+                (class_slopes * logits[..., :-1]).sum(axis=(1, 2), keepdims=True),
+            )
+            temperature_gradient *= networks.log_inverse_temperature < _MOST_LOG_INVERSE_TEMPERATURE
         else:
-            slopes, sharpening = (
+            slopes, temperature_gradient = (
                 np.concatenate([class_slopes, auxiliary_slope], axis=-1),
                 0 * networks.log_inverse_temperature,
             )
-        return [*back_propagate(networks.layers, values, slopes / rows.shape[1]), sharpening / rows.shape[1]]
+        return [*back_propagate(networks.layers, values, slopes / rows.shape[1]), temperature_gradient / rows.shape[1]]
