@@ -10,7 +10,7 @@ import time
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +18,10 @@ import psutil
 
 from benchmarks.speed.bodies import labelled, post, table_file
 from benchmarks.speed.inputs import Shape
-from benchmarks.speed.wire import Request
+from benchmarks.speed.wire import Request, sender
 from calibrd.formats.media import PARQUET
 from tests.harness.api import binary_rows, calibrate, fit, label, observe, ok, refit, stored_report
+from tests.harness.postgres import Postgres
 from tests.harness.server import CALIBRD, Server
 
 MEBIBYTE = 2**20
@@ -98,6 +99,29 @@ def rude_clients(server, _arguments):
         connection.close()
 
 
+def neighbours(server, _arguments):
+    fit(server.client, "b")
+    observe(server.client, "a", binary_rows(100_000))
+    rows = labelled(Shape(200_000).sample()) | {"ids": np.arange(200_000)}
+    upload = post("/calibrators/a/observations", "Arrow", rows)
+    pages = ("/status", "/evaluate?name=a", "/calibrators/a/series", "/metrics", "/?name=a")
+    loads = {
+        "an upload of 200,000 rows with ids": [upload],
+        "500 reads by 64 dashboards": [Request("GET", path) for path in pages] * 100,
+    }
+    for title, requests in loads.items():
+        with ThreadPoolExecutor(64) as threads:
+            answers = [threads.submit(sender(server.port, request), 1) for request in requests]
+            waits = []
+            while not all(answer.done() for answer in answers):
+                start = time.perf_counter()
+                calibrate(server.client, "b", [0.5], ids=[uuid.uuid4().hex])
+                waits.append(time.perf_counter() - start)
+                time.sleep(0.01)
+        print(f"beside {title}, logging to another calibrator took {max(waits):.2f} s at worst")
+        assert all(answer.result() for answer in answers)
+
+
 def full_disk(server, arguments):
     filler, rows, stored = Path(arguments.small_disk, "filler"), binary_rows(20_000), 0
     with suppress(OSError), filler.open("wb", buffering=0) as file:
@@ -153,26 +177,28 @@ def soak(server, arguments):
         print("rounds of single, logged, heavy and watching work:", *rounds)
 
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (limits, crowd, rude_clients, full_disk, soak)}
+SCENARIOS = {scenario.__name__: scenario for scenario in (limits, crowd, rude_clients, neighbours, full_disk, soak)}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stress", description=__doc__)
     parser.add_argument("scenarios", nargs="+", choices=SCENARIOS)
     parser.add_argument("--under", default="", help="runs the server, such as 'systemd-run --scope -p MemoryMax=2G'")
+    parser.add_argument("--postgres", action="store_true", help="starts a PostgreSQL server, in place of SQLite")
     parser.add_argument("--small-disk", help="for full_disk: a file system of under 1 GiB, which it fills")
     parser.add_argument("--minutes", type=float, default=10, help="of the soak")
     parser.add_argument("--pause", type=float, default=0.01, help="seconds between rounds of the soak")
     arguments = parser.parse_args()
-    if "full_disk" in arguments.scenarios and not arguments.small_disk:
-        parser.error("full_disk needs --small-disk")
+    if "full_disk" in arguments.scenarios and (arguments.postgres or not arguments.small_disk):
+        parser.error("full_disk needs --small-disk, and SQLite")
     for name in arguments.scenarios:
-        with (
-            tempfile.TemporaryDirectory(dir=arguments.small_disk if name == "full_disk" else None) as folder,
-            Server(
-                f"sqlite:///{folder}/calibrd.db", command=(*shlex.split(arguments.under), *CALIBRD, "serve")
-            ) as server,
-        ):
+        with ExitStack() as stack:
+            if arguments.postgres:
+                url = stack.enter_context(Postgres()).new_database()
+            else:
+                folder = tempfile.TemporaryDirectory(dir=arguments.small_disk if name == "full_disk" else None)
+                url = f"sqlite:///{stack.enter_context(folder)}/calibrd.db"
+            server = stack.enter_context(Server(url, command=(*shlex.split(arguments.under), *CALIBRD, "serve")))
             fit(server.client, "a")
             SCENARIOS[name](server, arguments)
             calibrate(server.client, "a", [0.5])
