@@ -91,7 +91,7 @@ class Server(Process):
         try:
             wait_for(ready, pause=0.02)
         except BaseException:
-            self.kill()
+            self.__exit__()
             raise
 
     def __exit__(self, *_):

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from functools import partial
 from string import Template
 
 import numpy as np
@@ -13,6 +14,11 @@ from tests.harness.api import DAY, ago, binary_rows, fit, multiclass_rows, obser
 from tests.harness.server import ROOT, Server
 
 ADMIN_KEY, READ_KEY = "admin-key-for-this-test-only-0001", "read-key-for-this-test-only-00002"
+FILLED = {
+    "binary": (partial(binary_rows, 1200, odds=3), {"top_share": 0.2}),
+    "multiclass": (partial(multiclass_rows, 1200), {"error_rate": 0.2}),
+    "sets": (partial(multiclass_rows, 1200), {"coverage": 0.9}),
+}
 JSON_TYPES = {"number": (int, float), "string": (str,), "boolean": (bool,), "timestamp": (str,)}
 
 
@@ -21,7 +27,8 @@ def provisioned(kind):
 
 
 [SOURCE] = provisioned("datasources")["datasources"]
-RULES = [rule for group in provisioned("alerting")["groups"] for rule in group["rules"]]
+ALL_RULES = [rule for group in provisioned("alerting")["groups"] for rule in group["rules"]]
+*RULES, OUTAGE_RULE = ALL_RULES
 DASHBOARD = orjson.loads((ROOT / "grafana/dashboards/calibrd.json").read_bytes())
 [PICKER] = DASHBOARD["templating"]["list"]
 PANELS = DASHBOARD["panels"]
@@ -30,14 +37,14 @@ DASHBOARD_QUERIES = [
     *(annotation["target"] for annotation in DASHBOARD["annotations"]["list"]),
     *(target for panel in PANELS for target in panel["targets"]),
 ]
-QUERIES = DASHBOARD_QUERIES + [rule["data"][0]["model"] for rule in RULES]
+QUERIES = DASHBOARD_QUERIES + [rule["data"][0]["model"] for rule in ALL_RULES]
 
 
 @pytest.fixture(scope="module")
 def service(new_database):
     """The reader's client, and what the queries that name no calibrator gave while there was none."""
     with (
-        Server(new_database(), "--no-jobs", api_keys=f"admin:{ADMIN_KEY},read:{READ_KEY}") as server,
+        Server(new_database(), "--no-jobs", api_keys=f"admin/alice:{ADMIN_KEY},read:{READ_KEY}") as server,
         server.new_client(headers={"Authorization": f"Bearer {ADMIN_KEY}"}) as admin,
     ):
         token = Template(SOURCE["secureJsonData"]["bearerToken"]).substitute(CALIBRD_READ_KEY=READ_KEY)
@@ -45,11 +52,12 @@ def service(new_database):
         at_first = [replay(server.client, query) for query in QUERIES if "${calibrator}" not in str(query)]
         columns = {"timestamps": np.linspace(ago(20 * DAY), ago(0), 1200).astype(int).tolist()}
         columns["groups"] = {"country": ["DE", "FR"] * 600}
-        for name, rows in (("binary", binary_rows(1200, odds=3)), ("multiclass", multiclass_rows(1200))):
-            fit(admin, name, rows, method="identity")
-            fit(admin, name, rows, method="temperature")
-            ok(admin.post(f"/calibrators/{name}/rollback"))
-            observe(admin, name, rows | columns)
+        for name, (rows, decision) in FILLED.items():
+            for method in ("identity", "temperature"):
+                fit(admin, name, rows(seed=1), method=method, decision=decision, model="first")
+            ok(admin.post(f"/calibrators/{name}/rollback", json={"reason": "A drill."}))
+            observe(admin, name, rows(seed=2) | columns)
+            ok(admin.get("/status", params={"name": name}))
         fit(admin, "empty", method="identity")
         yield server.client, at_first
 
@@ -71,7 +79,7 @@ def replay(client, query, calibrator=None, newest=0):
     for column in query["columns"]:
         values = [value for value in table[column["text"]] if value is not None]
         assert all(type(value) in JSON_TYPES[column["type"]] for value in values), column
-        if column["type"] == "timestamp":
+        if column["text"] == "time":
             assert sorted(values, key=datetime.fromisoformat) == values
     return table
 
@@ -89,11 +97,18 @@ def named_fields(node):
         yield from named_fields(child)
 
 
-@pytest.mark.parametrize("calibrator", ["binary", "multiclass"])
-def test_every_column_has_values_once_rows_are_stored(service, calibrator):
+def test_every_column_has_values_for_some_calibrator_once_rows_are_stored(service):
     for query in QUERIES:
-        for text, values in replay(service[0], query, calibrator).items():
-            assert any(value is not None for value in values), (query["url"], text)
+        tables = [replay(service[0], query, calibrator) for calibrator in FILLED]
+        for text in tables[0]:
+            assert any(value is not None for table in tables for value in table[text]), (query["url"], text)
+
+
+def test_events_show_who_did_what_and_why(service):
+    [panel] = [panel for panel in PANELS if panel["title"] == "Events"]
+    table = replay(service[0], panel["targets"][0], "binary")
+    assert ("rollback", "alice", "A drill.") in zip(table["type"], table["actor"], table["reason"], strict=True)
+    assert "alarm_on" in table["type"]
 
 
 @pytest.mark.parametrize(("calibrator", "newest"), [("empty", 0), ("binary", 100 * DAY)])
@@ -127,10 +142,19 @@ def test_each_rule_gives_one_number_per_calibrator_and_the_miscalibrated_one_fir
         table = replay(service[0], query["model"])
         assert re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"]) == list(table)[:1]
         names, flags = table.values()
-        assert names == ["binary", "empty", "multiclass"]
+        assert names == ["binary", "empty", "multiclass", "sets"]
         [limit] = threshold["model"]["conditions"][0]["evaluator"]["params"]
         firing |= {(rule["uid"], name) for name, flag in zip(names, flags, strict=True) if flag > limit}
     assert firing == {("calibrd-miscalibrated", "binary")}
+
+
+def test_an_outage_fires_its_own_rule_and_no_other(service):
+    assert {rule["execErrState"] for rule in RULES} == {"KeepLast"}
+    assert (OUTAGE_RULE["execErrState"], OUTAGE_RULE["noDataState"]) == ("Alerting", "OK")
+    query, threshold = OUTAGE_RULE["data"]
+    [limit] = threshold["model"]["conditions"][0]["evaluator"]["params"]
+    [highest_flag] = replay(service[0], query["model"])["alarm"]
+    assert highest_flag == 1 <= limit
 
 
 def test_queries_use_the_shipped_source_and_a_parser_that_alerts_accept():

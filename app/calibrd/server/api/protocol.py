@@ -146,7 +146,7 @@ class DirectProtocol(HttpToolsProtocol):
         """Starts a new parser, and gives the head for it."""
         self._is_declining = False
         del self._headers[b"upgrade"]
-        line = b"%b %b HTTP/%b" % (self.parser.get_method(), self._target, self.parser.get_http_version().encode())
+        line = b" ".join((self.parser.get_method(), self._target, f"HTTP/{self.parser.get_http_version()}".encode()))
         self._forget_head()
         self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's own is

@@ -28,12 +28,13 @@ class Counters:
         if multiprocessing.parent_process() and _FOLDER_VARIABLE not in os.environ:
             shared_folder().mkdir(mode=0o700, exist_ok=True)
             os.environ[_FOLDER_VARIABLE] = str(shared_folder())
-            values.ValueClass = values.get_value_class()  # the library chose when it was imported
-        disable_created_metrics()
+            # The library chose where to keep values when it was imported, and has to choose again.
+            values.ValueClass = values.get_value_class()  # type: ignore[no-untyped-call]
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         is_shared = _FOLDER_VARIABLE in os.environ
         if is_shared:
-            MultiProcessCollector(self._registry)
+            MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
         own = None if is_shared else self._registry
         self._requests = Counter("calibrd_requests", "Requests answered.", ["method", "route", "status"], registry=own)
         self._durations = Histogram(

@@ -4,11 +4,12 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
 from calibrd.server.api.dependencies import ServicesDep
 from calibrd.server.api.policy import allow
-from calibrd.server.api.prometheus import CONTENT_TYPE, scrape
+from calibrd.server.api.prometheus import scrape
 
 router = APIRouter(tags=["monitoring"])
 
@@ -39,4 +40,4 @@ async def readiness(services: ServicesDep) -> Readiness:
 @allow("read")
 def metrics(services: ServicesDep) -> Response:
     """Prometheus metrics, summed over this server's processes."""
-    return Response(scrape(services), media_type=CONTENT_TYPE)
+    return Response(scrape(services), media_type=CONTENT_TYPE_PLAIN_0_0_4)
