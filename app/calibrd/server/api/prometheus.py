@@ -10,7 +10,7 @@ from calibrd.errors import Unavailable
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import version_counters
 from calibrd.server.db.tables.jobs import jobs
-from calibrd.server.schemas.monitoring import CalibratorState
+from calibrd.server.schemas.monitoring import Status
 from calibrd.server.services.runtime import Services
 from calibrd.server.services.status import statuses
 
@@ -58,7 +58,7 @@ def _status_metrics(found: list[dict[str, Any]]) -> Iterator[str]:
     labelled = [(f'{{calibrator="{status["name"]}"}}', status) for status in found]
     versions = ((labels, status["version"] or 0) for labels, status in labelled)
     yield _family("calibrd_live_version", "gauge", "The live version's number; 0 if none.", versions)
-    possible = get_args(CalibratorState)
+    possible = get_args(Status.model_fields["state"].annotation)
     states = (
         (f'{{calibrator="{status["name"]}",state="{state}"}}', status["state"] == state)
         for status in found
