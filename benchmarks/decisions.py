@@ -24,6 +24,7 @@ from calibrd.decisions.reference import Reference
 from calibrd.decisions.rules import Rule
 from calibrd.decisions.versions import complete_fit
 from calibrd.fits import fit_sample
+from calibrd.fitting.dependence import group_copies
 from calibrd.fitting.pipeline import fit_calibrator, fit_params
 from calibrd.maps import load_map
 from calibrd.methods.table import find_method
@@ -82,7 +83,7 @@ def precision(task, random, draws):
         sample = everyone.take(drawn)
         params = fit_params(sample, method, method.options()).params
         with figures.timed("our"):
-            params = complete_fit(params, sample, Rule(precision=target)).params
+            params = complete_fit(params, group_copies(sample), Rule(precision=target)).params
         with figures.timed("MAPIE"):
             threshold = rivals.mapie_threshold(claimed[drawn], sample.labels, target)
         ours = Decision.load(params).selects(load_map(params)(everyone.scores, {}))

@@ -21,8 +21,9 @@ from calibrd.data.sample import UNLABELLED, Sample
 from calibrd.data.times import read_time
 from calibrd.errors import BadData, Conflict, TooLarge
 from calibrd.limits import Limits
+from calibrd.server.db.dialects import database_time
 from calibrd.server.services.context import Context
-from calibrd.server.store.calibrators import StoredCalibrator, database_time, get_calibrator
+from calibrd.server.store.calibrators import StoredCalibrator, get_calibrator
 from calibrd.server.store.loaded_versions import LoadedVersion, fetch_version
 from calibrd.server.store.rows.reading import read_pieces
 from calibrd.server.store.rows.records import join_pieces
