@@ -35,6 +35,8 @@ def class_names(signature: Signature) -> tuple[Label, ...]:
 
 
 def _listed(sets: Bools, names: tuple[Label, ...]) -> list[list[Label]]:
-    members = np.array(names, object)[np.flatnonzero(sets) % len(names)].tolist()
-    ends = np.count_nonzero(sets, axis=1).cumsum().tolist()
-    return [members[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    listed: list[list[Label]] = [[] for _ in range(len(sets))]
+    rows, columns = sets.nonzero()
+    for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
+        listed[row].append(names[column])
+    return listed

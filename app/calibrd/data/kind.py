@@ -1,11 +1,10 @@
 """What differs between binary and multiclass calibrators, outside the methods themselves."""
 
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Floats, Kind, Sample, ScoreType
+from calibrd.data.sample import Calibrated, Floats, Kind, ScoreType
 
 _BELOW_ONE = 1 - 2.0**-53
 
@@ -33,13 +32,6 @@ def positive_scores(scores: Floats, score_type: ScoreType, positive_column: int 
     """The binary scores, of shape (n,), that two columns of shape (n, 2) stand for."""
     positive = scores[:, positive_column].astype(np.float64)
     return positive if score_type == "probability" else positive - scores[:, 1 - positive_column]
-
-
-def as_binary(sample: Sample) -> Sample:
-    """A multiclass sample of two classes as a binary one, less its rows of an unknown class. Column 1 is positive."""
-    binary = replace(sample, scores=positive_scores(sample.scores, sample.score_type))
-    known = sample.labels != UNKNOWN_CLASS
-    return binary if known.all() else binary.take(known)
 
 
 def as_two_columns(calibrated: Calibrated, positive_column: int = 1) -> Calibrated:
