@@ -228,6 +228,9 @@ def test_plots_draw_the_figures_on_the_axes_given():
     np.testing.assert_allclose(probabilities, calibrator.predict(scores))
     drawn = [container.lines[0].get_ydata().tolist() for container in right.containers]
     assert drawn == [[point.observed_rate for point in side.bins] for side in (report.raw, report)]
+    held_out = calibrator.plot_reliability(Figure().subplots()).containers[1].lines[0].get_data()
+    assert np.abs(np.subtract(*held_out)).mean() == pytest.approx(calibrator.validation.after.ece, abs=1e-3)
+    assert calibrd.adjust(calibrator, odds_ratio=2).reliability is None
 
 
 def test_notebooks_and_terminals_show_the_figures_and_users_text_stays_text():

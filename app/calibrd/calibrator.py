@@ -25,7 +25,7 @@ from calibrd.maps import is_seasonal, load_map
 from calibrd.methods.grouped.catalogue import unseen_finder
 from calibrd.methods.method import Params
 from calibrd.outputs import replacing
-from calibrd.plots import plot_curve
+from calibrd.plots import plot_curve, plot_reliability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,6 +36,7 @@ _NO_FINDINGS: dict[str, Any] = {
     "rows": None,
     "fitted_through": None,
     "validation": None,
+    "reliability": None,
     "warnings": [],
     "details": {},
     "curve": [],
@@ -67,6 +68,8 @@ class Calibrator:
         How many rows it was fitted on.
     validation : dict or None
         `log_loss`, `brier` and `ece`, `before` and `after` calibration, on held-out rows. None if they were too few.
+    reliability : dict or None
+        The reliability diagram's points on those rows, `before` and `after`.
     warnings : list of dict
         A `code` and a `detail` for each doubt about the fit.
     details : dict
@@ -93,6 +96,7 @@ class Calibrator:
     rows: int
     fitted_through: int | None
     validation: Answer | None
+    reliability: Answer | None
     warnings: list[Answer]
     details: Answer
     curve: list[Answer]
@@ -170,6 +174,14 @@ class Calibrator:
             score_name="Largest raw probability" if top else f"Score ({score_type})",
             from_probabilities=top or score_type == "probability",
         )
+
+    def plot_reliability(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws the reliability diagram of the fit's held-out rows, before and after. It is otherwise as `plot`."""
+        if self.reliability is None:
+            raise BadData("no_validation", "This calibrator was not measured on held-out rows. Use `calibrd.evaluate`.")
+        diagrams = {"raw scores": self.reliability.before, "calibrated": self.reliability.after}
+        drawn = {label: bins for label, bins in diagrams.items() if bins}
+        return plot_reliability(drawn, ax, top_label=self.kind == "multiclass")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the service's blob, a joblib file of plain numbers, which `calibrd.load` opens."""
@@ -249,7 +261,8 @@ class Calibrator:
 
     def derive(self, params: Params, **findings: Any) -> Self:
         """A calibrator with another map, and with this one's signature and findings but for those given."""
-        return self.assemble(params, self.signature, {**self.findings, **findings})
+        measured = {} if "validation" not in findings else {"reliability": None}  # the two describe one measurement
+        return self.assemble(params, self.signature, {**self.findings, **measured, **findings})
 
     @cached_property
     def findings(self) -> Answer:
