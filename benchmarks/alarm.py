@@ -77,11 +77,12 @@ CASES = [
 class Polled(History):
     """What the service would read at the end of an hour, from running sums (8, series, hours + 1)."""
 
-    def __init__(self, running, hour):
+    def __init__(self, running, hour, are_ranges=False):
         boundaries = np.array(slot_boundaries((ORIGIN + hour + 1) * HOUR)) // HOUR
         sums = np.diff(running[..., (boundaries - ORIGIN).clip(0)], axis=-1)
         filled = sums[:2].sum(axis=(0, 1)) > 1e-6
         self.timeline, self.count = Timeline(boundaries[:-1][filled], boundaries[1:][filled]), sums.shape[1]
+        self.are_ranges = are_ranges
         self._sums = sums[..., filled].clip(0)
 
     def totals(self, series):
@@ -141,7 +142,8 @@ class Stream:
             running = self.running_sums(self.draw(changed + common), by_range=True)
         overall = running.sum(axis=1, keepdims=True)
         for hour in range(history + self.poll_hours - 1, history + hours, self.poll_hours):
-            polled, common = Polled(running, hour), Polled(overall, hour) if self.case.groups else None
+            polled = Polled(running, hour, are_ranges=not self.case.groups)
+            common = Polled(overall, hour) if self.case.groups else None
             if len(polled.timeline.starts) and examine(polled, TOLERANCE, overall=common):
                 yield hour + 1 - history
 

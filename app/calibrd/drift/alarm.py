@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from calibrd.data.sample import Bools, Floats, Ints
-from calibrd.drift.wobble import Wobble
+from calibrd.drift.wobble import Wobble, overdispersion
 from calibrd.metrics.cells import Cells
 from calibrd.metrics.clustering import quotient
 from calibrd.metrics.design_effect import as_sampled, design_effect, variance_terms
@@ -71,6 +71,11 @@ class Sums(NamedTuple):
         return np.minimum(self.expected_events, self.expected_others)
 
     @property
+    def observed_variance(self) -> Floats:
+        """Of the events, if their observed rate is the true one."""
+        return self.attenuation * quotient(self.events * self.others, self.events + self.others)
+
+    @property
     def attenuation(self) -> Floats:
         """How far the log-odds of the mean rate moves when those of every row move by 1."""
         pooled = quotient(self.expected_events * self.expected_others, self.expected_events + self.expected_others)
@@ -108,6 +113,8 @@ class Finding(NamedTuple):
 class History:
     """The labelled rows of some series, slot by slot."""
 
+    are_ranges = False
+
     def __init__(self, timeline: Timeline, terms: Floats, series: Ints, slots: Ints, count: int) -> None:
         """Entry i, with the `_terms` (8, e), belongs to `series[i]`, of `count`, and to `slots[i]`."""
         order = np.argsort(series, kind="stable")
@@ -127,7 +134,9 @@ class History:
         middles = (middles[ordered.searchsorted(ordered)] + middles[ordered.searchsorted(ordered, "right") - 1]) / 2
         members = [order, order[middles < 0.25], order[middles > 0.75]]
         entries, series = np.concatenate(members), np.repeat(np.arange(len(RANGES)), [len(each) for each in members])
-        return cls(timeline, terms[:, entries], series, slots[entries], len(RANGES))
+        history = cls(timeline, terms[:, entries], series, slots[entries], len(RANGES))
+        history.are_ranges = True
+        return history
 
     @classmethod
     def of_groups(cls, timeline: Timeline, cells: Cells, slots: Ints, groups: Ints, ratio: Floats | None) -> Self:
@@ -176,7 +185,7 @@ def examine(
     for first in range(0, history.count, _SERIES_AT_ONCE):
         series = range(first, min(first + _SERIES_AT_ONCE, history.count))
         comparisons = 1 if overall is None else history.count
-        scan = _Scan(history.timeline, history.totals(series), effects[series], common, comparisons)
+        scan = _Scan(history, series, effects[series], common, comparisons)
         strengths = scan.strengths(tolerance)
         for row in np.flatnonzero(strengths[:, earliest:].max(axis=1) > least[series]).tolist():
             start: int | None = earliest
@@ -188,15 +197,19 @@ def examine(
 
 
 class _Scan:
-    """Every window of S series, from the sums of their `_terms` (8, S, T) and, for groups, those of all rows."""
+    """Every window of S series, where `common` holds the `totals` of all rows if the series are groups."""
 
     def __init__(
-        self, timeline: Timeline, totals: Floats, cluster_effects: Floats, common: Floats | None, comparisons: int
+        self, history: History, series: range, cluster_effects: Floats, common: Floats | None, comparisons: int
     ) -> None:
-        self._totals, self._effects = totals, cluster_effects
-        self._windows = Sums.in_effective_rows(_from_each_on(totals), cluster_effects)
+        timeline, totals = history.timeline, history.totals(series)
+        day_totals = np.add.reduceat(totals, timeline.day_starts, axis=-1)
+        days = Sums.in_effective_rows(day_totals, cluster_effects)
+        variances = np.maximum(days.variance, days.observed_variance)
+        bursts = overdispersion(days.events - days.expected_events, variances, days.rarer)
+        self._totals, self._effects = totals, cluster_effects * bursts
+        self._windows = Sums.in_effective_rows(_from_each_on(totals), self._effects)
         self.errors = self._windows.error
-        days = Sums.in_effective_rows(np.add.reduceat(totals, timeline.day_starts, axis=-1), cluster_effects)
         day_errors, prior = days.error, _PRIOR_WOBBLE
         self._common = np.zeros(1)
         if common is not None:
@@ -208,6 +221,8 @@ class _Scan:
             np.searchsorted(timeline.day_starts, range(totals.shape[-1]), "right"),
         )
         wobble = Wobble.learn(day_errors, days.error_variance, days.rarer, prior).at(day_of_slot - 1)
+        if history.are_ranges:  # a range with few rows a day cannot show its own wobble
+            wobble = wobble.at_least_the_first()
         looks = comparisons * min(len(timeline.day_starts), 30)
         self._allowances = wobble.allowance(_effective_days(timeline, totals[5]), hours, _MONTHLY_LEVEL / looks)
         self._thresholds = np.interp(np.log(hours), _THRESHOLD_HOURS, _THRESHOLD_NATS) + np.log(comparisons)

@@ -10,17 +10,19 @@ import numpy as np
 import scipy
 
 from calibrd.data.sample import Floats, Ints
+from calibrd.metrics.clustering import quotient
 
 # Tuned on the simulated traffic of `benchmarks/alarm.py`.
 _PRIOR_DAYS = 4.0  # how many pairs of days the prior is worth
 _HOURLY_WOBBLE = 0.15  # in log-odds: what the time of day may add to a window of a few hours
 _MAX_CORRELATION = 0.7  # a slower wander is drift
-_RATIO_ERROR = 1.5  # times the root of the pairs: what chance adds to the ratio that gives the correlation
+_RATIO_ERROR = 1.5  # times the root of the pairs: what chance adds to a ratio of variances
 _BASE_FREEDOM = 20.0  # degrees of freedom of Student's correction while no day is known
 
 _FAR_LAG = 3
 _LEAST_RARER_ROWS = 5  # in a day, for the variance of its log-odds to be known
-_WINSOR_ERRORS, _WINSOR_ROUNDS = 2.5, 4  # larger differences are cut down, unless one in six is as large
+_WINSOR_ERRORS = 2.5  # larger differences are cut down, unless one in six is as large
+_ROUNDS = 5
 
 
 class Wobble(NamedTuple):
@@ -43,6 +45,9 @@ class Wobble(NamedTuple):
     def at(self, days: Ints) -> Self:
         return type(self)(*(field[:, days] for field in self))
 
+    def at_least_the_first(self) -> Self:
+        return self._replace(variance=np.maximum(self.variance, self.variance[0]))
+
     def allowance(self, days: Floats, hours: Ints, level: float) -> Floats:
         """The mean error over so many days, or over so few hours, that the wobble passes with the chance `level`."""
         rho, share_of_day = self.correlation, np.minimum(hours / 24, 1)
@@ -54,20 +59,39 @@ class Wobble(NamedTuple):
         return allowances
 
 
+def overdispersion(residuals: Floats, variances: Floats, rarer_rows: Floats) -> Floats:
+    """The factor (S,) by which events come in bursts, on days too sparse to show a wobble (Wedderburn 1974).
+
+    All are (S, D): each day's events less those expected, that number's variance, and the rows expected of the rarer
+    outcome. The largest difference between two days is left out, as it may be the change that is looked for.
+    """
+    is_sparse = rarer_rows < _LEAST_RARER_ROWS
+    is_pair = is_sparse[:, 1:] & is_sparse[:, :-1]
+    squares, pairs = np.diff(residuals) ** 2 * is_pair, is_pair.sum(axis=1)
+    expected = ((variances[:, 1:] + variances[:, :-1]) * is_pair).sum(axis=1)
+    factors = quotient(squares.sum(axis=1) - squares.max(axis=1, initial=0), expected)
+    excess = np.maximum(factors - 1 - _RATIO_ERROR / np.sqrt(pairs + 1), 0)
+    effects: Floats = 1 + excess * quotient((variances * is_sparse).sum(axis=1), variances.sum(axis=1))
+    return effects
+
+
 def _semivariance(errors: Floats, luck: Floats, lag: int, prior: float) -> tuple[Floats, Floats]:
     """Half the mean squared difference between days `lag` apart, less luck's part; and the pairs behind it: (S, D).
 
     The estimate for a day leaves out the pairs that straddle its start, since a change there is what is tested.
     """
     squares, noise = (errors[:, lag:] - errors[:, :-lag]) ** 2 / 2, (luck[:, lag:] + luck[:, :-lag]) / 2
-    weights = (prior**2 / (prior**2 + noise)) ** 2  # a pair's precision, if the prior is right
-    noise = np.where(weights > 0, noise, 0)
+    is_known = np.isfinite(noise)
+    noise = np.where(is_known, noise, 0)
 
     def estimate(excess: Floats, pairs: Floats) -> Floats:
         return (_PRIOR_DAYS * prior**2 + np.maximum(excess, 0)) / (_PRIOR_DAYS + pairs)
 
-    usual = np.full((len(errors), 1), prior**2)
-    for _ in range(_WINSOR_ROUNDS):
+    # From above, since an estimate that is too low gives noisy days too little weight to raise it.
+    usual = estimate(((squares - noise) * is_known).sum(axis=1, keepdims=True), is_known.sum(axis=1, keepdims=True))
+    for _ in range(_ROUNDS):
+        scale = np.maximum(usual, prior**2)
+        weights = is_known * (scale / (scale + noise)) ** 2  # a pair's precision
         terms = weights * (np.minimum(squares, _WINSOR_ERRORS**2 * (usual + noise)) - noise)
         usual = estimate(terms.sum(axis=1, keepdims=True), weights.sum(axis=1, keepdims=True))
     running = np.pad(np.cumsum([terms, weights], axis=-1), [(0, 0), (0, 0), (1, 0)])
