@@ -15,10 +15,10 @@ from calibrd.metrics.forecasts import uncalibrated
 from calibrd.server.db.engine import Database
 from calibrd.server.migrate import migrate
 from calibrd.server.processes.tuning import tune_process
+from calibrd.server.services.judgement import status_of
 from calibrd.server.services.lifecycle import delete_calibrator
 from calibrd.server.services.reports import stored_report
 from calibrd.server.services.series import series
-from calibrd.server.services.status import status_of
 from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.rollups.updates import update_rollups
 from calibrd.server.store.rows.chunks import insert_chunks

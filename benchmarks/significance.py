@@ -3,7 +3,7 @@
 import argparse
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr, ndtri
 
 from calibrd.data.sample import Attribute, Calibrated, Sample
 from calibrd.metrics.cells import cells_of
@@ -55,6 +55,42 @@ def rejection_rate(forecast, population, truth="right", design="none", draws=400
     return rejected / draws
 
 
+def copies(random, sizes, mean):
+    """Each cluster is one row, many times."""
+    p = expit(random.normal(mean, 1.2, len(sizes)))
+    return np.repeat(p, sizes), np.repeat(random.random(len(sizes)) < p, sizes)
+
+
+def games(random, sizes, mean):
+    """Each cluster is the forecasts made during a random walk, of whether it ends above 0."""
+    walks = [random.normal(size=size + 1).cumsum() + 0.6 * mean * np.sqrt(size) for size in sizes]
+    forecasts = [ndtr(walk[:-1] / np.sqrt(np.arange(len(walk) - 1, 0, -1))) for walk in walks]
+    return np.concatenate(forecasts), np.repeat([walk[-1] > 0 for walk in walks], sizes)
+
+
+def users(random, sizes, mean):
+    """A cluster's rows share 40% of the variance of the noise behind their labels."""
+    p, shared = expit(random.normal(mean, 1.2, sizes.sum())), np.repeat(random.normal(size=len(sizes)), sizes)
+    return p, np.sqrt(0.4) * shared + np.sqrt(0.6) * random.normal(size=len(p)) < ndtri(p)
+
+
+CLUSTERED = {"copies": copies, "games": games, "users": users}
+
+
+def clustered_rates(dependence, count, mean, draws, named=True):
+    """How often right probabilities are rejected, and how often the interval of observed over expected holds 1."""
+    random, outcomes = np.random.default_rng(0), []
+    for _ in range(draws):
+        sizes = np.ceil(random.lognormal(2.5, 0.8, count)).astype(int)
+        p, y = CLUSTERED[dependence](random, sizes, mean)
+        clusters = np.repeat(np.arange(count), sizes) if named else None
+        report = evaluate(Sample(p, y.astype(int), "probability", clusters=clusters), Calibrated(p))
+        outcomes.append(
+            [report["p_value"] < LEVEL, report["observed_expected_low"] <= 1 <= report["observed_expected_high"]]
+        )
+    return np.mean(outcomes, axis=0)
+
+
 def flagged_groups(random, *, odds=1.0, negatives_weight=None):
     """Fifty groups, from a few rows to the 2,000 of the first."""
     sizes = np.geomspace(2000, 2, 50).astype(int)
@@ -93,6 +129,12 @@ def main():
             for truth in list(TRUTHS)[1:]
         )
         print(f"  weights {design:20}{forecast:15}{size:6}", *rates, sep="   ")
+    print("Right probabilities in clusters: % rejected (% of intervals that cover), by clusters")
+    for dependence in CLUSTERED:
+        for mean in (0, -3):
+            found = {count: 100 * clustered_rates(dependence, count, mean, draws // 2) for count in (10, 50, 300)}
+            rates = (f"{count}: {rejected:.1f} ({covered:.0f})" for count, (rejected, covered) in found.items())
+            print(f"  {dependence:10}mean log-odds {mean:3}", *rates, sep="   ")
     random = np.random.default_rng(0)
     false = np.mean([bool(flagged_groups(random)) for _ in range(draws // 2)])
     found = np.mean(["g=0" in flagged_groups(random, odds=1.5) for _ in range(draws // 10)])

@@ -8,7 +8,7 @@ from calibrd.metrics.table import metric_names
 from calibrd.server.schemas.common import Time
 from calibrd.server.schemas.evaluation import Answer, Coverage, figure, with_metrics
 
-State = Literal["ok", "miscalibrated", "not_enough_data"]
+CalibratorState = Literal["ok", "miscalibrated", "not_enough_data"]
 Flag = Annotated[int, Field(ge=0, le=1)]  # a number, as alert rules cannot compare booleans
 
 _ServedMetrics = with_metrics([*metric_names("series"), *metric_names("decision")])
@@ -29,7 +29,7 @@ class SeriesPoint(_ServedMetrics, _RawMetrics):
 class Status(Answer):
     name: Annotated[str, Field(examples=["fraud"])]
     version: Annotated[int | None, figure("The live version.", 3)]
-    state: Annotated[State, Field(examples=["ok"])]
+    state: Annotated[CalibratorState, Field(examples=["ok"])]
     alarm: Annotated[Flag, figure("1 if what was served is miscalibrated as a whole, and not yet mended.", 0)]
     group_alarm: Annotated[Flag, figure("1 if that is so for a group. Either makes the state `miscalibrated`.", 0)]
     alarm_groups: Annotated[str, Field(description="Those groups, worst first.", examples=[""])]

@@ -55,7 +55,6 @@ def refresh_statuses(database: Database, now: int | None = None) -> None:
 
 def statuses(
     database: Database,
-    at: int = 0,
     *,
     after: str = "",
     state: str | None = None,
@@ -63,10 +62,6 @@ def statuses(
     now: int | None = None,
 ) -> list[dict[str, Any]]:
     """`Status`'s fields for the calibrators whose names come `after` one, in order. None is over a minute old."""
-    if isinstance(database, sa.Connection):  # until every caller passes the database
-        from calibrd.server.store.calibrators import list_calibrators
-
-        return [status_of(database, each, at) for each in list_calibrators(database)]
     time_now, due = _due(database, now)
     if _for_a_reader(due, time_now):
         with _catching_up:

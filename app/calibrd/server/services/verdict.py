@@ -32,7 +32,7 @@ from calibrd.metrics.binned import Binning
 from calibrd.metrics.cells import Cells
 from calibrd.metrics.design_effect import class_weight_ratio
 from calibrd.metrics.own_rows import OWN_SHARE, own_shares
-from calibrd.server.schemas.monitoring import State
+from calibrd.server.schemas.monitoring import CalibratorState
 from calibrd.server.services.judged_rows import as_sample, counted, judged_sample, newest_rows, with_clusters
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rollups.group_register import registered_numbers
@@ -50,7 +50,7 @@ _OWN_ROWS_MATTER = 3  # until so many times the fit's rows have been labelled
 
 
 class Verdict(NamedTuple):
-    state: State
+    state: CalibratorState
     reason: str
     alarms: tuple[str, ...] = ()  # `ALL_ROWS` and the names of groups, worst first
     coverage: float | None = None

@@ -19,7 +19,7 @@ from calibrd.server.api.policy import allow
 from calibrd.server.api.window import WindowDep
 from calibrd.server.db.dialects import database_time
 from calibrd.server.schemas.evaluation import StoredReport
-from calibrd.server.schemas.monitoring import SeriesPoint, State, Status
+from calibrd.server.schemas.monitoring import CalibratorState, SeriesPoint, Status
 from calibrd.server.services.reports import stored_report
 from calibrd.server.services.series import series
 from calibrd.server.services.status import fresh_status, statuses
@@ -95,7 +95,7 @@ def read_status(
         _BLANK_IS_ABSENT,
         Query(description="Only this calibrator, judged now."),
     ] = None,
-    state: Annotated[State | None, _BLANK_IS_ABSENT, Query(description="Only those in this state.")] = None,
+    state: Annotated[CalibratorState | None, _BLANK_IS_ABSENT, Query(description="Only those in this state.")] = None,
     limit: Annotated[
         Positive | None, _BLANK_IS_ABSENT, Query(description="The most to return; all by default.")
     ] = None,

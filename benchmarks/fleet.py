@@ -1,0 +1,64 @@
+"""How long `/status`, `/metrics` and the page take with many calibrators, and what judging them costs a worker."""
+
+import argparse
+import tempfile
+import time
+from contextlib import ExitStack
+
+import numpy as np
+
+from benchmarks.traffic import Traffic, draw
+from calibrd.clock import DAY, now_ms
+from calibrd.data.signature import Signature
+from calibrd.fits import fit_sample
+from calibrd.server.db.engine import Database
+from calibrd.server.migrate import migrate
+from calibrd.server.schemas.events import Author
+from calibrd.server.services.fit import store_version
+from calibrd.server.services.status import refresh_statuses
+from calibrd.server.store.versions import NewVersion
+from tests.harness.postgres import Postgres
+from tests.harness.server import Server
+
+WITH_ROWS = 50  # one calibrator in so many has a month of labelled rows
+
+
+def fill(database, count):
+    random, now = np.random.default_rng(0), now_ms()
+    version = NewVersion.of(fit_sample(draw(random, 500), Signature("logit"), "identity").calibrator)
+    for number in range(count):
+        store_version(database, name := f"calibrator-{number:05}", version, "always", now, Author(), "fitted")
+        if number % WITH_ROWS == 0:
+            Traffic(database, name, now).observe(draw(random, 3000), now - random.integers(0, 30 * DAY, 3000))
+
+
+def measure(url, count):
+    database = Database(url)
+    migrate(database)
+    fill(database, count)
+    for title in ("judging every calibrator", "finding that none is due"):
+        began = time.process_time()
+        refresh_statuses(database)
+        print(f"  {title:32}{1000 * (time.process_time() - began):9.0f} ms of CPU", flush=True)
+    database.close()
+    with Server(url, "--no-jobs") as server:
+        for path in ("/status", "/status?name=calibrator-00000", "/metrics", "/"):
+            seconds = min(server.client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(9))
+            print(f"  GET {path:32}{1000 * seconds:5.0f} ms, best of nine", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calibrators", type=int, default=10_000)
+    parser.add_argument("--database", choices=["sqlite", "postgresql"], default="sqlite")
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        if arguments.database == "sqlite":
+            url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/calibrd.db"
+        else:
+            url = stack.enter_context(Postgres()).new_database()
+        measure(url, arguments.calibrators)
+
+
+if __name__ == "__main__":
+    main()
