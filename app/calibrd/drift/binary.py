@@ -85,7 +85,7 @@ def track_binary(rows: Sample, origin: Correction, guess: Correction, setting: S
 
     filtered = _averaged_over_noise(cells.log_odds(ahead.mean), ahead.spread @ shapes.T**2)
     log_odds = stack(filtered, cells.counts, cells.positives, cells.start, shapes, setting.timeline.ahead)
-    at_rest, groups = float(ahead.at_rest[-1].prod()), guess.groups
+    at_rest, groups = float(ahead.at_rest[-1].min()), guess.groups
     if rows.groups:
         changes = (cells.log_odds(fitted) - compressed_logit(probabilities))[setting.timeline.day_of_row(), cell_of_row]
         if weekly is not None and setting.timezone is not None:

@@ -88,20 +88,20 @@ def labelled(history: History) -> History:
     return history if has_label.all() else history.take(has_label)
 
 
-def sound_rows(history: History, answer: Calibrated, notes: list[str]) -> Selection:
-    """The rows outside the stretches in which the label feed was broken. It must not be broken now."""
+def sound_rows(history: History, answer: Calibrated, notes: list[str]) -> tuple[Selection, bool]:
+    """The rows outside the stretches in which the label feed was broken, and whether it may be so now."""
     faults = find_faults(history.sample.labels, history.times, answer)
     if not faults:
-        return slice(None)
+        return slice(None), False
     is_sound = np.ones(len(history), bool)
-    for first, end, clause in faults:
-        if end == len(history):
+    for first, end, clause, is_sure in faults:
+        if end == len(history) and (is_sure or first == 0):
             raise Unfit(f"The label feed or the model looks broken: the newest {end - first:,} labels {clause}.")
         is_sound[first:end] = False
-    first, end, clause = max(faults, key=lambda fault: fault.end - fault.first)
+    first, end, clause, _ = max(faults, key=lambda fault: fault.end - fault.first)
     span = f"from {iso(int(history.times[first]))} to {iso(int(history.times[end - 1]))}"
-    notes.append(f"Left out {(~is_sound).sum():,} rows whose labels cannot be trusted: those {span} {clause}.")
-    return is_sound
+    notes.append(f"Left out {(~is_sound).sum():,} rows with doubtful labels: those {span} {clause}.")
+    return is_sound, not is_sound[-1]
 
 
 def check_lost_labels(history: History, live: Calibrator) -> None:

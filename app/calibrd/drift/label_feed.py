@@ -18,13 +18,17 @@ from calibrd.drift.timeline import block_bounds
 # Evidence in nats. An earlier stretch needs more than the newest, since it had many more places in which to occur.
 # Tuned with benchmarks/refits.py and on three real streams.
 STUCK_NOW, STUCK_EARLIER = 6.5, 20.0
-UNRELATED_NOW, UNRELATED_EARLIER, MENDED = 3.0, 9.0, 5.0
+UNRELATED_NOW, UNRELATED_EARLIER, MENDED = 5.0, 10.0, 5.0
+SUSPECT_SHARE = 0.35  # of the evidence needed for the newest rows, from which they are set aside until more have come
+# A stream that varies more than chance also has wilder extremes. The evidence that it takes to suspect its feed, and
+# to be sure, grows as these powers of its excess.
+SUSPECT_POWER, SURE_POWER = 1.25, 2.0
 USUAL_RUN = 5  # the fifth most surprising run shows how this stream runs, even after a few faults
 BLOCKS, FEWEST_ROWS = 128, 16
 MOST_FAULTS = 8  # of each kind
 # How well labels follow the scores when the feed is broken and when it is sound, as shares of how well they should.
-# The line between them is at a third: a model that merely ages keeps more.
-UNRELATED, SWAPPED = (0, 2 / 3), (-1, 1 / 3)
+UNRELATED, SWAPPED = (0, 0.9), (-1, 1 / 3)
+LEAST_SOUND_SHARE = 0.12  # a model that has merely aged surely keeps more
 EXPECTATION_ROWS = 20_000
 
 
@@ -32,6 +36,7 @@ class Fault(NamedTuple):
     first: int  # of the rows
     end: int
     clause: str  # what is wrong with their labels
+    is_sure: bool = True  # if not, its rows are only set aside
 
 
 class _Leads(NamedTuple):
@@ -53,7 +58,7 @@ def find_faults(labels: Ints, times: Ints, answer: Calibrated) -> list[Fault]:
         shares = some.mean(axis=0)
         leads = _accuracy_lead(answer, labels, bounds)
         swaps = list(_swapped_classes(answer, labels, times))
-    unrelated = [Fault(first, end, "do not follow the scores") for first, end in _collapses(leads, bounds, UNRELATED)]
+    unrelated = _collapses(leads, bounds, UNRELATED, "do not follow the scores")
     return [*_stuck_runs(labels, times, shares), *swaps, *unrelated]
 
 
@@ -74,14 +79,16 @@ def _stuck_runs(labels: Ints, times: Ints, expected_shares: Floats) -> Iterator[
     lengths = np.maximum(end - first, 0)
     others = (rows - totals[kinds] + 1) / (rows - lengths + stand_in[kinds])
     surprises = lengths * -np.log1p(-np.minimum(others, 1 - 1e-3))
-    order = np.argsort(-surprises)
-    clumping = 1.0
-    if len(order) >= USUAL_RUN:
-        by_chance = math.log(max((rows - totals @ totals / rows) / USUAL_RUN, math.e))
-        clumping = max(surprises[order[USUAL_RUN - 1]] / by_chance, 1)
-    needed = np.where(end == rows, STUCK_NOW, STUCK_EARLIER) * clumping
-    for run in np.flatnonzero(surprises > needed):
-        yield Fault(int(first[run]), int(end[run]), f"are all {kinds[run] - 1}")
+    needed = np.where(end == rows, STUCK_NOW, STUCK_EARLIER)
+    clumping = np.ones(len(needed))
+    for kind in np.unique(kinds[surprises > needed]):
+        own, share = np.sort(surprises[kinds == kind]), totals[kind] / rows
+        if len(own) >= USUAL_RUN:
+            by_chance = math.log(max(rows * share * (1 - share) / USUAL_RUN, 1)) + 1
+            clumping[kinds == kind] = max(own[-USUAL_RUN] / by_chance, 1)
+    for run in np.flatnonzero(surprises > needed * clumping**SUSPECT_POWER):
+        is_sure = surprises[run] > needed[run] * clumping[run] ** SURE_POWER
+        yield Fault(int(first[run]), int(end[run]), f"are all {kinds[run] - 1}", is_sure)
 
 
 def _separation(probabilities: Floats, labels: Ints | Bools, bounds: Ints) -> _Leads:
@@ -123,12 +130,18 @@ def _accuracy_lead(answer: Calibrated, labels: Ints, bounds: Ints) -> _Leads:
     return _Leads(accuracy - by_chance, counts / variance * (actual.max(axis=1) < counts), claimed - overall[0])
 
 
-def _collapses(leads: _Leads, bounds: Ints, levels: tuple[float, float], choices: int = 1) -> list[tuple[int, int]]:
+def _collapses(
+    leads: _Leads, bounds: Ints, levels: tuple[float, float], clause: str, choices: int = 1
+) -> Iterator[Fault]:
     """The stretches of rows in which the lead is at the broken level rather than the sound one, by Page's CUSUM.
 
     `choices` is the number of such tests from which this one was picked.
     """
-    precisions = leads.precisions / _dispersion(leads)
+    dispersion = _dispersion(leads)
+    precisions, sure = (
+        leads.precisions / dispersion**SUSPECT_POWER,
+        UNRELATED_NOW * dispersion**SURE_POWER / dispersion**SUSPECT_POWER,
+    )
     # An overconfident map expects too much, so the yardstick is no more than the oldest rows surely reached.
     totals = precisions.cumsum() + 1e-12
     means, errors = (precisions * leads.values).cumsum() / totals, totals**-0.5
@@ -136,32 +149,43 @@ def _collapses(leads: _Leads, bounds: Ints, levels: tuple[float, float], choices
     yardstick = min(leads.expected, (means - 2 * errors)[is_clear].max()) if is_clear.any() else leads.expected
     broken, sound = np.multiply(levels, max(yardstick, 0))
     evidence = precisions * (sound - broken) * ((sound + broken) / 2 - leads.values)
-    stretches, blocks = [], len(evidence)
+    blocks, handicap = len(evidence), math.log(choices)
+
+    def has_no_lead(stretch: slice) -> bool:
+        total = leads.precisions[stretch].sum()
+        excess = leads.precisions[stretch] @ (leads.values[stretch] - LEAST_SOUND_SHARE * yardstick)
+        return bool(excess < 2 * math.sqrt(total))
+
     for _ in range(MOST_FAULTS):
         running = np.append(0, evidence.cumsum())
-        rise = running - np.minimum.accumulate(running)
-        end = int(rise.argmax())
-        if rise[end] < UNRELATED_EARLIER + math.log(choices):
-            if rise[-1] > UNRELATED_NOW + math.log(choices):
-                stretches.append((int(running.argmin()), blocks))
-            break
+        rise = running - np.minimum.accumulate(running) - handicap
+        end = int(rise.argmax()) if rise.max() > UNRELATED_EARLIER else blocks
+        if rise[end] < SUSPECT_SHARE * UNRELATED_NOW:
+            return
         first = int(running[:end].argmin())
-        is_mended = running[end] - running[-1] > MENDED
-        # The blocks on either side may be broken in part.
-        stretches.append((max(first - 1, 0), min(end + 1, blocks - 1) if is_mended else blocks))
-        evidence[slice(*stretches[-1])] = 0
-    return [(int(bounds[first]), int(bounds[end])) for first, end in stretches]
+        if has_no_lead(slice(first, end)):
+            if running[end] - running[-1] < MENDED:
+                yield Fault(int(bounds[first]), int(bounds[-1]), clause, rise[end] > sure)
+                end = blocks
+            else:  # the blocks on either side may be broken in part
+                yield Fault(int(bounds[max(first - 1, 0)]), int(bounds[min(end + 1, blocks - 1)]), clause)
+        evidence[first:end] = 0
 
 
 def _dispersion(leads: _Leads) -> float:
-    """By how much more than chance neighbouring blocks differ. A fault adds only two large differences."""
-    has_rows = leads.precisions > 0
-    values, variances = leads.values[has_rows], 1 / leads.precisions[has_rows]
-    if len(values) < 8:
-        return 1
-    squares = np.sort(np.diff(values) ** 2 / (variances[1:] + variances[:-1]))
-    # The upper quartile of χ² with one degree of freedom is 1.32. The rest allows for the quartile's own error.
-    return max(float(squares[3 * len(squares) // 4]) / (1.32 + 3 / math.sqrt(len(squares))), 1)
+    """By how much more than chance neighbouring blocks differ, alone or in fours. A fault adds only two differences."""
+    dispersion = 1.0
+    for size in (1, 4):
+        starts = np.arange(0, len(leads.values), size)
+        sums, precisions = (
+            np.add.reduceat(terms, starts) for terms in (leads.values * leads.precisions, leads.precisions)
+        )
+        sums, precisions = sums[precisions > 0], precisions[precisions > 0]
+        if len(sums) >= 12:
+            squares = np.diff(sums / precisions) ** 2 / (1 / precisions[1:] + 1 / precisions[:-1])
+            # The upper quartile of χ² with one degree of freedom is 1.32. The rest allows for the quartile's error.
+            dispersion = max(dispersion, np.quantile(squares, 0.75) / (1.32 + 4 / math.sqrt(len(squares))))
+    return float(dispersion)
 
 
 def _swapped_classes(answer: Calibrated, labels: Ints, times: Ints) -> Iterator[Fault]:
@@ -176,9 +200,11 @@ def _swapped_classes(answer: Calibrated, labels: Ints, times: Ints) -> Iterator[
         pair = np.maximum(answer.probabilities[own[:, None], [one, other]], 1e-300)
         bounds = block_bounds(times[own], BLOCKS // 2, FEWEST_ROWS)
         leads = _separation(pair[:, 0] / pair.sum(axis=1), labels[own] == one, bounds)
-        for first, end in _collapses(leads, bounds, SWAPPED, choices=classes):
-            clause = f"seem to have classes {one} and {other} swapped"
-            yield Fault(int(own[first]), rows if end == len(own) else int(own[end]), clause)
+        clause = f"seem to have the classes of columns {one} and {other} swapped"
+        for fault in _collapses(leads, bounds, SWAPPED, clause, choices=classes):
+            yield fault._replace(
+                first=int(own[fault.first]), end=rows if fault.end == len(own) else int(own[fault.end])
+            )
 
 
 def _most_confused(predicted: Ints, labels: Ints, classes: int) -> tuple[int, int] | None:

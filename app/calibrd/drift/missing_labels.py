@@ -69,11 +69,15 @@ def lost_class(probabilities: Floats, labels: Ints, weights: Floats) -> int | No
     rows = slice(starts[span], None)
     if clearness[span, lost] <= CLEAR_EXCESS or has_label[rows].all():
         return None
-    evidence = _loss_evidence(probabilities[rows, lost], has_label[rows], weights[rows], shortfalls[span, lost])
+    evidence = _loss_evidence(
+        probabilities[rows, lost], has_label[rows], labels[rows] == lost, weights[rows], shortfalls[span, lost]
+    )
     return int(lost) if evidence > LOSS_EVIDENCE else None
 
 
-def _loss_evidence(probabilities: Floats, has_label: Bools, weights: Floats, shortfall: float) -> float:
+def _loss_evidence(
+    probabilities: Floats, has_label: Bools, in_class: Bools, weights: Floats, shortfall: float
+) -> float:
     """If the probabilities are right, the counts say what shares m₁ of the class and m₀ of the others were lost.
 
     A row of probability p then lacks its label with chance m₁·p + m₀·(1 − p). Which rows do lack it tests that
@@ -85,7 +89,10 @@ def _loss_evidence(probabilities: Floats, has_label: Bools, weights: Floats, sho
         return -math.inf
     of_class = min(lost / (weights @ probabilities), 1)
     of_others = min((missing.sum() - lost) / max(weights @ (1 - probabilities), 1e-12), 1)
-    # Rows that were sampled by label are not as common as their probabilities say, so only the ratio is trusted.
+    if in_class.any() and (has_label & ~in_class).any():
+        # If rows were sampled by label, those of the lighter class are more common than their probabilities say.
+        kept = probabilities * (weights[has_label & ~in_class].mean() / weights[in_class].mean())
+        probabilities = kept / (kept + 1 - probabilities)
     chances = of_class * probabilities + of_others * (1 - probabilities)
     share = 1 - has_label.mean()
     chances = clip_to_open_interval(np.minimum(chances * (share / chances.mean()), 0.99))

@@ -232,8 +232,7 @@ def _try_method(
     parsed, start = parse_options(method, options), source.params if source else None
     rows = rows.take(thin_by_age(rows.times, 50 * RECENT_VALUES // rows.sample.scores[0].size))
     answer = live.apply(rows.sample.scores, rows.sample.groups, rows.times)
-    sound = sound_rows(rows, answer, notes)
-    rows = rows.take(sound)
+    rows = rows.take(sound_rows(rows, answer, notes)[0])
     unseen = ~rows.seen_by(created_at, live.fitted_through)
     verdict = judge_refit(
         rows.sample, unseen, live.apply, lambda seen: load_map(fit_params(seen, method, parsed, start).params)

@@ -25,6 +25,7 @@ FEWEST_ROWS = 20
 # Multiclass rows cannot be pooled, so beyond this many scores the older days are thinned.
 MOST_VALUES, FEWEST_THINNED_ROWS = 600_000, 15_000
 DISAGREEMENT = 14.0  # a χ² with two degrees of freedom exceeds this once in a thousand
+SUSPECT_WORTH = 0.25  # what the rows count for while the newest look as if the feed had just broken
 ADJUSTED_ROWS = 1_000  # a stated prevalence is trusted as far as so many rows would be
 
 
@@ -82,7 +83,7 @@ def forecast_map(
     history, answer = history.take(kept), answer.take(kept)
     if np.count_nonzero(history.sample.labels != UNKNOWN_CLASS) < FEWEST_ROWS:
         raise Unfit(f"A refit needs {FEWEST_ROWS} labelled rows that the last fit has not seen.")
-    sound = sound_rows(history, answer, notes)
+    sound, is_suspect = sound_rows(history, answer, notes)
     history, answer = history.take(sound), answer.take(sound)
     sample = history.sample
     if np.count_nonzero(sample.labels != UNKNOWN_CLASS) < FEWEST_ROWS:
@@ -100,6 +101,8 @@ def forecast_map(
         tracked = track_classes(rows, answer, guess, setting, _keeps_class(live))
     params = with_correction(live.params, tracked.correction) | origin.to_params()
     evidence = len(rows) if rows.weights is None else float(rows.weights.sum())
+    if is_suspect:
+        return Forecasted(params, sample, evidence * SUSPECT_WORTH, at_rest=1)
     return Forecasted(params, sample, evidence, tracked.at_rest)
 
 
