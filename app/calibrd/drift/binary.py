@@ -17,9 +17,9 @@ from calibrd.numerics.links import logit, sigmoid
 
 # The curve's coefficients are a shift, a slope and four bends. Tuned on the streams of benchmarks/drift_streams.py.
 PRIORS = Priors(
-    scale=np.array([1, 0.32, 0.35, 0.06, 0.06, 0.06]),
-    error=np.array([1, 0.3, 0.025, 0.01, 0.01, 0.01]),
-    volatility=np.array([1, 0.5, 0.3, 0.1, 0.1, 0.1]),
+    scale=np.array([1, 0.32, 0.5, 0.06, 0.06, 0.06]),
+    error=np.array([1, 0.3, 0.0125, 0.005, 0.005, 0.005]),
+    volatility=np.array([1, 0.5, 0.3, 0.05, 0.05, 0.05]),
 )
 CELL_QUANTILES = np.linspace(-2.7, 2.7, 31)  # in standard normal deviations
 BEND_REACH = 2.3  # likewise; beyond it the bends are level

@@ -10,7 +10,7 @@ import numpy as np
 
 from calibrd.data.sample import Floats
 from calibrd.drift.filters import JUMP_SIZE, Forecast, Priors, forecast
-from calibrd.drift.seasons import weekly_offsets
+from calibrd.drift.seasons import weekly_offsets, weekly_rhythm
 from calibrd.drift.timeline import HOURS, Timeline
 from calibrd.local_time import HOURS_IN_WEEK
 
@@ -112,7 +112,13 @@ def track(model: M, start: Floats, priors: Priors, setting: Setting, *, varying:
                 break
             model = plain.with_offsets(weekly[hours], measured.fitted)
             measured = measure(model, measured.fitted, priors, varying)
+    # A weekly rhythm that the version may not serve is still no lasting change. It counts as a passing error.
+    rhythm = np.zeros_like(measured.values)
+    if setting.timezone is None and timeline.days > 7 and seasonal:
+        rhythm[:, :seasonal] = weekly_rhythm(measured.values[:, :seasonal], measured.information[:, :seasonal])
+    measured = measured._replace(values=measured.values - rhythm)
     ahead = follow(measured, priors, setting)
+    ahead = ahead._replace(spread=ahead.spread + rhythm.var(axis=0))
     mean = _with_late_jumps(ahead.mean, measured.values, *model.hourly(measured.fitted), priors)
     return Tracked(model, measured.fitted, ahead._replace(mean=mean), weekly)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from calibrd.data.sample import Floats
 
-WALKS = {0.0: 1.0, 0.02: 0.06, 0.06: 0.06, 0.18: 0.012}  # the level's daily step, and its prior weight
+WALKS = {0.0: 1.0, 0.02: 0.12, 0.06: 0.12, 0.18: 0.024}  # the level's daily step, and its prior weight
 WOBBLES = {0.0: 1.0, 0.08: 0.03, 0.17: 0.03, 0.4: 0.02}  # an error that is gone the next day
 LINGERING = (0.15, 0.35, 0.8, 1.8)  # errors of which a share is left the next day
 LINGERING_SHARES = (0.4, 0.75)

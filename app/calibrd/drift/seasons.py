@@ -52,9 +52,21 @@ def weekly_offsets(
     by_hour -= by_hour.mean(axis=1, keepdims=True)
 
     daily = daily + (shares * (values - by_hour.reshape(current.shape)[hours_of_week])).sum(axis=1)
-    by_day = _weekday_offsets(daily, totals, shares.mT @ weekdays)
+    by_day = _weekday_offsets(daily, totals, shares.mT @ weekdays, _weekday_priors())
     offsets: Floats = (by_hour + by_day[:, None]).reshape(current.shape)
     return offsets
+
+
+def weekly_rhythm(daily: Floats, information: Floats) -> Floats:
+    """The part of each day's measurement (days, series) that comes back every seventh day, whichever day that is."""
+    weekdays = np.arange(len(daily)) % 7
+    shares = np.broadcast_to(np.eye(7)[weekdays, None], (*daily.shape, 7))
+    priors = np.concatenate([np.roll(_weekday_priors(), days, axis=(1, 2)) for days in range(7)])
+    offsets = _weekday_offsets(daily, information, shares, priors)
+    # A busy day counts for more in the mean that one map serves all week.
+    mean = (offsets[weekdays] * information).sum(axis=0) / information.sum(axis=0)
+    rhythm: Floats = offsets[weekdays] - mean
+    return rhythm
 
 
 def _hour_offsets(kinds: Ints, scores: Floats, information: Floats) -> Floats:
@@ -70,7 +82,7 @@ def _hour_offsets(kinds: Ints, scores: Floats, information: Floats) -> Floats:
     return _posterior_mean(_hour_priors(), curvature[None], (sums / dispersion).T[None], np.zeros((1, len(dispersion))))
 
 
-def _weekday_offsets(daily: Floats, information: Floats, shares: Floats) -> Floats:
+def _weekday_offsets(daily: Floats, information: Floats, shares: Floats, priors: Floats) -> Floats:
     """(7, series), by generalised least squares. `shares` is (days, series, 7).
 
     One Kalman filter for each guess at the noise whitens the measurements and the regressors alike (de Jong 1991).
@@ -86,7 +98,7 @@ def _weekday_offsets(daily: Floats, information: Floats, shares: Floats) -> Floa
     whitened = np.moveaxis(errors / np.sqrt(variances)[..., None], 0, -1)
     products = whitened @ whitened.mT
     evidence = -(products[..., 7, 7] + np.log(variances).sum(axis=0)) / 2
-    return _posterior_mean(_weekday_priors(), products[..., :7, :7], products[..., :7, 7], evidence)
+    return _posterior_mean(priors, products[..., :7, :7], products[..., :7, 7], evidence)
 
 
 def _posterior_mean(priors: Floats, curvature: Floats, slope: Floats, evidence: Floats) -> Floats:
