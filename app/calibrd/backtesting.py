@@ -20,9 +20,7 @@ from calibrd.drift.backtest import Backtest, Progress, Schedule, replay
 from calibrd.drift.refit import Policy, Promote
 from calibrd.errors import BadData
 from calibrd.fits import fit_sample
-from calibrd.formats.calls import read_call
-from calibrd.library import Column
-from calibrd.library import _checked_headers as checked_headers
+from calibrd.formats.calls import Column, checked_headers, read_call
 from calibrd.methods.table import METHODS
 
 Zone = Annotated[str, AfterValidator(check_timezone)]

@@ -45,12 +45,11 @@ def run_backtest(arguments: Namespace) -> None:
 
 
 def _served(result: Backtest) -> pa.Table:
-    """If multiclass, `probability` is the likeliest class's, and each class has a column after it."""
+    """If multiclass, `probability` is the likeliest class's, and each class has a column of its own too."""
     probabilities, signature = result.probabilities, result.calibrator.signature
     if signature.kind == "binary":
-        return pa.table(
-            {"probability": probabilities.reshape(len(probabilities), -1)[:, -1], "version": result.versions}
-        )
+        positive = probabilities[:, signature.positive_column] if signature.two_columns else probabilities
+        return pa.table({"probability": positive, "version": result.versions})
     names = signature.classes or range(probabilities.shape[1])
     by_class = {f"probability_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
     return pa.table({"probability": probabilities.max(axis=1), "version": result.versions, **by_class})

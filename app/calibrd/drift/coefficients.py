@@ -20,7 +20,7 @@ LARGEST_MEAN = 5.0  # in a coefficient's scale; a weak prior, for days without o
 SEASON_ROUNDS = 3
 # The odds that a fit does not hold on the first day: if its own rows are there to show that it does, and if not.
 DOUBT_WITH_OWN_ROWS, DOUBT = 0.03, 0.3
-LATE_JUMP_CHANCE = 0.003
+LATE_JUMP_CHANCE = 0.0015
 HOURLY_SPREAD = 0.15  # by how much the hours of a day are taken to differ, until earlier days show it
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrd.data.sample import UNKNOWN_CLASS, Bools, Calibrated, Floats, Ints
-from calibrd.drift.binary import compressed_logit
 from calibrd.drift.timeline import block_bounds
 
 # Evidence in nats. An earlier stretch needs more than the newest, since it had many more places in which to occur.
@@ -71,7 +70,9 @@ def _stuck_runs(labels: Ints, times: Ints, expected_shares: Floats) -> Iterator[
     totals = np.bincount(kinds, lengths, len(expected_shares) + 1)
     # One row of another label, as rare as the map expects, stands in if there is none.
     stand_in = 1 / np.maximum(1 - np.append(0.5, expected_shares), 1e-9)
-    is_long = (lengths * -np.log((totals + 0.5) / (rows + 1))[kinds] > 2) | (4 * lengths > rows)
+    is_long = (lengths * -np.log((totals + 0.5) / (rows + 1))[kinds] > min(math.log(rows) - 4, STUCK_NOW)) | (
+        4 * lengths > rows
+    )
     first, end, kinds = starts[is_long], (starts + lengths)[is_long], kinds[is_long]
     # Rows of one time are in no order, so a time counts only if all of its rows are in the run.
     first = np.where(first > 0, times.searchsorted(times[first - 1], side="right"), 0)
@@ -93,9 +94,12 @@ def _stuck_runs(labels: Ints, times: Ints, expected_shares: Floats) -> Iterator[
 
 def _separation(probabilities: Floats, labels: Ints | Bools, bounds: Ints) -> _Leads:
     """By how much the positives' mean log-odds exceed the negatives'. A change of the event rate leaves that alone."""
-    log_odds, counts = compressed_logit(probabilities), np.diff(bounds)
+    odds = probabilities.astype(np.float32).clip(1e-12, 1 - 1e-7)  # single precision is plenty, and much quicker
+    odds /= 1 - odds
+    log_odds, counts = np.log(odds, out=odds), np.diff(bounds)
+    log_odds -= log_odds.mean()
     positives, sums, positive_sums, squares = (
-        np.add.reduceat(terms, bounds[:-1], dtype=np.float64)
+        np.add.reduceat(terms, bounds[:-1], dtype=np.float32).astype(np.float64)
         for terms in (labels, log_odds, log_odds * labels, log_odds**2)
     )
     balance = positives * (1 - positives / counts)

@@ -15,11 +15,11 @@ from calibrd.drift.timeline import HOURS
 from calibrd.numerics.links import clip_to_open_interval, logit
 
 # Tuned on the streams of benchmarks/drift_streams.py. A gain must be this share of the log-loss to be noticed.
-NOTICEABLE = 2.5e-5
+NOTICEABLE = 2e-5
 # Summed over the rows, it must also reach so many nats. That is about what chance gives a right map's refit, and it
 # keeps a steady stream's versions few. Once the map is clearly on the move, each step along with it is a real gain.
-EVIDENCE, EVIDENCE_ON_THE_MOVE = 1.8, 0.15
-CLEARLY_MOVING = 0.2  # the chance of being at rest, below which less is asked
+EVIDENCE, EVIDENCE_ON_THE_MOVE = 2.0, 0.15
+CLEARLY_MOVING = 0.4  # the chance of being at rest, below which less is asked
 WORTH_SAYING = 0.02  # in log-odds, or as a share of a slope
 
 

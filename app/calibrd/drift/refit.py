@@ -165,7 +165,7 @@ def _track(
     elif (reason := _missed_budget(live, in_budget, rule)) == "":
         return Refitted("kept", f"The live version still holds: a map from {len(sample):,} rows is {gain}.")
 
-    completed = complete_fit(params, some if rule is None else in_budget, rule)
+    completed = complete_fit(params, some if rule is None else in_budget, rule, is_forecast=True)
     new = live.derive(
         completed.params,
         rows=len(sample),

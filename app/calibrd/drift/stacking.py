@@ -18,7 +18,7 @@ LAST_HOURS = (1, 3, 8)
 MEMORY = 60  # the half-life in days of the forecasts that are judged
 WARM_UP = 3  # days whose forecasts rest on too little to be judged
 SHARE_PRECISION = 10.0
-LEAST_EVIDENCE = 1.0  # in standard errors, which are taken off each share
+LEAST_EVIDENCE = 1.75  # in standard errors, which are taken off each share
 
 
 def stack(filtered: Floats, counts: Floats, positives: Floats, start: Floats, shapes: Floats, ahead: range) -> Floats:

@@ -124,8 +124,9 @@ def _without_overruled_rows(
     seen = np.flatnonzero(is_seen)
     own = seen[max(len(seen) - fit_rows, 0) :]
     if len(own):
-        sample = history.sample.take(own)
-        if _disagreement(sample, origin.correction(answer.take(own), sample.groups, sample.times)) < DISAGREEMENT:
+        rows = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own  # a slice copies nothing
+        sample = history.sample.take(rows)
+        if _disagreement(sample, origin.correction(answer.take(rows), sample.groups, sample.times)) < DISAGREEMENT:
             is_seen[own] = False
         else:
             own = own[:0]

@@ -73,7 +73,7 @@ def decide_refit(
 
     source = None
     if not policy.tracks(live):
-        source = transfer_source(context, calibrator.name, None, *choose_method(calibrator, request, current))
+        source = transfer_source(context, calibrator.name, *choose_method(calibrator, request, current))
     outcome, reason, fitted, sample = refit(
         live, history, policy, created_at=current.created_at, serves=serves, silence_until=silence_until, source=source
     )
