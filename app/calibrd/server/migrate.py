@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from alembic.config import Config
 from calibrd.server.db import postgres
 from calibrd.server.db.engine import Database
 from calibrd.server.db.sqlite import journal_mode
+from calibrd.server.store.calibrators import list_calibrators
+from calibrd.server.store.rollups.updates import recount_rollups
 
 VERSION_TABLE = "calibrd_version"  # Alembic's usual table may be another application's
 
@@ -36,8 +38,15 @@ def alembic_config(connection: sa.Connection) -> Config:
 
 def migrate(database: Database) -> None:
     with (_alone_on_sqlite if database.is_sqlite else _alone_on_postgres)(database) as connection:
-        _adopt_version_table(connection)
+        is_from_first_release = _adopt_version_table(connection)
         command.upgrade(alembic_config(connection), "head")
+        if is_from_first_release:  # its roll-ups have another format
+            for calibrator in list_calibrators(connection):
+                recount_rollups(connection, calibrator)
+    if is_from_first_release and database.is_sqlite:  # that release left deleted rows in the file's free pages
+        with suppress(sa.exc.OperationalError), database.engine.connect() as connection:  # busy, or out of space
+            connection.exec_driver_sql("VACUUM")
+        database.overwrite_deleted()
 
 
 @contextmanager
@@ -87,8 +96,8 @@ def _check_postgres(connection: sa.Connection) -> None:
         )
 
 
-def _adopt_version_table(connection: sa.Connection) -> None:
-    """Revision 0001 was noted in Alembic's usual table."""
+def _adopt_version_table(connection: sa.Connection) -> bool:
+    """Whether the database is at revision 0001, which was noted in Alembic's usual table."""
     inspector = sa.inspect(connection.execution_options(text_results=True))
     tables = set(inspector.get_table_names(inspector.default_schema_name))
     if VERSION_TABLE not in tables and {"alembic_version", "calibrators", "version_counters"} <= tables:
@@ -96,8 +105,10 @@ def _adopt_version_table(connection: sa.Connection) -> None:
         connection.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('0001')")
         # The earlier release then refuses to start, rather than write into a schema that it does not know.
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = 'calibrd' WHERE version_num = '0001'")
-    elif VERSION_TABLE not in tables and (taken := tables & {"calibrators", "versions", "events", "jobs", "batches"}):
+        return True
+    if VERSION_TABLE not in tables and (taken := tables & {"calibrators", "versions", "events", "jobs", "batches"}):
         raise UnfitDatabase(
             f"another application's table is named {min(taken)!r}, as one of ours is. Use another database, or on "
             "PostgreSQL a schema of its own: add ?options=-csearch_path%3DSCHEMA to the URL."
         )
+    return False

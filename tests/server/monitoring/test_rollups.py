@@ -9,22 +9,22 @@ import sqlalchemy as sa
 from benchmarks.traffic import draw
 from calibrd.clock import DAY, HOUR
 from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED, Attribute, Sample
-from calibrd.errors import TooLarge
 from calibrd.metrics.binned import Binning
 from calibrd.server.db.tables.rows import rollups
 from calibrd.server.schemas.calibrators import CalibratorSettings
 from calibrd.server.schemas.evaluation import StoredReport
-from calibrd.server.services import reports
+from calibrd.server.services import judged_rows
+from calibrd.server.services.judgement import status_of
 from calibrd.server.services.labels import erase_prediction
 from calibrd.server.services.lifecycle import change_settings
 from calibrd.server.services.observe import undo_batch
 from calibrd.server.services.reports import stored_report
 from calibrd.server.services.series import series
-from calibrd.server.services.status import status_of
 from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.rollups import buckets, group_register
 from calibrd.server.store.rollups.packing import unpack
 from calibrd.server.store.rollups.updates import label_counts
+from calibrd.server.store.rows import backlog
 from calibrd.server.store.rows.removal import apply_retention
 
 EXACT = (
@@ -42,6 +42,7 @@ EXACT += ("coverage", "unlabelled_rows", "excluded_rows", "version", "calibratio
 
 @pytest.fixture(autouse=True)
 def small_buckets(monkeypatch):
+    monkeypatch.setattr(backlog, "MOST_WORK", 500)
     monkeypatch.setattr(buckets, "LEAF_ROWS", 40)
 
 
@@ -50,7 +51,7 @@ def both_reports(traffic, monkeypatch):
     def ask(**options):
         exact = traffic.ask(stored_report, **options)
         with monkeypatch.context() as patch:
-            patch.setattr(reports, "EXACT_ROWS", -1)
+            patch.setattr(judged_rows, "EXACT_ROWS", -1)
             rolled = traffic.ask(stored_report, **options)
         assert (exact["source"], rolled["source"]) == ("rows", "rollups")
         StoredReport.model_validate(exact)
@@ -119,6 +120,8 @@ def test_any_window_equals_a_recount_through_every_kind_of_change(traffic, both_
     check()
     assert {row.span for row in stored_keys(traffic)} >= set(buckets.SPANS)
     traffic.label([f"a{row}" for row in range(150)], random.choice(states, 150), weights(150))
+    traffic.label([f"b{row}" for row in range(60)], random.choice(states, 60), weights(60))
+    check()
     erase_prediction(traffic.database, traffic.name, "a7")
     check()
     for batch in (batches[2], batches[1], batches[0], batches[3]):
@@ -200,21 +203,29 @@ def test_silence_counts_as_negative_until_labels_stall(traffic, both_reports):
     assert exact["rows"] == sample.labels.sum()
 
 
-def test_too_many_groups_are_refused_by_the_name_of_the_attribute(traffic, monkeypatch):
+@pytest.mark.parametrize("ids", [None, "still in the backlog"])
+def test_an_attribute_with_too_many_values_is_untracked_until_its_rows_have_gone(traffic, monkeypatch, ids):
     monkeypatch.setattr(group_register, "MAX_STORED_GROUPS", 5)
+    monkeypatch.setattr(judged_rows, "EXACT_ROWS", -1)
     sample = draw(np.random.default_rng(0), 50)
     traffic.fit(sample)
 
-    def observe(users):
-        groups = {"user": Attribute(users, np.arange(50) % 3)}
-        return traffic.observe(replace(sample, groups=groups), np.full(50, traffic.now))
+    def observe(users, ids=None):
+        groups = {"user": Attribute(users, np.arange(50) % 3), "os": Attribute(("x",), np.zeros(50, int))}
+        keys = ids and [f"{users}{row}" for row in range(50)]
+        return traffic.observe(replace(sample, groups=groups), np.full(50, traffic.now), keys)
 
-    first = observe(("a", "b", "c"))
-    with pytest.raises(TooLarge, match="'user' alone has 6"):
-        observe(("d", "e", "f"))
-    undo_batch(traffic.database, traffic.name, first)
-    observe(("d", "e", "f"))
-    assert [row["group"] for row in traffic.ask(stored_report)["groups"]] == ["user=d", "user=e", "user=f"]
+    def tracked():
+        untracked = traffic.ask(lambda connection, row, _: group_register.untracked_attributes(connection, row.id))
+        return {row["group"]: row["rows"] for row in traffic.ask(stored_report)["groups"]}, untracked
+
+    batches = [observe(("a", "b", "c")), observe(("d", "e", "f"), ids)]
+    assert tracked() == ({"os=x": 100}, ["user"])
+    undo_batch(traffic.database, traffic.name, batches[0])
+    assert tracked() == ({"os=x": 50}, ["user"])
+    undo_batch(traffic.database, traffic.name, batches[1])
+    observe(("d", "e", "f"), ids)
+    assert tracked() == ({"os=x": 50, "user=d": 17, "user=e": 17, "user=f": 16}, [])
 
 
 def test_a_blob_of_format_1_keeps_its_meaning_and_another_format_is_refused():

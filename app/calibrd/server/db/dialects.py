@@ -9,8 +9,11 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 # The database's clock in epoch milliseconds. 2440587.5 is the Julian day on which the epoch began.
-SQLITE_NOW = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
-POSTGRES_NOW = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+_SQLITE_NOW = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
+_POSTGRES_NOW = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+_POSTGRES_EACH = (
+    r"(SELECT place - 1 AS key, value FROM json_array_elements_text(\1::json) WITH ORDINALITY AS e(value, place)) AS e"
+)
 
 
 def is_sqlite(connection: sa.Connection) -> bool:
@@ -18,11 +21,15 @@ def is_sqlite(connection: sa.Connection) -> bool:
 
 
 class Statement:
-    """SQL with `:name` parameters that goes straight to the driver, as SQLAlchemy would take longer than it does."""
+    """SQL with `:name` parameters that goes straight to the driver, as SQLAlchemy would take longer than it does.
+
+    `NOW()` is the database's clock. `EACH(:name)` is a JSON array as a table of texts: `key`, from 0, and `value`.
+    """
 
     def __init__(self, text: str, *, on_postgres: str | None = None) -> None:
-        self._sqlite = text
-        self._postgres = re.sub(r"(?<!:):(\w+)", r"%(\1)b", on_postgres or text)
+        self._sqlite = text.replace("NOW()", _SQLITE_NOW).replace("EACH(", "json_each(")
+        text = re.sub(r"EACH\((:\w+)\)", _POSTGRES_EACH, (on_postgres or text).replace("NOW()", _POSTGRES_NOW))
+        self._postgres = re.sub(r"(?<!:):(\w+)", r"%(\1)b", text)
 
     def run(self, connection: sa.Connection, **parameters: object) -> Any:
         """Gives the driver's cursor."""
@@ -39,7 +46,7 @@ class Statement:
             native.cursor().executemany(self._sqlite if is_sqlite(connection) else self._postgres, rows)
 
 
-_NOW = Statement(f"SELECT {SQLITE_NOW}", on_postgres=f"SELECT {POSTGRES_NOW}")
+_NOW = Statement("SELECT NOW()")
 
 
 def database_time(connection: sa.Connection) -> int:
@@ -52,35 +59,6 @@ def insert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgr
     return sqlite.insert(table) if is_sqlite(connection) else postgresql.insert(table)
 
 
-def upsert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Inserts or overwrites rows, each a tuple of all the table's columns. No key may come twice."""
-    if not rows:
-        return
-    names = ", ".join(f'"{column.name}"' for column in table.columns)
-    keys = ", ".join(f'"{column.name}"' for column in table.primary_key)
-    updates = ", ".join(f'"{c.name}" = excluded."{c.name}"' for c in table.columns if not c.primary_key)
-    statement = f"INSERT INTO {table.name} ({names}) {{}} ON CONFLICT ({keys}) DO UPDATE SET {updates}"
-    if is_sqlite(connection):
-        connection.exec_driver_sql(statement.format(f"VALUES ({', '.join('?' * len(table.columns))})"), list(rows))
-        return
-    types = (column.type.compile(connection.dialect).partition(" COLLATE")[0] for column in table.columns)
-    arrays = ", ".join(f"%b::{name}[]" for name in types)
-    # `unnest` pads short arrays with nulls, so a column of nothing but nulls need not be sent.
-    columns = tuple(list(column) if column.count(None) < len(rows) else None for column in zip(*rows, strict=True))
-    connection.exec_driver_sql(statement.format(f"SELECT * FROM unnest({arrays})"), columns)
-
-
-def among(connection: sa.Connection, column: sa.Column[str], values: Sequence[str]) -> sa.ColumnElement[bool]:
-    """`column IN values` with a single parameter, however many values there are."""
-    text = orjson.dumps(values).decode()
-    if is_sqlite(connection):
-        return column.in_(sa.select(sa.func.json_each(text).table_valued("value").c.value))
-    elements = sa.select(sa.func.json_array_elements_text(sa.cast(sa.literal(text, sa.Text), sa.JSON)))
-    return column == sa.any_(sa.func.array(elements.scalar_subquery()))
-
-
-def joined_bytes(connection: sa.Connection, column: sa.ColumnElement[Any]) -> sa.ColumnElement[bytes]:
-    """An aggregate: a column's bytes end to end. Fetching rows one by one is ten times slower."""
-    if is_sqlite(connection):
-        return sa.cast(sa.func.group_concat(column, ""), sa.LargeBinary)
-    return sa.func.string_agg(column, sa.literal(b"", sa.LargeBinary))
+def json_array(values: object) -> str:
+    """A list or an array as the one parameter of `EACH`, however many values it has."""
+    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode()

@@ -1,13 +1,22 @@
 """What the observation routes answer."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, Field
 
+from calibrd.data.batch import Headers
 from calibrd.data.signature import Label
+
+Columns = Annotated[
+    Headers | None,
+    Field(description="For a table: which header was read as what.", exclude_if=lambda columns: columns is None),
+]
 
 
 class Stored(BaseModel):
     stored: int = Field(description="Rows that are now stored; an erased id is not.", examples=[5000])
     batch: int = Field(description="Deleting this batch undoes the upload.", examples=[12])
+    columns: Columns = None
 
 
 class LabelCounts(BaseModel):
@@ -16,7 +25,8 @@ class LabelCounts(BaseModel):
     corrected: int = Field(default=0, description="A different label or weight, which replaces the earlier one.")
     waiting: int = Field(default=0, description="No prediction yet; joined when it comes.", examples=[20])
     erased: int = Field(default=0, description="The id was erased, so the label was not kept.")
-    skipped: int = Field(default=0, description="A blank cell in a table.")
+    skipped: int = Field(default=0, description="A blank label in a table.")
+    columns: Columns = None
 
 
 class Prediction(BaseModel):

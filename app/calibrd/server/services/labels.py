@@ -1,79 +1,85 @@
 """Late labels, and single predictions by id."""
 
-from collections import Counter
+import re
 
-from calibrd.clock import iso, now_ms
+from calibrd.clock import iso
 from calibrd.data.batch import Batch, Upload
-from calibrd.data.conform import encode_labels, infer_signature
 from calibrd.data.forms import Form, LabelsForm
-from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED
-from calibrd.data.signature import Label, Signature
+from calibrd.data.sample import EXCLUDED, UNLABELLED
 from calibrd.errors import NotFound
-from calibrd.formats.decode import decode
+from calibrd.formats.decode import decode, unpacked_size
 from calibrd.server.db.engine import Database
+from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.schemas.observations import LabelCounts, Prediction
+from calibrd.server.services.calibrate import INLINE_BYTES
 from calibrd.server.services.context import Context
+from calibrd.server.services.runtime import Services
+from calibrd.server.services.stored_rows import as_sent, label_names
 from calibrd.server.store.calibrators import get_calibrator
-from calibrd.server.store.rows.label_deliveries import note_delivery
-from calibrd.server.store.rows.ledger import LabelOutcome, Ledger
+from calibrd.server.store.events import add_event
+from calibrd.server.store.rows.labelling import Delivery, Outcome, label_together
+from calibrd.server.store.rows.ledger import open_ledger
+from calibrd.server.store.rows.removal import OVERWRITE_SECONDS, erase
+from calibrd.server.store.rows.row_numbers import UNKNOWN, find_erased, find_numbers
+from calibrd.server.store.rows.segments import Segments
+
+_COUNT_NAMES = [outcome.name.lower() for outcome in Outcome]
 
 
-def label_upload(context: Context, upload: Upload, name: str) -> LabelCounts:
-    form, batch = decode(upload, LabelsForm, context.settings)
-    return add_labels(context.database, name, form, batch, now_ms())
+async def deliver_labels(services: Services, upload: Upload, name: str) -> LabelCounts:
+    """Small deliveries are decoded on the event loop and share a commit, as logged predictions do."""
+    size = unpacked_size(upload)
+    if size is None or size > INLINE_BYTES:
+        return await services.store(_decode_and_add, upload, name)
+    form, batch = decode(upload, LabelsForm, services.settings)
+    return _as_counts(await services.committer.label(Delivery(name, form, batch)), batch)
 
 
-def add_labels(database: Database, name: str, form: Form, batch: Batch, now: int) -> LabelCounts:
-    assert batch.ids is not None
-    assert batch.labels is not None
-    with database.write() as connection:
-        calibrator = get_calibrator(connection, name, lock=True)
-        labels = encode_labels(batch.labels, infer_signature(form, batch, calibrator.signature))
-        counts: Counter[LabelOutcome] = Counter()
-        for rows, ledger in Ledger.in_slices(connection, calibrator, batch.ids):
-            counts += ledger.add_labels(batch, labels, rows, now)
-        # A feed that only sends its old labels again has stalled all the same.
-        if counts["matched"] or counts["corrected"] or counts["waiting"]:
-            note_delivery(connection, calibrator, now)
-    return LabelCounts.model_validate(dict(counts) | {"skipped": batch.rows - counts.total()})
+def _decode_and_add(context: Context, upload: Upload, name: str) -> LabelCounts:
+    return add_labels(context.database, name, *context.decode(upload, LabelsForm))
+
+
+def add_labels(database: Database, name: str, form: Form, batch: Batch, now: int | None = None) -> LabelCounts:
+    return _as_counts(label_together(database, [Delivery(name, form, batch, now)])[0], batch)
+
+
+def _as_counts(counts: list[int], batch: Batch) -> LabelCounts:
+    return LabelCounts(**dict(zip(_COUNT_NAMES, counts, strict=True)), columns=batch.columns)
 
 
 def get_prediction(database: Database, name: str, key: str) -> Prediction:
     with database.read() as connection:
         calibrator = get_calibrator(connection, name)
-        ledger = Ledger.of_ids(connection, calibrator, [key])
-    entry = ledger.entries.get(key)
-    rows = ledger.as_rows([entry])
-    if rows is None:
-        why = "" if entry is None else " It was erased." if entry.is_erased else " A label is waiting for it."
-        raise NotFound("unknown_prediction", f"{name!r} has no prediction with the id {key!r}.{why}", "id")
-    assert entry is not None
-    signature, served, label = calibrator.signature, rows.served, int(rows.labels[0])
+        [number] = find_numbers(connection, calibrator.id, [key]).tolist()
+        if not 0 <= number < UNKNOWN:
+            why = " It was erased." if find_erased(connection, calibrator.id, [key]).any() else ""
+            why = " A label is waiting for it." if number < 0 else why
+            raise NotFound("unknown_prediction", f"{name!r} has no prediction with the id {key!r}.{why}", "id")
+        held = Segments(connection, calibrator.id, calibrator.signature, [[number, number]], with_ids=False).rows
+    rows = held.take((held.entries["number"] == number).nonzero()[0]).as_piece().as_rows()
+    signature, label = calibrator.signature, int(rows.labels[0])
+    served, names = rows.served, label_names(signature)
     return Prediction(
         id=key,
-        score=rows.scores[0].tolist(),
+        score=as_sent(rows.scores, signature)[0].tolist(),
         probability=served.probabilities[0].tolist(),
-        predicted=None if served.predicted is None else _spell(int(served.predicted[0]), signature),
+        predicted=None if served.predicted is None else names[served.predicted[0]],
         confidence=None if served.confidence is None else float(served.confidence[0]),
         version=int(rows.versions[0]),
         timestamp=iso(int(rows.times[0])),
-        label=None if label in (UNLABELLED, EXCLUDED) else _spell(label, signature),
+        label=None if label in (UNLABELLED, EXCLUDED) else names[label],
         excluded=label == EXCLUDED,
         weight=float(rows.weights[0]),
         groups={attribute: column.values[0] for attribute, column in rows.groups.items()},
-        model=entry.model,
+        model=None if rows.models is None else rows.models.values[0],
     )
 
 
-def erase_prediction(database: Database, name: str, key: str) -> None:
+def erase_prediction(database: Database, name: str, key: str, by: Author = NOBODY) -> None:
     """Also for an id that has not come yet: its prediction may still be on its way."""
-    with database.write() as connection:
-        ledger = Ledger.of_ids(connection, get_calibrator(connection, name, lock=True), [key])
-        ledger.erase(key)
-        ledger.save()
-
-
-def _spell(label: int, signature: Signature) -> Label:
-    names = signature.classes or (signature.negative_label, signature.positive_label)
-    name = None if label == UNKNOWN_CLASS or label >= len(names) else names[label]
-    return label if name is None else name
+    with open_ledger(database, name) as ledger:
+        if erase(ledger, key):
+            # People name the id in their reason, which would keep it for ever.
+            by = by._replace(reason=by.reason and re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[erased]", by.reason))
+            add_event(ledger.connection, ledger.calibrator, "erasure", None, "An id was erased.", ledger.now, by)
+    database.overwrite_deleted(OVERWRITE_SECONDS)

@@ -1,35 +1,36 @@
 """Labelled batches: storing one, and taking it back."""
 
 import hashlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 
-from calibrd.clock import now_ms
 from calibrd.data.batch import Batch, Upload
-from calibrd.data.conform import encode_labels
+from calibrd.data.conform import encode_labels, served_probabilities
 from calibrd.data.forms import Form, ObservationsForm
-from calibrd.data.sample import UNLABELLED
+from calibrd.data.sample import UNLABELLED, Ints
 from calibrd.errors import Conflict, NotFound
-from calibrd.formats.decode import decode
 from calibrd.server.db.engine import Database
-from calibrd.server.db.tables.rows import batches, chunks, predictions
+from calibrd.server.db.tables.rows import batches
+from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.schemas.observations import Stored
 from calibrd.server.services.context import Context
-from calibrd.server.store.calibrators import StoredCalibrator, get_calibrator, lock_same_calibrator
+from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.loaded_versions import LoadedVersion
-from calibrd.server.store.rows.changes import note_change
 from calibrd.server.store.rows.chunks import insert_chunks
 from calibrd.server.store.rows.label_deliveries import note_delivery
-from calibrd.server.store.rows.ledger import SLICE_ROWS, Ledger
-from calibrd.server.store.rows.predictions import Predictions
-from calibrd.server.store.rows.records import Piece, make_records
-from calibrd.server.store.rows.removal import remove_chunk_rows, some_rows
+from calibrd.server.store.rows.labelling import SentLabels, attach_labels
+from calibrd.server.store.rows.ledger import Ledger, open_ledger
+from calibrd.server.store.rows.predictions import Predictions, enter
+from calibrd.server.store.rows.records import Piece
+from calibrd.server.store.rows.removal import OVERWRITE_SECONDS, undo
+
+_CHUNK_VALUES_AT_ONCE = 2_000_000  # tallying takes some hundred bytes for each
 
 
-@dataclass(frozen=True)
-class Idempotency:
+class Idempotency(NamedTuple):
     key: str
     digest: str
 
@@ -42,10 +43,11 @@ def observe_upload(context: Context, upload: Upload, name: str, idempotency_key:
         idempotency = Idempotency(idempotency_key, digest.hexdigest())
         # Before anything else: the first try may have been stored under a version that would now refuse it.
         with context.database.read() as connection:
-            if earlier := _earlier_answer(connection, get_calibrator(connection, name), idempotency):
+            if earlier := _earlier_answer(connection, get_calibrator(connection, name).id, idempotency):
                 return earlier
-    form, batch = decode(upload, ObservationsForm, context.settings)
-    return observe(context.database, context.versions.find(name, form.version), form, batch, now_ms(), idempotency)
+    form, batch = context.decode(upload, ObservationsForm)
+    version = context.versions.find(name, form.version, form.model)
+    return observe(context.database, version, form, batch, None, idempotency)
 
 
 def observe(
@@ -53,72 +55,76 @@ def observe(
     version: LoadedVersion,
     form: Form,
     batch: Batch,
-    now: int,
+    now: int | None = None,
     idempotency: Idempotency | None = None,
 ) -> Stored:
     scores, served = version.calibrate(form, batch)
+    rows = Predictions.of(version, form, batch, scores, served_probabilities(batch, version.signature) or served)
     assert batch.labels is not None
     labels = encode_labels(batch.labels, version.signature)
-    with database.write() as connection:
-        calibrator = lock_same_calibrator(connection, version.stored.name, version.stored.calibrator_id)
-        if idempotency and (earlier := _earlier_answer(connection, calibrator, idempotency)):
+    with open_ledger(database, version.stored.name, calibrator_id=version.stored.calibrator_id, now=now) as ledger:
+        connection = ledger.connection
+        if idempotency and (earlier := _earlier_answer(connection, ledger.id, idempotency)):
             return earlier
-        key, digest = (idempotency.key, idempotency.digest) if idempotency else (None, None)
-        values = {"calibrator_id": calibrator.id, "created_at": now, "idempotency_key": key, "digest": digest}
-        number = connection.scalars(batches.insert().values(values).returning(batches.c.id)).one()
-        if batch.ids is None:
-            records = make_records(
-                version.signature, version.number, scores, served, batch.timestamps, batch.weights, now
-            )
-            piece = Piece(records, labels, records["weight"], batch.groups)
-            insert_chunks(connection, calibrator, number, form.model or version.stored.model, piece)
-            note_change(connection, calibrator, None, piece.as_rows())
-            stored, span = batch.rows, {}
-        else:
-            logged, stored, times = Predictions.of(version, form, batch, scores, served, now), 0, set()
-            for rows, ledger in Ledger.in_slices(connection, calibrator, batch.ids):
-                logged.enter(ledger, rows, number)
-                ledger.add_labels(batch, labels, rows, now, batch=number)
-                kept = [entry.time for entry in ledger.entries.values() if entry.time is not None]
-                stored += len(kept)
-                times |= {min(kept, default=now), max(kept, default=now)}
-            span = {"first_time": min(times), "last_time": max(times)}
-        connection.execute(batches.update().where(batches.c.id == number).values(rows=stored, **span))
+        key, digest = idempotency or (None, None)
+        values = {"calibrator_id": ledger.id, "created_at": ledger.now, "idempotency_key": key, "digest": digest}
+        number = connection.scalars(
+            batches.insert().returning(batches.c.id), {**values, "headers": batch.columns}
+        ).one()
+        facts = (_store_chunks if batch.ids is None else _store_with_ids)(ledger, rows, labels, number)
+        connection.execute(batches.update().where(batches.c.id == number), facts)
         if (labels != UNLABELLED).any():
-            note_delivery(connection, calibrator, now)
-    return Stored(stored=stored, batch=number)
+            note_delivery(connection, ledger.id, ledger.now)
+    return Stored(stored=facts["rows"], batch=number, columns=batch.columns)
 
 
-def _earlier_answer(connection: sa.Connection, calibrator: StoredCalibrator, idempotency: Idempotency) -> Stored | None:
-    same_key = (batches.c.calibrator_id == calibrator.id) & (batches.c.idempotency_key == idempotency.key)
+def _store_chunks(ledger: Ledger, rows: Predictions, labels: Ints, batch: int) -> dict[str, int]:
+    records = rows.records(ledger.now)
+    piece = Piece(records, labels, records["weight"], rows.batch.groups, rows.batch.clusters)
+    step = max(1, _CHUNK_VALUES_AT_ONCE // (ledger.signature.class_count or 1))
+    for start in range(0, len(piece), step):
+        some = piece.take(slice(start, start + step))
+        insert_chunks(ledger.connection, ledger.calibrator, batch, rows.model, some)
+        ledger.tally([(1, some.as_rows())])
+    return {"rows": len(piece)}
+
+
+def _store_with_ids(ledger: Ledger, predictions: Predictions, labels: Ints, batch: int) -> dict[str, int]:
+    """Each row is a prediction and a label. A new id gets both at once."""
+    rows, sent = predictions.as_logged(ledger), SentLabels.of(labels, predictions.batch.weights, None)
+    entries, labelled = rows.entries, labels != UNLABELLED
+    entries["batch"], entries["label"], entries["labelled_at"] = batch, labels, ledger.now
+    entries["label_batch"][labelled], entries["weight"][labelled] = batch, sent.weights[labelled]
+    kept = np.zeros(len(rows), bool)
+    for part in ledger.slices(len(rows)):
+        new, known = enter(ledger, rows, part)
+        kept[part] = new | known
+        if len(again := np.flatnonzero(known) + part.start):
+            attach_labels(ledger, [rows.ids[row] for row in again.tolist()], sent.take(again), batch)
+    times = rows.records["time"][kept] if kept.any() else np.array([ledger.now])
+    stored = len({key for key, is_kept in zip(rows.ids, kept.tolist(), strict=True) if is_kept})
+    return {"rows": stored, "first_time": int(times.min()), "last_time": int(times.max())}
+
+
+def _earlier_answer(connection: sa.Connection, calibrator_id: int, idempotency: Idempotency) -> Stored | None:
+    same_key = (batches.c.calibrator_id == calibrator_id) & (batches.c.idempotency_key == idempotency.key)
     earlier = connection.execute(sa.select(batches).where(same_key)).first()
     if earlier is None:
         return None
     if earlier.digest != idempotency.digest:
         detail = f"This Idempotency-Key was used for batch {earlier.id}, with another body. Use a new key."
         raise Conflict("idempotency_conflict", detail, "Idempotency-Key")
-    return Stored(stored=earlier.rows, batch=earlier.id)
+    return Stored(stored=earlier.rows, batch=earlier.id, columns=earlier.headers)
 
 
-def undo_batch(database: Database, name: str, number: int) -> None:
-    with database.write() as connection:
-        calibrator = get_calibrator(connection, name, lock=True)
-        ours = batches.c.calibrator_id == calibrator.id
-        batch = connection.execute(batches.delete().where(ours, batches.c.id == number).returning(batches)).first()
+def undo_batch(database: Database, name: str, number: int, by: Author = NOBODY) -> None:
+    """The event is what makes a running refit start again, without the undone rows."""
+    with open_ledger(database, name) as ledger:
+        ours = (batches.c.calibrator_id == ledger.id) & (batches.c.id == number)
+        batch = ledger.connection.execute(batches.delete().where(ours).returning(batches)).first()
         if batch is None:
             raise NotFound("unknown_batch", f"{name!r} has no batch {number}.", "batch")
-        if batch.first_time is None:
-            remove_chunk_rows(connection, calibrator, chunks.c.batch == number)
-        else:
-            c = predictions.c
-            touched = c.time.between(batch.first_time, batch.last_time) & (
-                (c.batch == number) | (c.label_batch == number)
-            )
-            surviving = set(connection.scalars(sa.select(batches.c.id).where(ours)))
-            some = some_rows(predictions, calibrator.id, SLICE_ROWS, touched)
-            while (ledger := Ledger(connection, calibrator, some)).entries:
-                ledger.undo(number, surviving)
-                ledger.save()
-        add_event(
-            connection, calibrator, "undo", None, f"Batch {number}, of {batch.rows:,} rows, was undone.", now_ms()
-        )
+        undo(ledger, number, None if batch.first_time is None else (batch.first_time, batch.last_time))
+        text = f"Batch {number}, of {batch.rows:,} rows, was undone."
+        add_event(ledger.connection, ledger.calibrator, "undo", None, text, ledger.now, by)
+    database.overwrite_deleted(OVERWRITE_SECONDS)

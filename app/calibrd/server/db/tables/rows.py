@@ -5,23 +5,60 @@ from sqlalchemy import JSON, BigInteger, Column, Index, Integer, LargeBinary, Ta
 
 from calibrd.server.db.tables.base import Key, Serial, metadata, owner, required
 
-# A row per id; its prediction or its label may come first. `store/rows/records.py` gives the bytes' layout.
-# No foreign key here or on chunks: it would slow every insert, and make a delete one huge transaction.
-predictions = Table(
-    "predictions",
+# Rows with ids, some to a segment. `store/rows/segments.py` gives the bytes' layout.
+# No foreign key on the large tables: it would slow every insert, and make a delete one huge transaction.
+segments = Table(
+    "segments",
+    metadata,
+    Column("calibrator_id", Integer, primary_key=True),
+    Column("last_row", BigInteger, primary_key=True),  # negative for labels that wait for their predictions
+    required("first_time", BigInteger),
+    required("last_time", BigInteger),
+    required("entries", LargeBinary),
+    Column("earlier_labels", LargeBinary),
+    required("records", LargeBinary),
+    Column("groups", LargeBinary),
+    required("ids", LargeBinary),
+    Index("ix_segments_time", "calibrator_id", "first_time", "last_time", "last_row"),
+)
+
+row_numbers = Table(
+    "row_numbers",
     metadata,
     Column("calibrator_id", Integer, primary_key=True),
     Column("id", Key, primary_key=True),
-    Column("time", BigInteger),  # of the prediction; of the label's arrival while it waits; null once erased
-    Column("record", LargeBinary),
-    Column("groups", Text),
-    Column("model", Text),
-    Column("batch", BigInteger),  # the upload that brought the prediction, if one did
-    required("label", LargeBinary),
-    Column("label_time", BigInteger),  # as the client stated it
-    Column("label_batch", BigInteger),
-    Column("earlier_labels", LargeBinary),  # what undoing `label_batch` brings back
-    Index("ix_predictions_time", "calibrator_id", "time"),
+    required("number", BigInteger),
+    sqlite_with_rowid=False,
+)
+
+# Digests, so that no later write brings an erased id back, and yet the id is not kept.
+erased_ids = Table(
+    "erased_ids",
+    metadata,
+    owner(primary_key=True),
+    Column("digest", Key, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# Changes of labels that the roll-ups do not hold yet.
+label_changes = Table(
+    "label_changes",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    owner(),
+    required("old_entries", LargeBinary),
+    required("entries", LargeBinary),
+    required("records", LargeBinary),
+    Column("groups", LargeBinary),
+)
+
+# One row: the time by which rows expire, which does not follow a jump of the clock until that has lasted.
+expiry_clock = Table(
+    "expiry_clock",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    required("time", BigInteger),
+    Column("jumped_to", BigInteger),
 )
 
 batches = Table(
@@ -33,8 +70,9 @@ batches = Table(
     Column("idempotency_key", Text),
     Column("digest", Text),
     Column("rows", BigInteger),
-    Column("first_time", BigInteger),  # of its rows in the id table; null if they are in chunks
+    Column("first_time", BigInteger),  # of its rows with ids; null if they are in chunks
     Column("last_time", BigInteger),
+    Column("headers", JSON),  # which were read as what, if it was a table
     sa.UniqueConstraint("calibrator_id", "idempotency_key"),
     sqlite_autoincrement=True,
 )
@@ -53,6 +91,7 @@ chunks = Table(
     required("group_codes", LargeBinary),
     required("labels", LargeBinary),
     required("records", LargeBinary),
+    Column("clusters", LargeBinary),
     Index("ix_chunks_time", "calibrator_id", "first_time", "last_time"),
 )
 

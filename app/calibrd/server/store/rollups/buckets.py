@@ -6,13 +6,14 @@ buckets plus, at each edge, a bounded number of rows. The spans and that bound a
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from calibrd.clock import DAY, HOUR
 from calibrd.data.signature import Signature
+from calibrd.server.db.dialects import Statement
 from calibrd.server.db.tables.rows import rollups
 from calibrd.server.store.rollups.packing import rows_in
 from calibrd.server.store.rollups.tally import Part
@@ -32,6 +33,19 @@ _OF_SPAN = sa.select(_c.part, _c.start, _c.version, _c.data).where(
 )
 _AT = _OF_SPAN.where(_c.start.in_(sa.bindparam("starts", expanding=True)))
 _BETWEEN = _OF_SPAN.where(_c.start >= sa.bindparam("first"), _c.start < sa.bindparam("end"))
+
+_KEY_NAMES = ("part", "span", "start", "version")
+_WRITE = Statement(
+    "INSERT INTO rollups (calibrator_id, part, span, start, version, data) "
+    "VALUES (:owner, :part, :span, :start, :version, :data) "
+    "ON CONFLICT (calibrator_id, part, span, start, version) DO UPDATE SET data = excluded.data"
+)
+_DELETE = Statement(
+    "DELETE FROM rollups "
+    "WHERE calibrator_id = :owner AND part = :part AND span = :span AND start = :start AND version = :version"
+)
+
+BlobKey = tuple[str, int, int, int]  # a part's name, a span, a start and a version
 
 
 class Blob(NamedTuple):
@@ -79,16 +93,13 @@ def blobs_between(
     )
 
 
-def delete_blobs(connection: sa.Connection, calibrator_id: int, keys: Sequence[tuple[str, int, int, int]]) -> None:
-    """Each key is a part's name, a span, a start and a version."""
-    if keys:
-        names = ("part", "span", "start", "version")
-        matching = rollups.delete().where(
-            _c.calibrator_id == calibrator_id, *(_c[name] == sa.bindparam(f"old_{name}") for name in names)
-        )
-        connection.execute(
-            matching, [{f"old_{name}": value for name, value in zip(names, key, strict=True)} for key in keys]
-        )
+def write_blobs(connection: sa.Connection, calibrator_id: int, blobs: Mapping[BlobKey, bytes]) -> None:
+    rows = [dict(zip(_KEY_NAMES, key, strict=True), owner=calibrator_id, data=data) for key, data in blobs.items()]
+    _WRITE.run_for_each(connection, rows)
+
+
+def delete_blobs(connection: sa.Connection, calibrator_id: int, keys: Iterable[BlobKey]) -> None:
+    _DELETE.run_for_each(connection, [dict(zip(_KEY_NAMES, key, strict=True), owner=calibrator_id) for key in keys])
 
 
 def delete_within(connection: sa.Connection, calibrator_id: int, span: int, start: int) -> None:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import sqlalchemy as sa
 
+from calibrd.clock import DAY, HOUR
 from calibrd.data.sample import Floats, Ints
 from calibrd.data.signature import Signature
-from calibrd.data.stored import StoredRows
-from calibrd.server.db.dialects import upsert_rows
 from calibrd.server.db.tables.rows import rollups
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rollups.buckets import (
@@ -21,27 +20,38 @@ from calibrd.server.store.rollups.buckets import (
     delete_within,
     is_split,
     rows_by_start,
+    write_blobs,
 )
-from calibrd.server.store.rollups.group_register import register_groups, registered_numbers
+from calibrd.server.store.rollups.group_register import GroupRegister
 from calibrd.server.store.rollups.packing import pack, rows_in, unpack
 from calibrd.server.store.rollups.reading import LabelCounts, count_labels
 from calibrd.server.store.rollups.tally import Part, Tally, View, distinct, joined
-from calibrd.server.store.rollups.tallying import Scheme, tally_rows
-from calibrd.server.store.rollups.windows import read_window, score_references
-from calibrd.server.store.rows.reading import read_rows
+from calibrd.server.store.rollups.tallying import scheme_of, tally_rows
+from calibrd.server.store.rollups.windows import read_window
+from calibrd.server.store.rows.backlog import Change
+from calibrd.server.store.rows.reading import read_rows, stored_days
 
-Change = tuple[int, StoredRows]  # 1 for rows that came, −1 for rows that went
+_RECOUNT_BYTES = 2**27  # a day with more records than this is recounted an hour at a time
 
 
-def update_rollups(
-    connection: sa.Connection, calibrator: StoredCalibrator, removed: StoredRows | None, added: StoredRows | None
-) -> None:
-    """Call it under the calibrator's lock, once the stored rows show this change and no later one."""
-    changes = [(sign, rows) for sign, rows in ((-1, removed), (1, added)) if rows is not None and len(rows)]
-    if changes:
-        grouped = [(sign, rows.groups) for sign, rows in changes if rows.groups]
-        numbers = register_groups(connection, calibrator.id, grouped) if grouped else None
-        _apply(connection, calibrator, changes, SPANS, numbers)
+def update_rollups(connection: sa.Connection, calibrator: StoredCalibrator, changes: Sequence[Change]) -> None:
+    """Call it under the calibrator's lock, with all that the stored rows show and the roll-ups do not."""
+    changes = [(sign, rows) for sign, rows in changes if len(rows)]
+    if not changes:
+        return
+    register = GroupRegister.read(connection, calibrator.id)
+    register.count(changes)
+    register.save(connection, calibrator.id)
+    _apply(connection, calibrator, changes, SPANS, register)
+
+
+def recount_rollups(connection: sa.Connection, calibrator: StoredCalibrator) -> None:
+    """Builds them anew. Each step takes whole hours, since splitting a bucket reads all its rows."""
+    connection.execute(rollups.delete().where(rollups.c.calibrator_id == calibrator.id))
+    for day, size in stored_days(connection, calibrator).items():
+        span = DAY if size <= _RECOUNT_BYTES else HOUR
+        for start in range(day, day + DAY, span):
+            update_rollups(connection, calibrator, [(1, read_rows(connection, calibrator, start, start + span))])
 
 
 def label_counts(connection: sa.Connection, calibrator: StoredCalibrator, start: int, end: int) -> LabelCounts:
@@ -60,7 +70,7 @@ class _Plan:
     rows: list[int] = field(default_factory=list)  # after the change
     stored: dict[tuple[int, str], bytes] = field(default_factory=dict)  # by slot and part
     outgrown: list[tuple[int, int]] = field(default_factory=list)  # buckets to split, as span and start
-    shrunk: list[tuple[int, int]] = field(default_factory=list)  # buckets no longer split
+    merged: list[tuple[int, int]] = field(default_factory=list)  # buckets that are no longer split
 
 
 def _apply(
@@ -68,12 +78,13 @@ def _apply(
     calibrator: StoredCalibrator,
     changes: Sequence[Change],
     spans: Sequence[int],
-    group_numbers: dict[str, int] | None,
+    register: GroupRegister,
 ) -> None:
-    parts = [Part.OVERALL, Part.WATCH] if group_numbers is None else list(Part)
+    changes = [(sign, register.tracked(rows)) for sign, rows in changes]
+    has_groups = any(rows.groups for _, rows in changes)
+    parts = [part for part in Part if has_groups or part != Part.GROUPS]
     plan = _plan(connection, calibrator, changes, spans, parts)
-    references = score_references(connection, calibrator, {version for _, _, version in plan.slots})
-    scheme = Scheme(calibrator.signature.score_type, references, group_numbers or {})
+    scheme = scheme_of(connection, calibrator, {version for _, _, version in plan.slots}, register.numbers)
     tallies, first = [], 0
     for sign, rows in changes:
         tally = tally_rows(rows, plan.leaves[first : first + len(rows)], scheme, parts)
@@ -86,18 +97,14 @@ def _apply(
     stored = unpack([(slot, data) for (slot, _), data in plan.stored.items()])
     updated = joined([stored, *levels]).pooled().without_empty()
     written = {(slot, PART_NAMES[part]): data for slot, part, data in pack(updated, plan.rows)}
-    upsert_rows(
-        connection, rollups, [(calibrator.id, part, *plan.slots[slot], data) for (slot, part), data in written.items()]
-    )
-    delete_blobs(
-        connection, calibrator.id, [(part, *plan.slots[slot]) for slot, part in plan.stored.keys() - written.keys()]
-    )
-    for span, start in plan.shrunk:
+    write_blobs(connection, calibrator.id, {(part, *plan.slots[slot]): data for (slot, part), data in written.items()})
+    emptied = plan.stored.keys() - written.keys()
+    delete_blobs(connection, calibrator.id, [(part, *plan.slots[slot]) for slot, part in emptied])
+    for span, start in plan.merged:
         delete_within(connection, calibrator.id, span, start)
     for span, start in plan.outgrown:
         held = read_rows(connection, calibrator, start, start + span)
-        numbers = registered_numbers(connection, calibrator.id) if held.groups else None
-        _apply(connection, calibrator, [(1, held)], SPANS[SPANS.index(span) + 1 :], numbers)
+        _apply(connection, calibrator, [(1, held)], SPANS[SPANS.index(span) + 1 :], register)
 
 
 def _plan(
@@ -156,7 +163,7 @@ def _add_level(
         was_split = is_split(span, before[start], plan.signature)
         if not is_split(span, rows, plan.signature):
             if was_split:
-                plan.shrunk.append((span, start))
+                plan.merged.append((span, start))
         elif was_split or not before[start]:
             deeper.add(start)
         else:

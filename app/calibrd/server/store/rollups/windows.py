@@ -7,31 +7,24 @@ from typing import NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from calibrd.metrics.score_shift import Reference
-from calibrd.server.db.tables.calibrators import versions
+from calibrd.data.sample import Bools
+from calibrd.data.stored import StoredRows
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rollups.buckets import SPANS, blobs_between, is_split, rows_by_start
-from calibrd.server.store.rollups.group_register import registered_numbers
+from calibrd.server.store.rollups.group_register import GroupRegister
 from calibrd.server.store.rollups.packing import unpack
 from calibrd.server.store.rollups.tally import Part, Tally, joined
-from calibrd.server.store.rollups.tallying import Scheme, tally_rows
+from calibrd.server.store.rollups.tallying import scheme_of, tally_rows
+from calibrd.server.store.rows.backlog import Change, pending_changes
 from calibrd.server.store.rows.reading import read_rows
 
-_REFERENCES = sa.select(versions.c.number, versions.c.score_reference).where(
-    versions.c.calibrator_id == sa.bindparam("owner"), versions.c.number.in_(sa.bindparam("numbers", expanding=True))
-)
+Stretch = tuple[int, int]
 
 
 class Window(NamedTuple):
     tally: Tally  # not pooled
     versions: set[int]  # those that served its rows
-
-
-def score_references(
-    connection: sa.Connection, calibrator: StoredCalibrator, numbers: Collection[int]
-) -> dict[int, Reference]:
-    rows = connection.execute(_REFERENCES, {"owner": calibrator.id, "numbers": list(numbers)})
-    return {row.number: row.score_reference for row in rows}
+    group_names: dict[int, str]  # by number, if the groups' part was read
 
 
 def read_window(
@@ -39,24 +32,66 @@ def read_window(
     calibrator: StoredCalibrator,
     boundaries: Sequence[int],
     parts: Sequence[Part],
-    version: int | None = None,
+    version: int | Collection[int] | None = None,
 ) -> Window:
-    """Slot i holds the predictions made in [boundaries[i], boundaries[i + 1]), by `version` or by any.
+    """Slot i holds the predictions made in [boundaries[i], boundaries[i + 1]), by these versions or by any.
 
-    The first of `parts` must not be the groups'. Score bands are left out of rows at an edge that cuts an hour.
+    The first of `parts` must not be the groups'.
     """
+    wanted = [version] if isinstance(version, int) else None if version is None else list(version)
+    whole, served_by, leaves = _cover(connection, calibrator, boundaries, parts, wanted)
+    pending = pending_changes(connection, calibrator.id, calibrator.signature)
+    register = GroupRegister()
+    if Part.GROUPS in parts:
+        register = GroupRegister.read(connection, calibrator.id)
+        register.count(pending)
+    # Rows that are read already show the backlog.
+    changes: list[Change] = [(1, read_rows(connection, calibrator, *leaf)) for leaf in leaves]
+    for sign, rows in pending:
+        counted = _within(rows, (boundaries[0], boundaries[-1]))
+        for leaf in leaves:
+            counted &= ~_within(rows, leaf)
+        changes.append((sign, rows.take(counted)))
+    if wanted is not None:
+        changes = [(sign, rows.take(np.isin(rows.versions, wanted))) for sign, rows in changes]
+    tally = register.without_dropped(unpack(whole))
+    if changes := [(sign, register.tracked(rows)) for sign, rows in changes if len(rows)]:
+        versions = {number for _, rows in changes for number in np.unique(rows.versions).tolist()}
+        served_by |= versions
+        scheme, tallies = scheme_of(connection, calibrator, versions, register.numbers), [tally]
+        for sign, rows in changes:
+            part = tally_rows(rows, np.searchsorted(boundaries, rows.times, side="right") - 1, scheme, parts)
+            tallies.append(Tally(part.keys, sign * part.sums))
+        tally = joined(tallies)
+        if any(sign < 0 for sign, _ in changes):
+            tally = tally.pooled().without_empty()
+    return Window(tally, served_by, {number: name for name, number in register.numbers.items()})
+
+
+def _within(rows: StoredRows, stretch: Stretch) -> Bools:
+    return (rows.times >= stretch[0]) & (rows.times < stretch[1])
+
+
+def _cover(
+    connection: sa.Connection,
+    calibrator: StoredCalibrator,
+    boundaries: Sequence[int],
+    parts: Sequence[Part],
+    versions: list[int] | None,
+) -> tuple[list[tuple[int, bytes]], set[int], list[Stretch]]:
+    """The blobs that lie within one slot, each with that slot; their versions; and the stretches left over."""
     start, end = boundaries[0], boundaries[-1]
     whole: list[tuple[int, bytes]] = []
     served_by: set[int] = set()
     stretches = [(start, end)] if start < end else []
-    leaves: list[tuple[int, int]] = []
+    leaves: list[Stretch] = []
     for span in SPANS:
         blobs = [
             blob for stretch in stretches for blob in blobs_between(connection, calibrator.id, parts, span, *stretch)
         ]
         cut = set()
         for blob in blobs:
-            if version in (None, blob.version):
+            if versions is None or blob.version in versions:
                 slot = bisect_right(boundaries, blob.start) - 1
                 if slot >= 0 and blob.start + span <= boundaries[slot + 1]:
                     whole.append((slot, blob.data))
@@ -70,22 +105,12 @@ def read_window(
         ]
         stretches = _joined_up((first, last) for first, last, split in overlaps if split)
         leaves += [(first, last) for first, last, split in overlaps if not split]
-    tallies = [unpack(whole)]
-    numbers = registered_numbers(connection, calibrator.id) if leaves and Part.GROUPS in parts else {}
-    for leaf in leaves:
-        held = read_rows(connection, calibrator, *leaf)
-        if version is not None:
-            held = held.take(held.versions == version)
-        if len(held):
-            slots = np.searchsorted(boundaries, held.times, side="right") - 1
-            tallies.append(tally_rows(held, slots, Scheme(calibrator.signature.score_type, {}, numbers), parts))
-            served_by.update(np.unique(held.versions).tolist())
-    return Window(joined(tallies) if leaves else tallies[0], served_by)
+    return whole, served_by, leaves
 
 
-def _joined_up(stretches: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+def _joined_up(stretches: Iterable[Stretch]) -> list[Stretch]:
     """Neighbours become one, and so take one query."""
-    merged: list[tuple[int, int]] = []
+    merged: list[Stretch] = []
     for start, end in stretches:
         merged.append((merged.pop()[0] if merged and merged[-1][1] == start else start, end))
     return merged

@@ -11,9 +11,9 @@ from calibrd.data.sample import Attribute
 from calibrd.data.signature import Signature
 from calibrd.server.db.tables.rows import chunks
 from calibrd.server.store.calibrators import StoredCalibrator
-from calibrd.server.store.rows.records import Piece, record_dtype
+from calibrd.server.store.rows.records import MODEL, Piece, record_dtype
 
-CHUNKS_PER_QUERY = 64
+CHUNKS_PER_QUERY = 16
 _CHUNK_BYTES = 700_000  # small enough that a window's edge reads little beyond its own rows
 
 
@@ -43,6 +43,7 @@ def _pack(piece: Piece) -> dict[str, Any]:
         ),
         "labels": piece.labels.astype("<i2").tobytes(),
         "records": piece.records.tobytes(),
+        "clusters": None if piece.clusters is None else piece.clusters.astype("<i8").tobytes(),
     }
 
 
@@ -58,4 +59,6 @@ def unpack_chunk(signature: Signature, chunk: sa.Row[Any]) -> Piece:
         codes = np.frombuffer(chunk.group_codes, _code_type(len(values)), len(records), offset)
         groups[name] = Attribute(tuple(values), codes)
         offset += codes.nbytes
-    return Piece(records, np.frombuffer(chunk.labels, "<i2"), records["weight"], groups)
+    clusters = None if chunk.clusters is None else np.frombuffer(chunk.clusters, "<i8")
+    models = {} if chunk.model is None else {MODEL: Attribute((chunk.model,), np.zeros(len(records), np.int8))}
+    return Piece(records, np.frombuffer(chunk.labels, "<i2"), records["weight"], groups, clusters, models=models)

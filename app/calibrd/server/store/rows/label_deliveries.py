@@ -4,15 +4,20 @@ import numpy as np
 import sqlalchemy as sa
 
 from calibrd.clock import DAY, HOUR
-from calibrd.server.db.dialects import upsert_rows
-from calibrd.server.db.tables.rows import label_deliveries, predictions
+from calibrd.server.db.dialects import Statement
+from calibrd.server.db.tables.rows import label_deliveries
 from calibrd.server.store.calibrators import StoredCalibrator
+from calibrd.server.store.rows.reading import oldest_logged_time, read_logged
 
 _DELIVERIES_REMEMBERED = 500
+_NOTE = Statement(
+    "INSERT INTO label_deliveries (calibrator_id, hour, time) VALUES (:owner, :hour, :time) "
+    "ON CONFLICT (calibrator_id, hour) DO UPDATE SET time = excluded.time"
+)
 
 
-def note_delivery(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> None:
-    upsert_rows(connection, label_deliveries, [(calibrator.id, now // HOUR, now)])
+def note_delivery(connection: sa.Connection, calibrator_id: int, now: int) -> None:
+    _NOTE.run(connection, owner=calibrator_id, hour=now // HOUR, time=now)
 
 
 def usual_gap(times: list[int]) -> int:
@@ -39,17 +44,27 @@ def silence_trusted_until(connection: sa.Connection, calibrator: StoredCalibrato
     return (deliveries[0] if deliveries else 0) + HOUR - calibrator.label_delay_ms
 
 
+def _patience(deliveries: list[int]) -> int:
+    return max(DAY, 5 * usual_gap(deliveries))
+
+
+def stalls_at(connection: sa.Connection, calibrator: StoredCalibrator) -> int | None:
+    """The earliest time at which `labels_stalled` could turn true with no further write."""
+    deliveries = _recent_deliveries(connection, calibrator)
+    if deliveries:
+        return deliveries[0] + _patience(deliveries) + 1
+    oldest = oldest_logged_time(connection, calibrator)
+    return None if oldest is None else oldest + calibrator.label_delay_ms + DAY + 1
+
+
 def labels_stalled(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> bool:
     """Mature predictions have kept coming, but no label has for a day, or for five usual gaps if that is longer."""
     deliveries = _recent_deliveries(connection, calibrator)
-    patience = max(DAY, 5 * usual_gap(deliveries))
-    if deliveries and now - deliveries[0] <= patience:
+    patience, delay = _patience(deliveries), calibrator.label_delay_ms
+    if not deliveries:
+        oldest = oldest_logged_time(connection, calibrator)
+        return oldest is not None and now - (oldest + delay) > patience
+    if now - deliveries[0] <= patience:
         return False
-    delay, c = calibrator.label_delay_ms, predictions.c
-    mature = sa.select(c.time).where(c.calibrator_id == calibrator.id, c.time <= now - delay, c.record.is_not(None))
-    newest = connection.scalar(mature.order_by(c.time.desc()).limit(1))
-    if newest is None:
-        return False
-    silent_since = deliveries[0] if deliveries else connection.scalars(mature.order_by(c.time).limit(1)).one() + delay
-    kept_coming = newest + delay >= min(silent_since + patience // 2, now - patience) or not deliveries
-    return bool(now - silent_since > patience and kept_coming)
+    since = min(deliveries[0] + patience // 2, now - patience)
+    return any(map(len, read_logged(connection, calibrator, since - delay, now - delay + 1)))

@@ -1,159 +1,166 @@
-"""The id table: joins each prediction with its label, whichever comes first."""
+"""A calibrator's rows under its lock: where every change to them is made."""
 
-import struct
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
 
-import msgspec
+import numpy as np
+import orjson
 import sqlalchemy as sa
-from msgspec.structs import astuple, replace
 
 from calibrd.data.batch import Batch
-from calibrd.data.sample import UNLABELLED, Ints
-from calibrd.data.stored import StoredRows
-from calibrd.server.db.dialects import among, upsert_rows
-from calibrd.server.db.tables.rows import predictions
-from calibrd.server.store.calibrators import StoredCalibrator
-from calibrd.server.store.rows.changes import note_change
-from calibrd.server.store.rows.records import LABEL, NO_LABEL, groups_from_texts, unpack_piece
+from calibrd.data.sample import Bools, Ints
+from calibrd.data.signature import Signature
+from calibrd.server.db.dialects import Statement
+from calibrd.server.db.engine import Database
+from calibrd.server.store.calibrators import StoredCalibrator, lock_same_calibrator, unknown_calibrator
+from calibrd.server.store.rollups.updates import update_rollups
+from calibrd.server.store.rows.backlog import WORK_PER_WRITE, Change, clear_label_changes, most_work, read_backlog
+from calibrd.server.store.rows.records import Records, slice_rows
+from calibrd.server.store.rows.row_numbers import UNKNOWN, find_erased, find_numbers, forget_numbers
+from calibrd.server.store.rows.segments import (
+    WAITING_RECORD,
+    LoggedRows,
+    Segments,
+    insert_segments,
+    runs_holding,
+    segment_rows,
+)
 
-LabelOutcome = Literal["matched", "repeated", "corrected", "waiting", "erased"]
+_LOCK = Statement(
+    "UPDATE calibrators SET data_revision = data_revision + 1, next_row = next_row + :rows, "
+    "untallied_work = untallied_work + :work WHERE name = :name "
+    "RETURNING id, CAST(signature AS TEXT), NOW(), data_revision, next_row, tallied_rows, untallied_work, erasures"
+)
+_SAVE_COUNTERS = Statement(
+    "UPDATE calibrators SET data_revision = :revision, next_row = :next_row, tallied_rows = :tallied_rows, "
+    "untallied_work = :work, erasures = :erasures WHERE id = :owner"
+)
 
-SLICE_ROWS = 50_000
-_EARLIER_LABEL = struct.Struct(f"<q{LABEL.size}s")  # its batch, 0 if none, and its bytes
 
-
-class Entry(msgspec.Struct, frozen=True, gc=False):
-    """A row of the table, in its columns' order."""
-
-    calibrator_id: int
-    id: str
-    time: int | None
-    record: bytes | None = None
-    groups: str | None = None
-    model: str | None = None
-    batch: int | None = None
-    label: bytes = NO_LABEL
-    label_time: int | None = None
-    label_batch: int | None = None
-    earlier_labels: bytes | None = None
-
-    @property
-    def is_erased(self) -> bool:
-        return self.time is None
+@lru_cache(maxsize=1024)
+def _signature(text: str) -> Signature:
+    return Signature(**orjson.loads(text))
 
 
 class Ledger:
-    """Some entries, read under the calibrator's lock, changed in memory, and saved together with the roll-ups."""
+    """Use `open_ledger`. Whatever changes a row sets `has_changed`."""
 
-    def __init__(self, connection: sa.Connection, calibrator: StoredCalibrator, which: sa.ColumnElement[bool]) -> None:
-        self._connection = connection
-        self.calibrator = calibrator
-        rows = connection.execute(sa.select(predictions).where(predictions.c.calibrator_id == calibrator.id, which))
-        self._saved = {row[1]: Entry(*row) for row in rows.all()}
-        self.entries = dict(self._saved)
+    def __init__(self, connection: sa.Connection, name: str, new_rows: int, touched_rows: int, now: int | None) -> None:
+        # The statement that takes the lock also moves the counters as the write most likely will, which saves another.
+        work = touched_rows and touched_rows + WORK_PER_WRITE
+        found = _LOCK.run(connection, name=name, rows=new_rows, work=work).fetchone()
+        if found is None:
+            raise unknown_calibrator(name)
+        self.connection, self.name = connection, name
+        self.id: int = found[0]
+        self.signature = _signature(found[1])
+        self.now: int = found[2] if now is None else now
+        self._saved_counters = tuple(found[3:])
+        self._next_row: int = found[4] - new_rows
+        self.tallied_rows: int = found[5]
+        self._work: int = found[6] - work
+        self.erasures: int = found[7]
+        self.has_changed = False
 
-    @classmethod
-    def of_ids(cls, connection: sa.Connection, calibrator: StoredCalibrator, ids: Sequence[str]) -> "Ledger":
-        return cls(connection, calibrator, among(connection, predictions.c.id, ids))
+    @cached_property
+    def calibrator(self) -> StoredCalibrator:
+        return lock_same_calibrator(self.connection, self.name, self.id)
 
-    @classmethod
-    def in_slices(
-        cls, connection: sa.Connection, calibrator: StoredCalibrator, ids: Sequence[str]
-    ) -> Iterator[tuple[slice, "Ledger"]]:
-        """A ledger for each run of rows, saved when the next is asked for: an entry takes a kilobyte on its way."""
-        for start in range(0, len(ids), SLICE_ROWS):
-            rows = slice(start, start + SLICE_ROWS)
-            ledger = cls.of_ids(connection, calibrator, ids[rows])
-            yield rows, ledger
-            ledger.save()
+    def save_counters(self) -> None:
+        revision = self._saved_counters[0] - (0 if self.has_changed else 1)
+        counters = revision, self._next_row, self.tallied_rows, self._work, self.erasures
+        if counters != self._saved_counters:
+            names = ("revision", "next_row", "tallied_rows", "work", "erasures")
+            _SAVE_COUNTERS.run(self.connection, owner=self.id, **dict(zip(names, counters, strict=True)))
 
-    def add_labels(
-        self,
-        sent: Batch,
-        labels: Ints,
-        rows: slice,
-        now: int,
-        *,
-        batch: int | None = None,
-    ) -> Counter[LabelOutcome]:
-        """The last label for an id stands, unless both came from the feed with a time and it is the older."""
-        assert sent.ids is not None
-        stated = sent.timestamps if batch is None else None  # an upload's times are those of its predictions
-        weights, times = (
-            repeat(None) if column is None else column[rows].tolist() for column in (sent.weights, stated)
-        )
-        return Counter(
-            self._add_label(key, label, weight, time, batch, now)
-            for key, label, weight, time in zip(sent.ids[rows], labels[rows].tolist(), weights, times, strict=False)
-            if label != UNLABELLED
-        )
+    def slices(self, rows: int) -> Iterator[slice]:
+        """Runs of so many rows, each to be written before the next is asked for."""
+        step = slice_rows(self.signature)
+        for start in range(0, rows, step):
+            yield slice(start, start + step)
+            if self.has_changed:
+                self._work += min(step, rows - start) + WORK_PER_WRITE
+                if self._work > most_work(self.signature):
+                    self.tally()
 
-    def _add_label(
-        self, key: str, label: int, weight: float | None, time: int | None, batch: int | None, now: int
-    ) -> LabelOutcome:
-        entry = self.entries.get(key) or Entry(self.calibrator.id, key, now)
-        if entry.is_erased:
-            return "erased"
-        old_label, old_weight = LABEL.unpack(entry.label)
-        packed = LABEL.pack(label, old_weight if weight is None else weight)
-        outdated = time is not None and entry.label_time is not None and time < entry.label_time
-        unchanged = outdated or packed == entry.label
-        if not outdated:
-            earlier, source = entry.earlier_labels, entry.label_batch
-            if source != batch and old_label != UNLABELLED:  # even if it is repeated, as either upload may be undone
-                earlier = (earlier or b"") + _EARLIER_LABEL.pack(source or 0, entry.label)
-            label_time = entry.label_time if time is None else time
-            self.entries[key] = replace(
-                entry, label=packed, label_time=label_time, label_batch=batch, earlier_labels=earlier
-            )
-        if entry.record is None:
-            return "waiting"
-        return "repeated" if unchanged else "matched" if old_label == UNLABELLED else "corrected"
+    def tally(self, changes: Sequence[Change] = ()) -> None:
+        """Brings the roll-ups up to date: with the backlog, and with `changes` that were written beside it."""
+        self.has_changed = self.has_changed or bool(changes)
+        if self._work or self.tallied_rows < self._next_row:
+            backlog = read_backlog(self.connection, self.id, self.signature, self.tallied_rows, with_ids=True)
+            changes = [*backlog.changes, *changes]
+            backlog.newest.merge(segment_rows(self.signature))
+            clear_label_changes(self.connection, self.id)
+            self.tallied_rows, self._work = self._next_row, 0
+        update_rollups(self.connection, self.calibrator, changes)
 
-    def erase(self, key: str) -> None:
-        """Leaves the id and nothing else, so that no later write brings the row back."""
-        self.entries[key] = Entry(self.calibrator.id, key, None)
+    def take_numbers(self, count: int) -> int:
+        """The first of so many unused numbers."""
+        self._next_row += count
+        return self._next_row - count
 
-    def undo(self, batch: int, surviving_batches: set[int]) -> None:
-        """Takes back the predictions and labels that an upload brought, and nothing that came another way."""
-        for key, entry in list(self.entries.items()):
-            stack = _EARLIER_LABEL.iter_unpack(entry.earlier_labels or b"")
-            kept = [earlier for earlier in stack if earlier[0] == 0 or earlier[0] in surviving_batches]
-            if entry.batch == batch:
-                # Any other upload that labelled the row brought its score too.
-                heirs = surviving_batches.intersection([entry.label_batch, *(source for source, _ in kept)])
-                entry = replace(entry, batch=min(heirs, default=None))
-                if not heirs:
-                    entry = replace(entry, record=None, groups=None, model=None)
-            if entry.label_batch == batch:
-                source, label = kept.pop() if kept else (0, NO_LABEL)
-                rest = b"".join(_EARLIER_LABEL.pack(*earlier) for earlier in kept)
-                entry = replace(entry, label=label, label_batch=source or None, earlier_labels=rest or None)
-            if entry.record is None and entry.label == NO_LABEL:
-                del self.entries[key]
-            else:
-                self.entries[key] = entry
+    def erased(self, ids: Sequence[str]) -> Bools:
+        return find_erased(self.connection, self.id, ids) if self.erasures else np.zeros(len(ids), bool)
 
-    def save(self) -> None:
-        changed = sorted((key for key, entry in self.entries.items() if entry != self._saved.get(key)))
-        gone = [key for key in self._saved if key not in self.entries]
-        if not changed and not gone:
-            return
-        upsert_rows(self._connection, predictions, [astuple(self.entries[key]) for key in changed])
-        if gone:
-            ours = predictions.c.calibrator_id == self.calibrator.id
-            self._connection.execute(predictions.delete().where(ours, among(self._connection, predictions.c.id, gone)))
-        removed = self.as_rows(map(self._saved.get, changed + gone))
-        note_change(self._connection, self.calibrator, removed, self.as_rows(map(self.entries.get, changed)))
+    def ids_of(self, batch: Batch) -> list[str]:
+        """The ids to store and join. A table's `101.0` is `101`, unless it is already known as it was written."""
+        assert batch.ids is not None
+        if batch.whole_ids is None:
+            return batch.ids
+        known = (find_numbers(self.connection, self.id, batch.ids) != UNKNOWN) | self.erased(batch.ids)
+        return [a if keep else b for keep, a, b in zip(known.tolist(), batch.ids, batch.whole_ids, strict=True)]
 
-    def as_rows(self, entries: Iterable[Entry | None]) -> StoredRows | None:
-        """Those that hold a prediction."""
-        held = [(entry.record, entry.label, entry.groups) for entry in entries if entry and entry.record]
-        if not held:
-            return None
-        records, labels, groups = zip(*held, strict=True)
-        signature = self.calibrator.signature
-        return unpack_piece(signature, b"".join(records), b"".join(labels), groups_from_texts(groups)).as_rows()
+    def load(self, numbers: Ints, *, with_ids: bool = False) -> Iterator[tuple[Segments, Ints, Ints]]:
+        """The segments that hold these rows, some at a time.
+
+        With each come the positions in `numbers` that it serves, and those rows' places in its own.
+        """
+        order = numbers.argsort(kind="stable")
+        ascending = numbers[order]
+        for stretch, runs in runs_holding(ascending, segment_rows(self.signature)):
+            segments = Segments(self.connection, self.id, self.signature, runs, with_ids=with_ids)
+            yield segments, order[stretch], segments.rows.entries["number"].searchsorted(ascending[stretch])
+
+    def insert(self, rows: LoggedRows) -> None:
+        insert_segments(self.connection, self.id, rows, segment_rows(self.signature))
+        self.has_changed = self.has_changed or len(rows) > 0
+
+    def insert_waiting(self, ids: list[str], entries: Records, earlier_labels: Sequence[bytes] = ()) -> Ints:
+        """Rows for labels without predictions. Gives their numbers, which the caller is to put in the index."""
+        numbers = np.arange(len(ids)) - (self.take_numbers(len(ids)) + len(ids))
+        entries["number"] = numbers
+        times = np.full(len(ids), self.now, "<i8").view(WAITING_RECORD)
+        self.insert(LoggedRows(times, entries, {}, ids, dict(zip(numbers.tolist(), earlier_labels, strict=False))))
+        return numbers
+
+    def remove(self, segments: Segments, gone: Bools) -> None:
+        """Call `tally` before loading the segments, as it may rewrite them."""
+        rows = segments.rows.take(np.flatnonzero(gone))
+        segments.save(gone)
+        forget_numbers(self.connection, self.id, rows.ids)
+        self.has_changed = self.has_changed or len(rows) > 0
+        if rows.records.dtype != WAITING_RECORD:
+            update_rollups(self.connection, self.calibrator, [(-1, rows.as_piece().as_rows())])
+
+
+@contextmanager
+def open_ledger(
+    database: Database,
+    name: str,
+    *,
+    calibrator_id: int | None = None,
+    new_rows: int = 0,
+    touched_rows: int = 0,
+    now: int | None = None,
+) -> Iterator[Ledger]:
+    """A transaction. `now` stands in for the database's clock, and the counts of rows are only forecasts.
+
+    Work that was prepared beforehand names `calibrator_id`: meanwhile the name may have been deleted and fitted anew.
+    """
+    with database.write() as connection:
+        ledger = Ledger(connection, name, new_rows, touched_rows, now)
+        if calibrator_id not in (None, ledger.id):
+            raise unknown_calibrator(name)
+        yield ledger
+        ledger.save_counters()

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from msgspec.structs import replace
 
 from calibrd.data.batch import Batch
 from calibrd.data.forms import Form
-from calibrd.data.sample import Calibrated, Floats, Ints
+from calibrd.data.sample import EXCLUDED, Bools, Calibrated, Floats, Ints
+from calibrd.data.validate import check_not_ahead
 from calibrd.errors import Conflict
 from calibrd.server.db.engine import Database
-from calibrd.server.store.calibrators import lock_same_calibrator
 from calibrd.server.store.loaded_versions import LoadedVersion, StoredVersion
-from calibrd.server.store.rows.ledger import Entry, Ledger
-from calibrd.server.store.rows.records import Records, groups_to_texts, make_records, served_of
-
-Standing = tuple[Ints, Records]  # rows of a request, and the earlier predictions for their ids
+from calibrd.server.store.rows.ledger import Ledger, open_ledger
+from calibrd.server.store.rows.records import MODEL, Records, make_records, served_of
+from calibrd.server.store.rows.row_numbers import claim_numbers, find_numbers, move_numbers
+from calibrd.server.store.rows.segments import LABEL_FIELDS, NO_BATCH, LoggedRows, as_texts, blank_entries
 
 
 class Answer(NamedTuple):
@@ -25,73 +24,153 @@ class Answer(NamedTuple):
     versions: Ints | None  # each row's, if they are not all the version that was asked
 
 
+class Entered(NamedTuple):
+    """What became of each row. A row that is neither new nor known has an erased id."""
+
+    new: Bools  # stored as it was given
+    known: Bools  # its id had a prediction, or a label that waited
+
+
 @dataclass(frozen=True, slots=True)
 class Predictions:
+    """One request's rows. `now` stands in for the database's clock."""
+
     version: StoredVersion
     model: str | None
-    ids: Sequence[str]
-    records: Records
-    groups: list[str | None]
+    batch: Batch  # only what storing needs of it
+    scores: Floats
     served: Calibrated
+    now: int | None
 
     @classmethod
-    def of(cls, version: LoadedVersion, form: Form, batch: Batch, scores: Floats, served: Calibrated, now: int) -> Self:
-        assert batch.ids is not None
-        records = make_records(version.signature, version.number, scores, served, batch.timestamps, batch.weights, now)
-        groups = groups_to_texts(batch.groups, batch.rows)
-        return cls(version.stored, form.model or version.stored.model, batch.ids, records, groups, served)
+    def of(
+        cls,
+        version: LoadedVersion,
+        form: Form,
+        batch: Batch,
+        scores: Floats,
+        served: Calibrated,
+        now: int | None = None,
+    ) -> Self:
+        kept = Batch(
+            batch.rows,
+            weights=batch.weights,
+            groups=batch.groups,
+            ids=batch.ids,
+            timestamps=batch.certain_timestamps(),
+            clusters=batch.clusters,
+            excluded=batch.excluded,
+            whole_ids=batch.whole_ids,
+        )
+        return cls(version.stored, form.model, kept, scores, served, now)
 
-    def enter(self, ledger: Ledger, rows: slice, batch: int | None = None) -> list[Standing]:
-        """Gives the rows that already had a prediction, if any did. Erased ids are answered, and not kept."""
-        records, entries = self.records[rows], ledger.entries
-        data, size = records.tobytes(), records.itemsize
-        standing: dict[int, bytes] = {}
-        columns = zip(self.ids[rows], records["time"].tolist(), self.groups[rows], strict=True)
-        for row, (key, time, groups) in enumerate(columns):
-            record = data[row * size : (row + 1) * size]
-            entry = entries.get(key)
-            if entry is None:
-                entries[key] = Entry(ledger.calibrator.id, key, time, record, groups, self.model, batch)
-            elif entry.record is not None:
-                standing[rows.start + row] = entry.record
-                if batch is None and entry.batch is not None:  # now served too, so undoing the upload must keep it
-                    entries[key] = replace(entry, batch=None)
-            elif not entry.is_erased:
-                entries[key] = replace(entry, time=time, record=record, groups=groups, model=self.model, batch=batch)
-        return [self._checked(standing)] if standing else []
+    def records(self, now: int) -> Records:
+        check_not_ahead(self.batch, now)
+        version, batch = self.version, self.batch
+        return make_records(
+            version.signature, version.number, self.scores, self.served, batch.timestamps, batch.weights, now
+        )
 
-    def _checked(self, standing: dict[int, bytes]) -> Standing:
-        rows = np.fromiter(standing, np.intp)
-        earlier = np.frombuffer(b"".join(standing.values()), self.records.dtype)
-        differs = (earlier["score"] != self.records["score"][rows]).reshape(len(rows), -1).any(axis=1)
-        if differs.any():
-            row = int(rows[differs.argmax()])
-            detail = f"Id {self.ids[row]!r} already has a prediction, with another score. Nothing was stored."
-            raise Conflict("id_conflict", detail, "ids", row)
-        return rows, earlier
+    def as_logged(self, ledger: Ledger) -> LoggedRows:
+        batch, entries = self.batch, blank_entries(self.batch.rows)
+        if batch.clusters is not None:
+            entries["cluster"] = batch.clusters
+        if batch.excluded is not None:
+            entries["label"][batch.excluded] = EXCLUDED
+            entries["labelled_at"][batch.excluded] = ledger.now
+        groups = {name: as_texts(attribute) for name, attribute in batch.groups.items()}
+        if self.model is not None:
+            groups[MODEL] = [self.model] * batch.rows
+        return LoggedRows(self.records(ledger.now), entries, groups, ledger.ids_of(batch), {})
 
-    def answer(self, standing: list[Standing]) -> Answer:
-        if not standing:
-            return Answer(self.served, None)
-        records = self.records.copy()
-        for rows, earlier in standing:
-            records[rows] = earlier
+    def answer(self, records: Records) -> Answer:
+        """From the records that stand for its ids."""
         versions = records["version"]
+        is_same_version = (versions == self.version.number).all()
+        if is_same_version and np.array_equal(records["probability"], self.served.probabilities):
+            return Answer(self.served, None)
         served = Calibrated._make(None if c is None else np.ascontiguousarray(c) for c in served_of(records))
-        if (versions == self.version.number).all():
+        if is_same_version:
             return Answer(served._replace(lower=self.served.lower, upper=self.served.upper), None)
-        return Answer(served, versions)
+        return Answer(served, np.ascontiguousarray(versions))
 
 
 def log_together(database: Database, requests: Sequence[Predictions]) -> list[Answer]:
     """One transaction for one calibrator's requests: all are stored, or none."""
-    version = requests[0].version
-    with database.write() as connection:
-        calibrator = lock_same_calibrator(connection, version.name, version.calibrator_id)
-        standing: list[list[Standing]] = [[] for _ in requests]
-        for rows, ledger in Ledger.in_slices(connection, calibrator, [key for each in requests for key in each.ids]):
-            first = 0
-            for request, found in zip(requests, standing, strict=True):
-                found += request.enter(ledger, slice(max(rows.start - first, 0), max(rows.stop - first, 0)))
-                first += len(request.ids)
-    return [request.answer(found) for request, found in zip(requests, standing, strict=True)]
+    version, count = requests[0].version, sum(request.batch.rows for request in requests)
+    with open_ledger(
+        database,
+        version.name,
+        calibrator_id=version.calibrator_id,
+        new_rows=count,
+        touched_rows=count,
+        now=requests[0].now,
+    ) as ledger:
+        rows = LoggedRows.join([request.as_logged(ledger) for request in requests])
+        any_known = [enter(ledger, rows, part).known.any() for part in ledger.slices(count)]
+    if not any(any_known):
+        return [Answer(request.served, None) for request in requests]
+    ends = np.cumsum([request.batch.rows for request in requests]).tolist()
+    return [each.answer(rows.records[end - each.batch.rows : end]) for each, end in zip(requests, ends, strict=True)]
+
+
+def enter(ledger: Ledger, all_rows: LoggedRows, part: slice) -> Entered:
+    """Stores a slice of the rows. Where an id has a prediction, that record replaces the one in `all_rows`."""
+    rows = all_rows.take(part)
+    new, known = ~ledger.erased(rows.ids), np.zeros(len(rows), bool)
+    if len(set(rows.ids)) < len(rows):
+        first_row_of = {key: row for row, key in reversed(list(enumerate(rows.ids)))}
+        known = new & (np.array([first_row_of[key] for key in rows.ids]) < np.arange(len(rows)))
+        new &= ~known
+    places = new.nonzero()[0]
+    times = rows.records["time"]
+    if len(rows) > 1 and (times[1:] < times[:-1]).any():  # in time order, a segment spans little time
+        places = places[times[places].argsort(kind="stable")]
+    elif len(places) == len(rows):
+        places = None
+    had_number = _insert_new(ledger, rows if places is None else rows.take(places))
+    if had_number is not None:
+        again = had_number if places is None else places[had_number]
+        new[again], known[again] = False, True
+    if known.any():
+        _meet_standing(ledger, rows, known.nonzero()[0], part.start)
+    return Entered(new, known)
+
+
+def _insert_new(ledger: Ledger, rows: LoggedRows) -> Bools | None:
+    """Inserts those whose ids, which all differ, have no prediction. Marks the ids that had a number, if any had."""
+    first = ledger.take_numbers(len(rows))
+    rows.entries["number"] = offered = np.arange(first, first + len(rows))
+    if claim_numbers(ledger.connection, ledger.id, rows.ids, first) == len(rows):
+        ledger.insert(rows)
+        return None
+    numbers = find_numbers(ledger.connection, ledger.id, rows.ids)
+    waited = (numbers < 0).nonzero()[0]
+    for segments, positions, places in ledger.load(numbers[waited], with_ids=True):
+        waiting, joined = segments.rows, waited[positions]
+        for field in LABEL_FIELDS:
+            rows.entries[field][joined] = waiting.entries[field][places]
+        for old, number in zip(numbers[joined].tolist(), offered[joined].tolist(), strict=True):
+            if old in waiting.earlier_labels:
+                rows.earlier_labels[number] = waiting.earlier_labels[old]
+        segments.save(gone=np.isin(np.arange(len(waiting)), places))
+    move_numbers(ledger.connection, ledger.id, [rows.ids[row] for row in waited.tolist()], offered[waited])
+    ledger.insert(rows.take(((numbers == offered) | (numbers < 0)).nonzero()[0]))
+    had_number: Bools = numbers != offered
+    return had_number
+
+
+def _meet_standing(ledger: Ledger, rows: LoggedRows, known: Ints, first_row: int) -> None:
+    numbers = find_numbers(ledger.connection, ledger.id, [rows.ids[row] for row in known.tolist()])
+    differs = np.zeros(len(rows), bool)
+    for segments, positions, places in ledger.load(numbers):
+        sent, standing = known[positions], segments.rows.records.take(places)
+        differs[sent] = (standing["score"] != rows.records["score"][sent]).reshape(len(sent), -1).any(axis=1)
+        rows.records[sent] = standing
+        # A row that an upload brought is now served too, so undoing the upload must keep it.
+        segments.rows.entries["batch"][places[rows.entries["batch"][sent] == NO_BATCH]] = NO_BATCH
+        segments.save()
+    if differs.any():
+        row = int(differs.argmax())
+        detail = f"Id {rows.ids[row]!r} already has a prediction, with another score. Nothing was stored."
+        raise Conflict("id_conflict", detail, "ids", first_row + row)

@@ -1,28 +1,31 @@
-"""The stored bytes of predictions and labels. Changing a layout needs a migration.
+"""The stored bytes of a prediction, and stored rows in memory. Changing a layout needs a migration.
 
-Fixed-width records let the database hand over a million rows as one run of bytes, which numpy reads in place.
+Fixed-width records let the database hand over many rows as one run of bytes, which numpy reads in place.
 """
 
-import struct
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
-from calibrd.data.sample import UNLABELLED, Attribute, Calibrated, Floats, Groups, Ints, code_type, take_groups
+from calibrd.data.clusters import NO_CLUSTER
+from calibrd.data.sample import Attribute, Calibrated, Floats, Groups, Ints, Selection, code_type, take_groups
 from calibrd.data.signature import Signature
 from calibrd.data.stored import StoredRows
 
 Records = NDArray[np.void]
 
-LABEL = struct.Struct("<hd")  # the label, and the weight sent with it (negative if none was)
-LABEL_DTYPE = np.dtype([("label", "<i2"), ("weight", "<f8")])
-NO_WEIGHT = -1.0
-NO_LABEL = LABEL.pack(UNLABELLED, NO_WEIGHT)
+MODEL = ""  # a row's upstream model is kept as an attribute is, under a name that no attribute can have
+
+_SLICE_ROWS, _SLICE_VALUES = 50_000, 500_000
+
+
+def slice_rows(signature: Signature) -> int:
+    """How many rows to work on at once, so that memory stays at some tens of megabytes whatever the classes."""
+    return min(_SLICE_ROWS, max(1, _SLICE_VALUES // (signature.class_count or 1)))
 
 
 @cache
@@ -63,46 +66,66 @@ def served_of(records: Records) -> Calibrated:
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """Some stored rows, from either store."""
+    """Some stored rows, with ids or without. The fields are as in `StoredRows`."""
 
     records: Records
     labels: Ints
     weights: Floats
     groups: Groups
+    clusters: Ints | None = None
+    labelled_at: Ints | None = None  # None if the labels came with the predictions
+    models: Groups = field(default_factory=dict)  # one attribute, `MODEL`, unless no row named its model
 
     def __len__(self) -> int:
         return len(self.records)
 
-    def take(self, rows: Ints | slice) -> "Piece":
+    def take(self, rows: Selection) -> "Piece":
         # Indexing by an array would copy each record field by field.
-        records = self.records[rows] if isinstance(rows, slice) else self.records.take(rows)
-        return Piece(records, self.labels[rows], self.weights[rows], take_groups(self.groups, rows))
+        records = self.records[rows] if isinstance(rows, slice) else self.records.take(np.arange(len(self))[rows])
+        clusters, labelled_at = (None if c is None else c[rows] for c in (self.clusters, self.labelled_at))
+        groups, models = take_groups(self.groups, rows), take_groups(self.models, rows)
+        return Piece(records, self.labels[rows], self.weights[rows], groups, clusters, labelled_at, models)
 
     def as_rows(self) -> StoredRows:
         records = self.records
-        served = served_of(records)
-        columns = records["time"], records["version"], records["score"], served, self.labels, self.weights
-        return StoredRows(*columns, self.groups, None, records["stored_at"], records["stored_at"])
+        return StoredRows(
+            records["time"],
+            records["version"],
+            records["score"],
+            served_of(records),
+            self.labels,
+            self.weights,
+            self.groups,
+            self.clusters,
+            records["stored_at"],
+            records["stored_at"] if self.labelled_at is None else self.labelled_at,
+            self.models.get(MODEL),
+        )
 
 
-def unpack_piece(signature: Signature, records: bytes, labels: bytes, groups: Groups) -> Piece:
-    """From the id table's bytes, end to end."""
-    unpacked = np.frombuffer(records, record_dtype(signature.class_count))
-    outcomes = np.frombuffer(labels, LABEL_DTYPE)
-    weights = np.where(outcomes["weight"] < 0, unpacked["weight"], outcomes["weight"])
-    return Piece(unpacked, outcomes["label"], weights, groups)
+def join_records(parts: Iterable[Records], dtype: np.dtype[np.void]) -> Records:
+    """As bytes, since numpy copies structured arrays field by field."""
+    return np.frombuffer(bytearray().join(np.ascontiguousarray(part).view(np.uint8).data for part in parts), dtype)
 
 
 def join_pieces(signature: Signature, pieces: Sequence[Piece]) -> Piece:
     if len(pieces) == 1:
         return pieces[0]
-    # As bytes: numpy copies structured arrays field by field.
-    records = b"".join(np.ascontiguousarray(piece.records).view(np.uint8).data for piece in pieces)
+    clusters = labelled_at = None
+    if any(piece.clusters is not None for piece in pieces):
+        clusters = np.concatenate([np.full(len(p), NO_CLUSTER) if p.clusters is None else p.clusters for p in pieces])
+    if any(piece.labelled_at is not None for piece in pieces):
+        labelled_at = np.concatenate(
+            [p.records["stored_at"] if p.labelled_at is None else p.labelled_at for p in pieces]
+        )
     return Piece(
-        np.frombuffer(records, record_dtype(signature.class_count)),
+        join_records((piece.records for piece in pieces), record_dtype(signature.class_count)),
         np.concatenate([np.empty(0, np.int16), *(piece.labels for piece in pieces)]),
         np.concatenate([np.empty(0), *(piece.weights for piece in pieces)]),
         join_groups([(len(piece), piece.groups) for piece in pieces]),
+        clusters,
+        labelled_at,
+        join_groups([(len(piece), piece.models) for piece in pieces]),
     )
 
 
@@ -121,33 +144,3 @@ def join_groups(parts: Sequence[tuple[int, Groups]]) -> Groups:
         ]
         joined[name] = Attribute(tuple(values), np.concatenate(columns))
     return joined
-
-
-def groups_to_texts(groups: Groups, length: int) -> list[str | None]:
-    """Each row's groups as a JSON object, for the id table."""
-    if not groups:
-        return [None] * length
-    names = sorted(groups)
-
-    @cache
-    def text(codes: tuple[int, ...]) -> str:
-        members = {name: groups[name].values[code] for name, code in zip(names, codes, strict=True) if code >= 0}
-        return orjson.dumps(members).decode()
-
-    return list(map(text, zip(*(groups[name].codes.tolist() for name in names), strict=True)))
-
-
-def groups_from_texts(texts: Sequence[str | None]) -> Groups:
-    position_of = {text: position for position, text in enumerate(dict.fromkeys(texts))}
-    memberships: list[dict[str, str]] = [orjson.loads(text or "{}") for text in position_of]
-    names = sorted(set().union(*memberships))
-    if not names:
-        return {}
-    positions = np.fromiter(map(position_of.__getitem__, texts), np.int32, len(texts))
-    groups = {}
-    for name in names:
-        values = sorted({members[name] for members in memberships if name in members})
-        code_of: dict[str | None, int] = {value: code for code, value in enumerate(values)}
-        codes = [code_of.get(members.get(name), -1) for members in memberships]
-        groups[name] = Attribute(tuple(values), np.array(codes, code_type(len(values)))[positions])
-    return groups
