@@ -24,7 +24,6 @@ Stretch = tuple[int, int]
 class Window(NamedTuple):
     tally: Tally  # not pooled
     versions: set[int]  # those that served its rows
-    group_names: dict[int, str]  # by number, if the groups' part was read
 
 
 def read_window(
@@ -65,7 +64,7 @@ def read_window(
         tally = joined(tallies)
         if any(sign < 0 for sign, _ in changes):
             tally = tally.pooled().without_empty()
-    return Window(tally, served_by, {number: name for name, number in register.numbers.items()})
+    return Window(tally, served_by)
 
 
 def _within(rows: StoredRows, stretch: Stretch) -> Bools:

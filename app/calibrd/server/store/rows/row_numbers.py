@@ -26,7 +26,8 @@ _FIND = Statement(
 )
 _FORGET = Statement(
     "DELETE FROM row_numbers WHERE calibrator_id = :owner AND id IN (SELECT value FROM EACH(:ids))",
-    on_postgres="DELETE FROM row_numbers WHERE calibrator_id = :owner AND id = ANY(ARRAY(SELECT value FROM EACH(:ids)))",
+    on_postgres="DELETE FROM row_numbers WHERE calibrator_id = :owner "
+    "AND id = ANY(ARRAY(SELECT value FROM EACH(:ids)))",
 )
 _ERASE = Statement("INSERT INTO erased_ids (calibrator_id, digest) VALUES (:owner, :digest) ON CONFLICT DO NOTHING")
 _ERASED = Statement(

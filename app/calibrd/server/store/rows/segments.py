@@ -244,7 +244,7 @@ class Segments:
 
 
 def runs_holding(numbers: Ints, size: int) -> Iterator[tuple[slice, list[list[Any]]]]:
-    """Cuts ascending numbers into stretches of one sign that lie in a bounded number of segments, each with its runs."""
+    """Cuts ascending numbers into stretches of one sign that lie in few enough segments, each with its runs."""
     start = 0
     for end in (int(numbers.searchsorted(0)), len(numbers)):
         cuts = [start, end]
