@@ -118,9 +118,8 @@ def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCali
     )
 
 
-def transfer_source(context: Context, name: str, *arguments: Any) -> Calibrator | None:
+def transfer_source(context: Context, name: str, method_name: str, options: dict[str, Any]) -> Calibrator | None:
     """The earlier version that a method starts from, if it is such a method."""
-    method_name, options = arguments[-2:]
     for method in METHODS:
         if method.name == method_name and method.transfer:
             parsed = parse_options(method, options).model_dump()

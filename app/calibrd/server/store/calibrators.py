@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from calibrd.clock import duration_ms, iso
 from calibrd.data.signature import Signature
 from calibrd.errors import NotFound
-from calibrd.server.db.dialects import database_time as database_time
 from calibrd.server.db.dialects import insert
 from calibrd.server.db.tables.calibrators import calibrators
 from calibrd.server.schemas.calibrators import CalibratorDetail, CalibratorSettings

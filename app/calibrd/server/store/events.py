@@ -9,8 +9,6 @@ from calibrd.server.db.tables.events import event_cursors, events
 from calibrd.server.schemas.events import NOBODY, Author, Event, EventType
 from calibrd.server.store.calibrators import StoredCalibrator
 
-__all__ = ["Author", "Event", "add_event", "as_event", "list_events", "newest_event_id"]
-
 _NEWEST = event_cursors.c.name == "newest"
 _NEWEST_ID = sa.select(event_cursors.c.event_id).where(_NEWEST)
 _NEXT_ID = (

@@ -1,3 +1,0 @@
-"""Where the queue was."""
-
-from calibrd.server.store.jobs import list_jobs as list_jobs
