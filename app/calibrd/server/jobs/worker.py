@@ -6,7 +6,6 @@ import threading
 from functools import partial
 from typing import NoReturn
 
-from calibrd.clock import now_ms
 from calibrd.server.db.engine import Database
 from calibrd.server.jobs.runner import Runner, release_jobs
 from calibrd.server.jobs.scheduler import queue_ticks, recover_schedules
@@ -15,7 +14,7 @@ from calibrd.server.services.children import Children
 from calibrd.server.services.status import refresh_statuses
 from calibrd.server.services.webhook import start_webhook
 from calibrd.server.settings import Settings
-from calibrd.server.store.rows.removal import apply_retention, purge_deleted
+from calibrd.server.store.rows.removal import keep_house
 from calibrd.server.store.version_cache import VersionCache
 
 _QUEUE_SECONDS = 0.25
@@ -32,10 +31,6 @@ def run_worker(settings: Settings, database: Database, worker: str) -> NoReturn:
     runner = Runner(database, worker, Children(settings, VersionCache(database)).run)
     timeout = settings.worker_timeout_seconds
 
-    def keep_house() -> None:
-        purge_deleted(database)
-        apply_retention(database, now_ms())
-
     start_webhook(settings, database, stop)
     # A thread for each, so that none waits for another.
     repeat(runner.run_queued_jobs, _QUEUE_SECONDS, stop)
@@ -43,7 +38,7 @@ def run_worker(settings: Settings, database: Database, worker: str) -> NoReturn:
     repeat(partial(queue_ticks, database), _TICK_SECONDS, stop)
     repeat(partial(recover_schedules, database), _HOUSEKEEPING_SECONDS, stop)
     repeat(partial(refresh_statuses, database), _STATUS_SECONDS, stop)
-    repeat(keep_house, _HOUSEKEEPING_SECONDS, stop)
+    repeat(partial(keep_house, database), _HOUSEKEEPING_SECONDS, stop)
     stop.wait()
     release_jobs(database, worker, lost=False)
     # Not a plain exit, which would wait for a running fit. Every write is a transaction, and the child follows us.
