@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.score_files import Task, read_tasks
 from calibrd.fitting.pipeline import fit_calibrator
 from calibrd.maps import load_map
-from calibrd.metrics.summary import summarise
+from calibrd.metrics.report import summarise
 
 METHODS = ("identity", "platt", "isotonic", "auto", "hkrr", "hjz", "multicalibrate")
 TABLES = {

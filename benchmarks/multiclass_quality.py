@@ -19,8 +19,7 @@ from calibrd.fitting.pipeline import fit_params, parse_options
 from calibrd.maps import load_map
 from calibrd.methods.method import Params
 from calibrd.methods.table import find_method
-from calibrd.metrics.report import evaluate
-from calibrd.metrics.summary import summarise
+from calibrd.metrics.report import evaluate, summarise
 
 Table = dict[str, dict[str, float]]  # figures by row, then by column
 

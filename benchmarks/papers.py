@@ -12,7 +12,7 @@ from benchmarks.score_files import Task, read_tasks
 from calibrd.data.sample import Calibrated
 from calibrd.fitting.pipeline import fit_calibrator
 from calibrd.maps import load_map
-from calibrd.metrics.summary import summarise
+from calibrd.metrics.report import summarise
 
 # Martino, De Santis, Baldini and Rizzi (2019), on the test rows. Their SplineCalib is our `spline`.
 COMPARED = ("raw", "platt", "isotonic", "spline", "poly3", "poly4", "ncs")

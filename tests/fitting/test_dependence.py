@@ -119,3 +119,8 @@ def test_every_row_is_held_out_on_request():
     held, answer = fit_calibrator(sample, "identity", {}, cross_fit=True).held_out
     assert sorted(held.scores[:, 0]) == sorted(sample.scores[:, 0])
     assert_allclose(answer.probabilities, softmax(held.scores, axis=1))
+
+
+def test_rows_of_no_weight_do_not_hinder_the_search_for_copies():
+    sample = replace(simulated(300), weights=np.arange(300.0) % 4, weight_type="count")
+    assert len(group_copies(sample).clusters) == 300

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrd.data.sample import UNKNOWN_CLASS, Floats, Ints, Sample
-from calibrd.data.weights import row_counts, row_weights
+from calibrd.data.weights import row_counts, row_weights, with_count_scale
 from calibrd.methods.method import Notice
 from calibrd.methods.multiclass.rows import row_blocks
 from calibrd.methods.table import find_method
@@ -36,7 +36,7 @@ class Deduplicated(NamedTuple):
 def allow_for_copies(sample: Sample) -> Deduplicated:
     """Undoes a repetition of the whole sample, and makes a cluster of the copies of each row that is left.
 
-    A sample that has clusters already is left as it is.
+    A sample that has clusters already is left as it is. No weight may be 0.
     """
     if sample.clusters is not None or len(sample) < FEWEST_COPIED_ROWS:
         return Deduplicated(sample, ())
@@ -65,7 +65,7 @@ def allow_for_copies(sample: Sample) -> Deduplicated:
 
 def group_copies(sample: Sample) -> Sample:
     """The same rows, with `clusters` that join the copies of each if there are copies."""
-    if not allow_for_copies(sample).warnings:
+    if not allow_for_copies(with_count_scale(sample)).warnings:
         return sample
     return replace(sample, clusters=find_ties(input_hashes(sample)).of_row.astype(np.int64))
 

@@ -12,7 +12,7 @@ from calibrd.data.weights import class_counts, row_weights
 from calibrd.errors import BadData
 from calibrd.methods.method import Map
 from calibrd.metrics.forecasts import uncalibrated
-from calibrd.metrics.summary import summarise
+from calibrd.metrics.report import summarise
 from calibrd.numerics.folds import splits
 
 ValidationFigures = dict[str, dict[str, float | None] | None]

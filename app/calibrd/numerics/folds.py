@@ -57,7 +57,7 @@ def _units(sample: Sample) -> tuple[Ints, Ints]:
         return find_ties(sample.clusters).of_row, np.empty(0, np.intp)
     counts, units = row_counts(sample), find_ties(input_hashes(sample)).of_row
     sizes = np.bincount(units, counts)
-    is_common = (sizes > max(min(MOST_TIED_ROWS, MOST_TIED_SHARE * sizes.sum()), 1))[units]
+    is_common = (sizes > max(min(MOST_TIED_ROWS, MOST_TIED_SHARE * sizes.sum()), 1))[units] | (len(sizes) == 1)
     if is_common.any():
         units = find_ties(np.where(is_common, -1 - np.arange(len(units)), units)).of_row
     return units, np.flatnonzero(is_common & (counts >= 2))

@@ -41,6 +41,7 @@ AWKWARD = {
     "an unknown class": replace(USUAL, labels=np.where(np.arange(300) % 4, LABELS, -1).astype(np.int8)),
     "lopsided weights": replace(USUAL, weights=np.exp(np.random.default_rng(0).normal(0, 12, 300))),
     "huge counts": replace(USUAL, weights=np.full(300, 1e300), weight_type="count"),
+    "equal scores, tiny counts": Sample(np.zeros((300, 4)), LABELS, "logit", np.full(300, 1e-3), "count"),
     "tiny counts": replace(USUAL, weights=np.full(300, 1e-300), weight_type="count"),
 }
 

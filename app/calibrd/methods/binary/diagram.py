@@ -7,13 +7,13 @@ import numpy as np
 from numpy.polynomial import polynomial
 from pydantic import Field
 
-from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
+from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType, Strategy
 from calibrd.methods.binary.histogram import HistogramOptions, score_edges
 from calibrd.methods.binary.lines import in_chunks
 from calibrd.methods.binary.rows import UnitScale, clip_rates, drop_outliers, pool_sample, rate_floor
 from calibrd.methods.binary.spline import natural_spline, well_spaced
 from calibrd.methods.method import Fitted, Map, Method, Params
-from calibrd.numerics.bins import Strategy, filled_bins
+from calibrd.numerics.bins import filled_bins
 from calibrd.numerics.pooling import Pooled, merge, run_means
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import scipy
 from pydantic import Field
 
-from calibrd.data.sample import Floats, Sample
+from calibrd.data.sample import Floats, Sample, Strategy
 from calibrd.methods.binary.lines import load_steps, steps_params
 from calibrd.methods.binary.rows import UnitScale, clip_rates, drop_outliers, pool_sample, rate_floor
 from calibrd.methods.method import Fitted, Method, Notice, Options
-from calibrd.numerics.bins import MAX_RULE_BINS, Strategy, bin_edges, cuts_before, filled_bins, quantile_cuts
+from calibrd.numerics.bins import MAX_RULE_BINS, bin_edges, cuts_before, filled_bins, quantile_cuts
 from calibrd.numerics.pooling import Pooled, merge, quantile_starts
 
 MOST_BBQ_BINS = 2_500  # what 16 million rows ask for; only count weights reach it
