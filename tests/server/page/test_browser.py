@@ -177,7 +177,7 @@ def test_settings_and_schedule_are_shown(visit, sqlite_server, sqlite_client, na
     ok(sqlite_client.patch(f"/calibrators/{name}", json={"label_delay": "PT36H", "retention": "P400D"}))
     ok(sqlite_client.put(f"/calibrators/{name}/schedule", json={"cron": "30 4 * * *", "timezone": "Asia/Tokyo"}))
     page = visit(sqlite_server, f"?name={name}")
-    assert {"36 hours", "400 days"} < set(page.locator("#settings dd").all_inner_texts())
+    assert {"1 day and 12 hours", "400 days"} < set(page.locator("#settings dd").all_inner_texts())
     assert "30 4 * * * Asia/Tokyo" in page.inner_text("#schedule")
     assert ", 19:30" in page.inner_text("#schedule")
 

@@ -37,4 +37,4 @@ def test_small_and_nearly_certain_figures_keep_their_digits():
         "–",
     ]
     assert [*map(percent, (0.00002, 0.1234, 0.99991, 1))] == ["0.002%", "12.3%", "99.991%", "100%"]
-    assert [*map(duration, ("PT0S", "P1D", "PT90M", "PT5S"))] == ["none", "1 day", "90 minutes", "PT5S"]
+    assert [*map(duration, ("PT0S", "P1D", "PT90M", "PT5S"))] == ["none", "1 day", "1 hour and 30 minutes", "5 seconds"]

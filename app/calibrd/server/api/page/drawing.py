@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from calibrd.server.api.page.scales import Scale
+from calibrd.server.store.history import Alarm
 
 Style = Literal["served", "raw", "floor", "ideal"]
 Point = tuple[float, float]
+
+_NARROWEST_BAND = 1.0
 
 
 class Dot(NamedTuple):
@@ -29,6 +32,13 @@ class Marker(NamedTuple):
     label: str
     tooltip: str
     after_alarm: bool
+
+
+class Band(NamedTuple):
+    """A stretch of time during which an alarm was on."""
+
+    x: float
+    width: float
 
 
 @dataclass(frozen=True)
@@ -53,3 +63,12 @@ class Chart:
     frame: Frame
     traces: Sequence[Trace]  # the last is drawn on top
     markers: Sequence[Marker] = ()
+
+
+def bands_of(alarms: Iterable[Alarm], axis: Scale, now: int) -> list[Band]:
+    """Even the shortest alarm gets a band that can be seen."""
+    spans = [(alarm.start, alarm.end or now) for alarm in alarms]
+    ends = [(axis.at(start), axis.at(end)) for start, end in spans if start <= axis.high and end >= axis.low]
+    return [
+        Band(min(left, 100 - _NARROWEST_BAND), max(round(right - left, 2), _NARROWEST_BAND)) for left, right in ends
+    ]

@@ -2,7 +2,9 @@
 
 from datetime import datetime
 
-from calibrd.clock import DAY, HOUR, duration_ms, to_datetime
+from calibrd.clock import DAY, HOUR, duration_ms, to_datetime, to_ms
+from calibrd.cron import MINUTE
+from calibrd.server.schemas.words import cron_in_words, duration_in_words
 
 DASH = "–"
 
@@ -32,23 +34,33 @@ def p_value(value: float | None) -> str:
     return DASH if value is None else "< 0.001" if value < 0.001 else f"{value:.2g}"
 
 
-def moment(time: int | str) -> str:
+def as_ms(time: int | str) -> int:
     """Of epoch milliseconds or ISO 8601 text."""
-    when = to_datetime(time) if isinstance(time, int) else datetime.fromisoformat(time)
-    return f"{when.day} {when:%b %Y, %H:%M}"
+    return time if isinstance(time, int) else to_ms(datetime.fromisoformat(time))
 
 
-def duration(text: str) -> str:
-    """In words, if it is a whole number of days, hours or minutes."""
-    length = duration_ms(text)
-    for unit, word in ((DAY, "day"), (HOUR, "hour"), (60_000, "minute")):
-        if length % unit == 0:
-            return counted(length // unit, word) if length else "none"
-    return text
+def moment(time: int | str) -> str:
+    when = to_datetime(as_ms(time))
+    return f"{when.day}\N{NO-BREAK SPACE}{when:%b}\N{NO-BREAK SPACE}{when:%Y, %H:%M}"
+
+
+def duration(length: int | str) -> str:
+    """Of milliseconds or an ISO 8601 duration."""
+    length = length if isinstance(length, int) else duration_ms(length)
+    return duration_in_words(length) if length else "none"
+
+
+def until(start: int | str, end: int | str) -> str:
+    """How long it is from one time to another: in days and hours, or in hours and minutes."""
+    length = as_ms(end) - as_ms(start)
+    return "under a minute" if length < MINUTE else duration(length - length % (HOUR if length >= DAY else MINUTE))
 
 
 def counted(value: float, noun: str) -> str:
     return f"{count(value)} {noun}{'' if value == 1 else 's'}"
 
 
-FILTERS = {function.__name__: function for function in (number, count, percent, p_value, moment, duration, counted)}
+FILTERS = {
+    function.__name__: function
+    for function in (number, count, percent, p_value, moment, duration, until, counted, cron_in_words)
+}

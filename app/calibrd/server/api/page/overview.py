@@ -1,42 +1,49 @@
-"""What the list of calibrators shows."""
+"""What the list of calibrators shows. It reads stored statuses and events alone, so it is quick for any fleet."""
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
-import sqlalchemy as sa
-
-from calibrd.server.api.page.periods import DEFAULT_PERIOD, PERIODS
-from calibrd.server.api.page.trends import Trends
-from calibrd.server.schemas.monitoring import Status
-from calibrd.server.services.judgement import status_of
-from calibrd.server.store.calibrators import list_calibrators
+from calibrd.clock import DAY
+from calibrd.server.api.page.drawing import bands_of
+from calibrd.server.api.page.scales import Scale
+from calibrd.server.db.engine import Database
+from calibrd.server.services.status import statuses
+from calibrd.server.store.calibrators import find_calibrator
+from calibrd.server.store.history import last_alarm_ends, list_alarms
 
 CARDS_A_PAGE = 24
+LATELY = 30 * DAY
 
 
-def overview(connection: sa.Connection, search: str, page: int, now: int) -> dict[str, Any]:
-    """All that match are judged before the list is cut into pages, so that no alarm hides on a later one."""
-    everything = list_calibrators(connection)
-    found = [calibrator for calibrator in everything if search.strip().lower() in calibrator.name.lower()]
-    judged = [(calibrator, status_of(connection, calibrator, now)) for calibrator in found]
-    judged.sort(key=lambda pair: _urgency(pair[1]), reverse=True)
-    pages = max(1, math.ceil(len(judged) / CARDS_A_PAGE))
-    page, period = min(page, pages), PERIODS[DEFAULT_PERIOD]
-    cards = [
-        (calibrator, status, Trends.read(connection, calibrator, period, now).error())
-        for calibrator, status in judged[(page - 1) * CARDS_A_PAGE : page * CARDS_A_PAGE]
-    ]
+def overview(database: Database, search: str, show: str | None, page: int, now: int) -> dict[str, Any]:
+    """`show` is a state, or "drifted" for those whose alarm has been on lately."""
+    everything, part = statuses(database), search.strip().lower()
+    found = [status for status in everything if part in status["name"].lower()]
+    axis = Scale(now - LATELY, now, [])
+    with database.read() as connection:
+        ends = last_alarm_ends(connection, now - LATELY)
+        drifted = [status for status in found if status["state"] == "miscalibrated" or status["name"] in ends]
+        shown = drifted if show == "drifted" else [status for status in found if show in (None, status["state"])]
+        shown.sort(key=lambda status: _urgency(status, ends), reverse=True)
+        pages = max(1, math.ceil(len(shown) / CARDS_A_PAGE))
+        page, cards = min(page, pages), []
+        for status in shown[(page - 1) * CARDS_A_PAGE : page * CARDS_A_PAGE]:
+            if calibrator := find_calibrator(connection, status["name"]):  # unless it has just been deleted
+                alarms = list_alarms(connection, calibrator) if status["alarm_since"] or calibrator.name in ends else []
+                alarms = [alarm for alarm in alarms if (alarm.end or now) >= axis.low]
+                cards.append((calibrator, status, alarms, bands_of(alarms, axis, now)))
     return {
         "total": len(everything),
-        "states": Counter(status.state for _, status in judged),
+        "counts": Counter(status["state"] for status in found) + Counter(drifted=len(drifted)),
         "cards": cards,
-        "period": period,
-        "search": search,
+        "lately": LATELY,
         "page": page,
         "pages": pages,
     }
 
 
-def _urgency(status: Status) -> tuple[int, int, bool]:
-    return status.alarm, status.labels_stalled + status.refit_overdue + status.score_shift, status.state == "ok"
+def _urgency(status: Mapping[str, Any], alarm_ends: Mapping[str, int]) -> tuple[bool, int, int, bool]:
+    cautions = status["labels_stalled"] + status["refit_overdue"] + status["score_shift"]
+    return status["state"] == "miscalibrated", cautions, alarm_ends.get(status["name"], 0), status["state"] == "ok"

@@ -30,15 +30,17 @@ def read_page(
     version: VersionNumber | Literal["all"] | None = None,
     axes: Axes | None = None,
     search: str = "",
+    show: Literal["ok", "miscalibrated", "not_enough_data", "drifted"] | None = None,
     page: Annotated[int, Query(ge=1)] = 1,
 ) -> HTMLResponse:
     now = now_ms()
     shared = {"now": now, "address": str(request.base_url).rstrip("/"), "has_keys": bool(services.settings.api_keys)}
     try:
-        with services.database.read() as connection:
-            if name is None:
-                template, context = "overview.html", overview(connection, search, page, now)
-            else:
+        if name is None:
+            template, context = "overview.html", overview(services.database, search, show, page, now)
+            context |= {"search": search, "show": show}
+        else:
+            with services.database.read() as connection:
                 template, context = "calibrator.html", detail(connection, name, window, version, axes, now)
     except NotFound as problem:
         return render("not_found.html", shared | {"problem": problem}, problem.status)
