@@ -1,6 +1,5 @@
 """A fit, from the upload to the durable version."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from calibrd.server.db.tables.calibrators import versions
 from calibrd.server.schemas.calibrators import FitAnswer
 from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.services.context import Context
+from calibrd.server.services.idempotency import Idempotency
 from calibrd.server.services.runtime import Services
 from calibrd.server.store import promotion
 from calibrd.server.store.calibrators import StoredCalibrator, find_calibrator, lock_or_create_calibrator
@@ -51,51 +51,41 @@ async def fit_and_store(
     services: Services, upload: Upload, name: str, by: Author, idempotency_key: str | None
 ) -> FitAnswer:
     in_thread, database = partial(services.in_database_thread, name), services.database
-    identity = {}
-    if idempotency_key is not None:
-        identity = {"idempotency_key": idempotency_key, "request_digest": await services.in_thread(_digest, upload)}
-    existing, answer = await in_thread(_look_up, database, name, identity)
+    idempotency = await services.in_thread(Idempotency.of, idempotency_key, upload) if idempotency_key else None
+    existing, answer = await in_thread(_look_up, database, name, idempotency)
     while answer is None:
         prepared = await services.in_child(fit_upload, upload, name, existing)
         try:
-            answer = await in_thread(store_fit, database, name, prepared, None, by, identity)
+            answer = await in_thread(store_fit, database, name, prepared, None, by, idempotency)
         except Conflict as conflict:
             if existing or conflict.code != "signature_mismatch":
                 raise
             # Another fit has meanwhile created the calibrator, so this one begins again and inherits its signature.
-            existing, answer = await in_thread(_look_up, database, name, identity)
+            existing, answer = await in_thread(_look_up, database, name, idempotency)
     await in_thread(services.versions.refresh)
     return answer
 
 
-def _digest(upload: Upload) -> str:
-    digest = hashlib.sha256(f"{upload.query}\n".encode())
-    digest.update(upload.body)
-    return digest.hexdigest()
-
-
-def _earlier_answer(
-    connection: sa.Connection, calibrator: StoredCalibrator, identity: dict[str, Any]
-) -> FitAnswer | None:
-    if "idempotency_key" not in identity:
-        return None
-    same_key = (versions.c.calibrator_id == calibrator.id) & (versions.c.idempotency_key == identity["idempotency_key"])
-    earlier = connection.execute(sa.select(versions.c.number, versions.c.request_digest).where(same_key)).first()
-    if earlier is None:
-        return None
-    if earlier.request_digest != identity["request_digest"]:
-        detail = f"This Idempotency-Key was used for version {earlier.number}, with another body. Use a new key."
-        raise Conflict("idempotency_conflict", detail, "Idempotency-Key")
-    return describe_version(connection, calibrator, earlier.number)
-
-
 def _look_up(
-    database: Database, name: str, identity: dict[str, str]
+    database: Database, name: str, idempotency: Idempotency | None
 ) -> tuple[StoredCalibrator | None, FitAnswer | None]:
     """The calibrator, if it exists, and the answer that this very request has had before, if any."""
     with database.read() as connection:
         existing = find_calibrator(connection, name)
-        return existing, _earlier_answer(connection, existing, identity) if existing else None
+        return existing, _earlier_answer(connection, existing, idempotency) if existing else None
+
+
+def _earlier_answer(
+    connection: sa.Connection, calibrator: StoredCalibrator, idempotency: Idempotency | None
+) -> FitAnswer | None:
+    if idempotency is None:
+        return None
+    same_key = (versions.c.calibrator_id == calibrator.id) & (versions.c.idempotency_key == idempotency.key)
+    earlier = connection.execute(sa.select(versions.c.number, versions.c.request_digest).where(same_key)).first()
+    if earlier is None:
+        return None
+    idempotency.check_same_request(earlier.request_digest, f"version {earlier.number}")
+    return describe_version(connection, calibrator, earlier.number)
 
 
 def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCalibrator | None) -> PreparedFit:
@@ -133,11 +123,11 @@ def store_fit(
     fit: PreparedFit,
     now: int | None,
     by: Author = NOBODY,
-    identity: dict[str, str] | None = None,
+    idempotency: Idempotency | None = None,
 ) -> FitAnswer:
-    new = fit.version.with_values(**identity or {})
-    origin = f"fitted by {new.values['method']} on {new.values['rows']:,} rows"
-    return store_version(database, name, new, fit.promote, now, by.because(fit.reason), origin, fit.comparison)
+    origin = f"fitted by {fit.version.values['method']} on {fit.version.values['rows']:,} rows"
+    by = by.because(fit.reason)
+    return store_version(database, name, fit.version, fit.promote, now, by, origin, fit.comparison, idempotency)
 
 
 def store_version(
@@ -149,6 +139,7 @@ def store_version(
     by: Author,
     origin: str,
     comparison: Comparison | None = None,
+    idempotency: Idempotency | None = None,
 ) -> FitAnswer:
     """Stores a version and promotes it as asked, creating the calibrator if need be.
 
@@ -158,7 +149,7 @@ def store_version(
     with database.write() as connection:
         now = now or database_time(connection)
         calibrator = lock_or_create_calibrator(connection, name, new.signature, now)
-        if earlier := _earlier_answer(connection, calibrator, new.values):
+        if earlier := _earlier_answer(connection, calibrator, idempotency):
             return earlier
         if calibrator.signature != new.signature:
             detail = f"The version takes other scores or labels than {name!r} does. Store it under another name."
@@ -171,6 +162,8 @@ def store_version(
             obstacle = _obstacle_if_better(calibrator, new.model, comparison)
         if obstacle:
             new = new.with_warning("not_promoted", f"It is not live, as {obstacle}. Promote it if you want it to be.")
+        if idempotency:
+            new = new.with_values(idempotency_key=idempotency.key, request_digest=idempotency.digest)
         number = insert_version(connection, calibrator, new, now, by)
         text = f"Version {number} was {origin}." + (f" It is not live, as {obstacle}." if obstacle else "")
         add_event(connection, calibrator, "fit", number, text, now, by, model=new.model)
