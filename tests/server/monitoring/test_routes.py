@@ -4,7 +4,19 @@ import pytest
 from calibrd.clock import iso
 from calibrd.server.schemas.evaluation import StoredReport
 from calibrd.server.schemas.monitoring import SeriesPoint
-from tests.harness.api import DAY, HOUR, ago, binary_rows, fit, multiclass_rows, observe, ok, problem, stored_report
+from tests.harness.api import (
+    DAY,
+    HOUR,
+    ago,
+    binary_rows,
+    calibrate,
+    fit,
+    multiclass_rows,
+    observe,
+    ok,
+    problem,
+    stored_report,
+)
 
 
 def posted_report(client, name, rows, **fields):
@@ -32,7 +44,7 @@ def test_few_stored_rows_give_the_posted_report(client, name, make_rows):
     for key, value in posted.items():
         if key in ("groups", "bins"):
             assert stored[key] == [pytest.approx(row) for row in value]
-        elif key != "raw":
+        elif key not in ("raw", "warnings"):
             assert stored[key] == pytest.approx(value)
 
 
@@ -57,7 +69,8 @@ def test_a_series_has_a_point_for_each_step_with_predictions(client, name):
     posted = posted_report(client, name, rows)
     assert (first["time"], first["rows"], first["coverage"]) == (iso(midnight), 400, 1)
     assert (first["brier"], first["raw_log_loss"]) == pytest.approx((posted["brier"], posted["raw"]["log_loss"]))
-    assert first["ece_noise_floor"] == pytest.approx(posted["ece_noise_floor"], rel=0.02)
+    assert first["ece_noise_floor"] == pytest.approx(posted["ece_noise_floor"])
+    assert (first["ece"], first["raw_ece"]) == pytest.approx((posted["ece"], posted["raw"]["ece"]))
     assert (second["predictions"], second["rows"], second["coverage"], second["brier"]) == (1, 0, None, None)
     assert (
         series(client, name, step="PT1H")[0]["time"]
@@ -114,7 +127,7 @@ def test_a_bad_parameter_is_named(sqlite_client, name, route, parameters, status
 def test_the_status_lists_every_calibrator(client, name):
     fit(client, name, method="identity")
     fit(client, f"{name}-idle", method="identity", promote="never")
-    observe(client, name, binary_rows(odds=3))
+    observe(client, name, binary_rows(odds=3, seed=1))
     found = {status["name"]: status for status in ok(client.get("/status"))}
     flags = {"alarm": 1, "score_shift": 0, "labels_stalled": 0, "refit_overdue": 0}
     assert found[name].items() >= {"state": "miscalibrated", **flags}.items()
@@ -122,3 +135,53 @@ def test_the_status_lists_every_calibrator(client, name):
         "not_enough_data",
         "No version is live.",
     )
+
+
+def test_young_and_unlabelled_predictions_count_in_what_needs_no_labels(sqlite_client, name):
+    fit(sqlite_client, name, binary_rows(odds=2), method="platt")
+    ok(sqlite_client.patch(f"/calibrators/{name}", json={"label_delay": "P7D"}))
+    scores = binary_rows(300, seed=1)["scores"]
+    served = calibrate(sqlite_client, name, scores, ids=list(map(str, range(300))))["probabilities"]
+    assert series(sqlite_client, name) == []
+    [point] = series(sqlite_client, name, to=ago(-HOUR))
+    assert (point["mean_score"], point["mean_probability"]) == pytest.approx((np.mean(scores), np.mean(served)))
+    assert (point["predictions"], point["rows"], point["coverage"]) == (300, 0, None)
+    report = stored_report(sqlite_client, name)
+    assert (report["rows"], report["expected"]["event_rate"]) == (0, pytest.approx(np.mean(served)))
+
+
+@pytest.mark.parametrize("count", [2000, 52_000], ids=["rows", "rollups"])
+@pytest.mark.parametrize(
+    ("make_rows", "decision", "figures"),
+    [
+        (binary_rows, {"top_share": 0.2}, ["selected", "precision", "recall", "false_positive_rate"]),
+        (multiclass_rows, {"error_rate": 0.2}, ["selected", "error_rate"]),
+        (multiclass_rows, {"coverage": 0.9}, ["set_coverage", "set_size"]),
+    ],
+)
+def test_reports_and_series_show_how_a_decision_fares(sqlite_client, name, make_rows, decision, figures, count):
+    fit(sqlite_client, name, make_rows(), method="temperature", decision=decision)
+    observe(sqlite_client, name, rows := make_rows(count, seed=1))
+    posted, stored = posted_report(sqlite_client, name, rows), stored_report(sqlite_client, name)
+    StoredReport.model_validate(stored)
+    [point] = series(sqlite_client, name)
+    for figure in figures:
+        assert posted[figure] > 0
+        assert stored[figure] == point[figure] == pytest.approx(posted[figure])
+    assert stored["expected"]["accuracy"] == pytest.approx(stored["accuracy"], abs=0.04)
+
+
+def test_a_large_report_takes_a_threshold_and_allows_for_clusters(sqlite_client, name):
+    few = binary_rows(3000, seed=1)
+    rows = {key: np.repeat(column, 20).tolist() for key, column in few.items()}
+    rows |= {"clusters": np.repeat(np.arange(3000), 20).tolist(), "groups": {"half": ["a"] * 30_000 + ["b"] * 30_000}}
+    fit(sqlite_client, name, method="identity")
+    observe(sqlite_client, name, rows)
+    stored, posted = (
+        stored_report(sqlite_client, name, threshold=0.7),
+        posted_report(sqlite_client, name, few, threshold=0.7),
+    )
+    assert stored["source"] == "rollups"
+    for figure in ("precision", "precision_low", "ece_noise_floor", "observed_expected_low"):
+        assert stored[figure] == pytest.approx(posted[figure], rel=0.02)
+    assert not any(group["flagged"] for group in stored["groups"])

@@ -26,6 +26,7 @@ NO_MODEL = ""  # as a key in JSON
 SOONEST_LOOK = 30_000  # milliseconds, while time alone is changing a status
 
 _NAMED_GROUPS = 10
+_STAGGER = 1_112_461  # half an hour over the golden ratio, so that a fleet's hourly looks are spread evenly
 _MODELS = sa.select(versions.c.number, versions.c.model).where(versions.c.calibrator_id == sa.bindparam("owner"))
 _NEXT_TICK = sa.select(sa.func.min(schedules.c.due_at)).where(schedules.c.calibrator_id == sa.bindparam("owner"))
 
@@ -147,8 +148,8 @@ def scores_shifted(table: Floats, boundaries: Sequence[int], reference: Referenc
 
 
 def _due_at(connection: sa.Connection, calibrator: StoredCalibrator, now: int, overdue: bool) -> int:
-    """When time alone may next change the status: as a row matures, labels stall or a tick waits; else in an hour."""
-    times = [now + HOUR]
+    """When time alone may next change the status: as a row matures, labels stall or a tick waits; else within an hour."""
+    times = [now + HOUR - calibrator.id * _STAGGER % (HOUR // 2)]
     if delay := calibrator.label_delay_ms:
         maturing = list(range((now - delay) // HOUR * HOUR, now - delay + 2 * HOUR, HOUR))
         slots = read_window(connection, calibrator, maturing, [Part.WATCH]).tally.slots

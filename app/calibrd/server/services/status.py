@@ -67,7 +67,8 @@ def statuses(
         with _catching_up:
             time_now, due = _due(database, now)
             chosen = _for_a_reader(due, time_now)
-            due = list(set(due) - _refresh(database, chosen, now))
+            _refresh(database, chosen, now)
+            due = list(set(due) - set(chosen))
     with database.read() as connection:
         return list_statuses(connection, time_now, due, after=after, state=state, limit=limit)
 
@@ -94,24 +95,21 @@ def _due(database: Database, now: int | None) -> tuple[int, list[Due]]:
 
 def _for_a_reader(due: Sequence[Due], now: int) -> list[Due]:
     """Those that are missing or too old, and as many others as are quick to judge."""
-    too_old = [each for each in due if each.judged_at is None or not 0 <= now - each.judged_at < OLDEST_STATUS]
+    too_old = [each for each in due if each.held_until is None or not 0 <= now - each.held_until < OLDEST_STATUS]
     others = sorted(set(due) - set(too_old), key=lambda each: each.cost or 0)
     spent = accumulate(each.cost or 0 for each in others)
     return too_old + [each for each, seconds in zip(others, spent, strict=True) if seconds <= READER_SECONDS]
 
 
-def _refresh(database: Database, due: Sequence[Due], now: int | None) -> set[Due]:
-    """Returns those that were judged."""
-    done: set[Due] = set()
+def _refresh(database: Database, due: Sequence[Due], now: int | None) -> None:
     for batch in _batches(database, due, now):
         with database.write() as connection:
-            _store(connection, list(batch.values()))
-        done |= batch.keys()
-    return done
+            _store(connection, batch)
 
 
-def _batches(database: Database, due: Sequence[Due], now: int | None) -> Iterator[dict[Due, _Judged]]:
-    batch, began = {}, time.monotonic()
+def _batches(database: Database, due: Sequence[Due], now: int | None) -> Iterator[list[_Judged]]:
+    batch: list[_Judged] = []
+    began = time.monotonic()
     for each in due:
         try:
             with database.read() as connection:
@@ -119,14 +117,14 @@ def _batches(database: Database, due: Sequence[Due], now: int | None) -> Iterato
                 if (stored and stored.judged_at) != each.judged_at:
                     continue  # another process has been here
                 if calibrator := find_calibrator(connection, each.calibrator_id):
-                    batch[each] = _judge(connection, calibrator, now)
+                    batch.append(_judge(connection, calibrator, now))
         except Unavailable:
             raise
         except Exception:  # one calibrator's fault must not hide the others' statuses
             logger.exception("The status of calibrator %d could not be judged.", each.calibrator_id)
         if time.monotonic() - began > _BATCH_SECONDS:
             yield batch
-            batch, began = {}, time.monotonic()
+            batch, began = [], time.monotonic()
     if batch:
         yield batch
 

@@ -23,16 +23,15 @@ _NEWEST_EVENT = sa.func.coalesce(
     .scalar_subquery(),
     0,
 )
+_IS_CHANGED = (
+    (_c.data_revision != calibrators.c.data_revision)
+    | (_c.judged_at > sa.bindparam("now"))  # the clock has been set back
+    | (_c.event_id != _NEWEST_EVENT)
+)
 _DUE = (
-    sa.select(calibrators.c.id, _c.judged_at, _c.cost)
+    sa.select(calibrators.c.id, _c.judged_at, sa.case((_IS_CHANGED, _c.judged_at), else_=_c.due_at), _c.cost)
     .outerjoin_from(calibrators, statuses)
-    .where(
-        _c.calibrator_id.is_(None)
-        | (_c.data_revision != calibrators.c.data_revision)
-        | (_c.due_at <= sa.bindparam("now"))
-        | (_c.judged_at > sa.bindparam("now"))  # the clock has been set back
-        | (_c.event_id != _NEWEST_EVENT)
-    )
+    .where(_c.calibrator_id.is_(None) | (_c.due_at <= sa.bindparam("now")) | _IS_CHANGED)
 )
 _STORED = sa.select(statuses).where(_c.calibrator_id == sa.bindparam("owner"))
 _UPDATE = statuses.update().where(_c.calibrator_id == sa.bindparam("owner"))
@@ -46,10 +45,11 @@ _EVENT_ID = sa.select(_NEWEST_EVENT).where(calibrators.c.id == sa.bindparam("own
 
 
 class Due(NamedTuple):
-    """A calibrator whose stored status may no longer hold. The last two are None if it has none."""
+    """A calibrator whose stored status may no longer hold. All but its id are None if it has none."""
 
     calibrator_id: int
     judged_at: int | None
+    held_until: int | None  # the last time at which it is known to have held
     cost: float | None
 
 
@@ -98,7 +98,7 @@ def list_statuses(
     query = query.where(calibrators.c.name > after, sa.true() if state is None else _c.state == state)
     rows = connection.execute(query.order_by(calibrators.c.name).limit(limit)).all()
     listed = [dict(zip(names, row, strict=True)) for row in rows]
-    current, judged = iso(now), {due.calibrator_id: iso(due.judged_at or now) for due in stale}
+    current, judged = iso(now), {due.calibrator_id: iso(due.held_until or now) for due in stale}
     for status in listed:
         status["checked_at"] = judged.get(status.pop("id"), current)
     return listed
