@@ -19,7 +19,7 @@ from calibrd.metrics.design_effect import class_weight_ratio
 from calibrd.metrics.forecasts import clipped_logit
 from calibrd.metrics.score_shift import reference_of
 from calibrd.server.services.judgement import scores_shifted
-from calibrd.server.services.verdict import slot_boundaries
+from calibrd.server.services.served import slot_boundaries
 from calibrd.server.store.rollups.tallying import COARSE, grid_cells
 
 TOLERANCE = 0.1

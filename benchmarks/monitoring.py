@@ -57,15 +57,16 @@ def clock_addition(traffic, sample, times):
         records = make_records(calibrator.signature, 1, sample.scores, served, times, None, traffic.now)
         piece = Piece(records, sample.labels, records["weight"], sample.groups)
         insert_chunks(connection, calibrator, 0, None, piece)
-        result = clock(lambda: update_rollups(connection, calibrator, None, piece.as_rows()))
+        result = clock(lambda: update_rollups(connection, calibrator, [(1, piece.as_rows())]))
         connection.rollback()
     return result
 
 
 def clock_correction(traffic, rows):
+    changes = [(-1, rows), (1, replace(rows, labels=1 - rows.labels))]
     with traffic.database.write() as connection:
         calibrator = get_calibrator(connection, traffic.name, lock=True)
-        result = clock(lambda: update_rollups(connection, calibrator, rows, replace(rows, labels=1 - rows.labels)))
+        result = clock(lambda: update_rollups(connection, calibrator, changes))
         connection.rollback()
     return result
 

@@ -14,9 +14,9 @@ import scipy
 from calibrd.data.sample import Bools, Floats, Ints
 from calibrd.drift.wobble import Wobble, overdispersion
 from calibrd.metrics.cells import Cells
-from calibrd.metrics.clustering import quotient
 from calibrd.metrics.design_effect import as_sampled, design_effect, variance_terms
 from calibrd.metrics.forecasts import clip_probabilities
+from calibrd.numerics.division import quotient
 
 HISTORY_DAYS = 90
 RANGES = ("the probabilities", "the lowest probabilities", "the highest probabilities")
@@ -90,7 +90,7 @@ class Sums(NamedTuple):
 
     @property
     def error_variance(self) -> Floats:
-        return (1 / (self.events + 0.5) + 1 / (self.others + 0.5)) / self.attenuation
+        return quotient(1 / (self.events + 0.5) + 1 / (self.others + 0.5), self.attenuation)
 
     def nats(self, shift: Floats) -> Floats:
         """The log-likelihood ratio of the observed rate to the one that adding `shift` to the log-odds would give."""
@@ -211,7 +211,7 @@ class _Scan:
         self._windows = Sums.in_effective_rows(_from_each_on(totals), self._effects)
         self.errors = self._windows.error
         day_errors, prior = days.error, _PRIOR_WOBBLE
-        self._common = np.zeros(1)
+        self._common: Floats = np.zeros(1)
         if common is not None:
             self._common = Sums.in_effective_rows(_from_each_on(common), np.ones(1)).error
             common_days = Sums.in_effective_rows(np.add.reduceat(common, timeline.day_starts, axis=-1), np.ones(1))
@@ -276,4 +276,5 @@ def _effective_days(timeline: Timeline, variances: Floats) -> Floats:
     later_days = np.pad(_from_each_on(np.add.reduceat(shares, starts, axis=1) ** 2), [(0, 0), (0, 1)])[:, day_of_slot]
     days = quotient(remaining[:, :-1] ** 2, rest_of_day**2 + later_days)
     # A day's wobble need not end at midnight in UTC.
-    return np.maximum(np.minimum(days, (timeline.ends[-1] - timeline.starts) / 24), 1)
+    days = np.maximum(np.minimum(days, (timeline.ends[-1] - timeline.starts) / 24), 1)
+    return days

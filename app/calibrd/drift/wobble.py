@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from calibrd.data.sample import Floats, Ints
-from calibrd.metrics.clustering import quotient
+from calibrd.numerics.division import quotient
 
 # Tuned on the simulated traffic of `benchmarks/alarm.py`.
 _PRIOR_DAYS = 4.0  # how many pairs of days the prior is worth

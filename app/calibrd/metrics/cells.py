@@ -51,7 +51,8 @@ class Cells:
     @cached_property
     def sizes(self) -> Ints:
         """How many cells each subset has: (k,)."""
-        return np.append(self.firsts[1:], len(self)) - self.firsts
+        sizes: Ints = np.append(self.firsts[1:], len(self)) - self.firsts
+        return sizes
 
     @cached_property
     def subsets(self) -> Ints:

@@ -6,6 +6,7 @@ import numpy as np
 
 from calibrd.data.sample import Bools, Floats, Ints
 from calibrd.metrics.forecasts import clip_probabilities
+from calibrd.numerics.division import quotient
 
 # With this many clusters of each outcome, estimating the common error costs the variance about 3%.
 _CLUSTERS_TO_CENTRE = 30
@@ -62,9 +63,3 @@ class Clustering(NamedTuple):
         # A sample holds `share` of the rows but as little as its square of the pairs within a cluster.
         effects: Floats = 1 + np.maximum(np.maximum(excess, correlation * most_excess), 0) / self.share
         return effects
-
-
-def quotient(above: Floats, below: Floats) -> Floats:
-    """0 where `below` is not positive."""
-    result: Floats = above / np.where(below > 0, below, np.inf)
-    return result

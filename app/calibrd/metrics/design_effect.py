@@ -12,8 +12,8 @@ import numpy as np
 
 from calibrd.data.sample import Floats, Ints
 from calibrd.metrics.cells import Cells
-from calibrd.metrics.clustering import quotient
 from calibrd.metrics.forecasts import clip_probabilities
+from calibrd.numerics.division import quotient
 
 _MAX_LOG_RATIO = 25  # keeps the ratio's square, times the squared weights, within float64
 _SHRINKING_ERRORS = 2  # standard errors

@@ -74,7 +74,8 @@ class Analysis:
 
     @property
     def events(self) -> Floats:
-        return self._whole.sampling_or_counts()[1]
+        events: Floats = self._whole.sampling_or_counts()[1]
+        return events
 
     @property
     def ece(self) -> Floats:

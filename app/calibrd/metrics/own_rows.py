@@ -48,7 +48,8 @@ def own_shares(sketch: Sketch | None, sample: Sample, subsets: Ints | None = Non
         return np.zeros(count)
     is_own, subsets = matches[of_row], np.zeros(len(picked), np.intp) if subsets is None else subsets[picked]
     sizes = np.bincount(subsets, minlength=count)
-    return np.where(sizes > 0, np.bincount(subsets, is_own, count) / sizes.clip(1), is_own.mean())
+    shares: Floats = np.where(sizes > 0, np.bincount(subsets, is_own, count) / sizes.clip(1), is_own.mean())
+    return shares
 
 
 def _hashes(sample: Sample) -> Ints:
@@ -59,7 +60,8 @@ def _hashes(sample: Sample) -> Ints:
     bits ^= bits >> 15
     bits += _MULTIPLIER
     bits *= _MULTIPLIER
-    return bits.astype(np.int64)
+    hashes: Ints = bits.astype(np.int64)
+    return hashes
 
 
 def _by_hash(hashes: Ints, labels: Ints) -> tuple[Ints, Ints, Ints, Ints]:

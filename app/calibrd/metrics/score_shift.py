@@ -7,10 +7,10 @@ import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats, Ints, Sample
 from calibrd.data.weights import as_counts, effective_count
-from calibrd.metrics.clustering import quotient
 from calibrd.metrics.forecasts import uncalibrated
 from calibrd.metrics.own_rows import sketch_of
 from calibrd.numerics.bins import cuts_before
+from calibrd.numerics.division import quotient
 from calibrd.numerics.pooling import quantile_starts
 
 WINDOW_DAYS = (1, 7, 30)

@@ -13,9 +13,9 @@ import scipy
 
 from calibrd.data.sample import Bools, Floats, Ints
 from calibrd.metrics.cells import Cells
-from calibrd.metrics.clustering import quotient
 from calibrd.metrics.design_effect import as_sampled, design_effect, variance_terms
 from calibrd.metrics.forecasts import clip_probabilities, clipped_logit
+from calibrd.numerics.division import quotient
 from calibrd.numerics.links import sigmoid
 
 LEVEL = 0.05
@@ -35,16 +35,16 @@ _MAX_TILT, _MAX_TILT_STEP, _NEWTON_STEPS = 100.0, 5, 40
 
 
 class _Family(NamedTuple):
-    """Contrasts that cut each subset into `count` runs of cells, and are each 0 outside their own."""
+    """Contrasts that cut each subset into `runs` runs of cells, and are each 0 outside their own."""
 
     share: float  # of the level, for each
-    count: int
-    parts: Ints  # (m,), the subset times `count`, plus the run
+    runs: int
+    parts: Ints  # (m,), the subset times `runs`, plus the run
     values: Floats  # (m,)
 
 
 class _Sums(NamedTuple):
-    """Of each contrast of a family, in effective rows: (k·count,)."""
+    """Of each contrast of a family, in effective rows: (k·runs,)."""
 
     gaps: Floats
     variances: Floats
@@ -60,7 +60,7 @@ def strata_of(cells: Cells) -> Cells:
     if cells.sizes.max() <= _FINEST:
         return cells
     keys = _finest_bands(cells) + np.searchsorted(_LOG_ODDS_EDGES, cells.probabilities, side="right")
-    return cells.merge_equal(np.where(cells.each(cells.sizes) > _FINEST, keys, np.arange(len(cells))))
+    return cells.merge_equal(np.where(cells.sizes[cells.subsets] > _FINEST, keys, np.arange(len(cells))))
 
 
 def p_values(strata: Cells, weight_ratio: Floats | None) -> Floats:
@@ -72,7 +72,8 @@ def p_values(strata: Cells, weight_ratio: Floats | None) -> Floats:
     families = list(_families(strata, variances))
     sums = [_sums(strata, family, residuals, variances, terms) for family in families]
     subset_count = len(strata.firsts)
-    levels, leading = np.zeros(subset_count), np.full(subset_count, -np.inf)
+    levels = np.zeros(subset_count)
+    leading: Floats = np.full(subset_count, -np.inf)
     for family, summed in zip(families, sums, strict=True):
         levels += family.share * (summed.variances > 0).reshape(subset_count, -1).sum(axis=1)
         # Bennett's bound: a tail is about this many nats at the least, however skewed.
@@ -83,13 +84,13 @@ def p_values(strata: Cells, weight_ratio: Floats | None) -> Floats:
     for family, summed in zip(families, sums, strict=True):
         nats = quotient(summed.excess**2, 2 * summed.variances)
         needed = np.maximum(leading - np.log(family.share) - _CANDIDATE_MARGIN, _NEGLIGIBLE_NATS)
-        chosen = nats > np.repeat(needed, family.count)
+        chosen = nats > np.repeat(needed, family.runs)
         parts, cells = np.flatnonzero(chosen), np.flatnonzero(chosen[family.parts])
         of_entry = family.parts[cells]
         upward, counts = family.values[cells] * np.sign(summed.gaps[of_entry]), strata.weights[cells]
         entries.append([upward, counts / summed.effects[of_entry], chances[cells]])
         sizes, shares = np.bincount(of_entry)[parts], np.full(len(parts), family.share)
-        candidates.append([parts // family.count, sizes, shares, summed.excess[parts], summed.variances[parts]])
+        candidates.append([parts // family.runs, sizes, shares, summed.excess[parts], summed.variances[parts]])
     subsets, sizes, shares, excess, variance = map(np.concatenate, zip(*candidates, strict=True))
     tails = _upper_tails(np.concatenate(entries, axis=1), sizes, excess, variance)
     adjusted = np.ones(subset_count)
@@ -139,7 +140,7 @@ def _standardised(strata: Cells, values: Floats, importance: Floats) -> Floats:
 
 
 def _sums(strata: Cells, family: _Family, residuals: Floats, variances: Floats, terms: Floats | None) -> _Sums:
-    size, squared = len(strata.firsts) * family.count, family.values**2
+    size, squared = len(strata.firsts) * family.runs, family.values**2
     effects: Floats = np.ones(size)
     if terms is not None:
         effects = design_effect(np.array([np.bincount(family.parts, term * squared, size) for term in terms]))

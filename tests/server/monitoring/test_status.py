@@ -8,10 +8,11 @@ from benchmarks.traffic import draw
 from calibrd.clock import DAY, HOUR
 from calibrd.data.sample import UNLABELLED, Sample
 from calibrd.server.schemas.calibrators import CalibratorSettings
-from calibrd.server.services import judged_rows
+from calibrd.server.services import judged_rows, verdict
 from calibrd.server.services.judgement import status_of
 from calibrd.server.services.lifecycle import change_settings
 from calibrd.server.services.reports import stored_report
+from calibrd.server.store.rollups import group_register
 
 
 @pytest.fixture
@@ -197,6 +198,21 @@ def test_groups_whose_errors_cancel_raise_their_own_alarm_until_a_map_mends_them
     assert sorted(status.alarm_groups.split(", ")) == ["attribute0=0", "attribute0=1"]
     assert traffic.fit(hospitals(20_000), "platt").ask(status_of).group_alarm == 1
     assert traffic.fit(hospitals(20_000), "multicalibrate").ask(status_of).state == "ok"
+
+
+def test_many_groups_are_watched_over_fewer_days(traffic, random, monkeypatch):
+    monkeypatch.setattr(verdict, "_GROUP_DAYS", 1)
+    sample = draw(random, 20_000, attributes=(3,))
+    wrong = replace(sample, scores=sample.scores + 1.0 * (sample.groups["attribute0"].codes == 2))
+    assert store(traffic.fit(draw(random, 500)), wrong, 20 * DAY, 19 * DAY).group_alarm == 0
+    assert store(traffic, wrong, 3 * DAY, 2 * DAY).alarm_groups == "attribute0=2"
+
+
+def test_an_attribute_with_too_many_values_is_named_and_left_out(traffic, random, monkeypatch):
+    monkeypatch.setattr(group_register, "MAX_STORED_GROUPS", 5)
+    status = store(traffic.fit(draw(random, 500)), draw(random, 500, attributes=(2, 9)))
+    assert status.untracked_groups == "attribute1"
+    assert [row["group"] for row in traffic.ask(stored_report)["groups"]] == ["attribute0=0", "attribute0=1"]
 
 
 def test_an_error_that_all_groups_share_names_none(traffic, random):

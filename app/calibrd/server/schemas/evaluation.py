@@ -40,12 +40,12 @@ def with_metrics(required: Iterable[str], optional: Iterable[str] = (), *, prefi
 
 _BY_KIND = [set(metric_names("report", kind, with_intervals=True)) for kind in ("binary", "multiclass")]
 _REPORTED = metric_names("report", with_intervals=True)
-_ReportMetrics = with_metrics(
+_ReportMetrics: Any = with_metrics(
     [name for name in _REPORTED if all(name in names for names in _BY_KIND)],
     [*_REPORTED, "max_group_ece", "max_group_smece"],
 )
-_GroupMetrics = with_metrics(metric_names("group", with_intervals=True))
-_DecisionMetrics = with_metrics([], metric_names("decision", with_intervals=True))
+_GroupMetrics: Any = with_metrics(metric_names("group", with_intervals=True))
+_DecisionMetrics: Any = with_metrics([], metric_names("decision", with_intervals=True))
 
 
 class Bin(Answer):
@@ -61,14 +61,14 @@ class Bin(Answer):
     observed_high: Annotated[float, figure("Its upper end.", 0.023)]
 
 
-class Group(_GroupMetrics):
+class Group(_GroupMetrics):  # type: ignore[misc]
     group: Annotated[str, Field(examples=["country=DE"])]
     rows: Rows
     events: Events
     flagged: Annotated[bool, figure("Miscalibrated beyond chance, allowing for the number of groups.", False)]
 
 
-class ReportFigures(_ReportMetrics):
+class ReportFigures(_ReportMetrics):  # type: ignore[misc]
     """If top-label, the bins, the ECEs, the test, `auroc` and Brier's three parts judge the predicted class alone."""
 
     judged: Literal["binary", "top_label"] = Field(
@@ -88,7 +88,7 @@ class ReportWarning(Answer):
     detail: str
 
 
-class Report(ReportFigures, _DecisionMetrics):
+class Report(ReportFigures, _DecisionMetrics):  # type: ignore[misc]
     """`name`, `version`, `raw` and the gain come with a calibrator, and a decision's figures with a `threshold`."""
 
     name: Annotated[str | None, Field(examples=["fraud"])] = None

@@ -1,6 +1,6 @@
 """What the monitoring routes answer."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -11,11 +11,11 @@ from calibrd.server.schemas.evaluation import Answer, Coverage, figure, with_met
 CalibratorState = Literal["ok", "miscalibrated", "not_enough_data"]
 Flag = Annotated[int, Field(ge=0, le=1)]  # a number, as alert rules cannot compare booleans
 
-_ServedMetrics = with_metrics([*metric_names("series"), *metric_names("decision")])
-_RawMetrics = with_metrics(metric_names("series"), prefix="raw_")
+_ServedMetrics: Any = with_metrics([*metric_names("series"), *metric_names("decision")])
+_RawMetrics: Any = with_metrics(metric_names("series"), prefix="raw_")
 
 
-class SeriesPoint(_ServedMetrics, _RawMetrics):
+class SeriesPoint(_ServedMetrics, _RawMetrics):  # type: ignore[misc]
     """The `raw_` figures judge the uncalibrated scores, and are null for margins."""
 
     time: Annotated[str, Field(description="Where the step begins.", examples=["2027-01-04T00:00:00Z"])]

@@ -12,13 +12,15 @@ from calibrd.metrics.score_shift import WINDOW_DAYS, Reference, daily_spread, ha
 from calibrd.server.db.tables.calibrators import versions
 from calibrd.server.db.tables.jobs import schedules
 from calibrd.server.schemas.monitoring import Status
-from calibrd.server.services.verdict import ALL_ROWS, Trial, Verdict, slot_boundaries, within_days
+from calibrd.server.services.served import slot_boundaries, within_days
+from calibrd.server.services.verdict import ALL_ROWS, Trial, Verdict
 from calibrd.server.store.calibrators import StoredCalibrator
+from calibrd.server.store.rollups.group_register import untracked_attributes
 from calibrd.server.store.rollups.reading import sums_by_cell
 from calibrd.server.store.rollups.tally import Part, View
 from calibrd.server.store.rollups.tallying import scheme_of
 from calibrd.server.store.rollups.windows import read_window
-from calibrd.server.store.rows.label_deliveries import labels_stalled, silence_trusted_until
+from calibrd.server.store.rows.label_deliveries import labels_stalled, silence_trusted_until, stalls_at
 from calibrd.server.store.schedules import refit_overdue
 from calibrd.server.store.statuses import find_status
 
@@ -63,7 +65,7 @@ def judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> 
     default = next(iter(verdicts.values()), Verdict("not_enough_data", "No version is live."))
     alarmed = {model: verdict for model, verdict in verdicts.items() if verdict.alarms}
     groups = list(dict.fromkeys(name for verdict in alarmed.values() for name in verdict.alarms if name != ALL_ROWS))
-    untracked = ", ".join(_untracked_attributes(connection, calibrator))
+    untracked = ", ".join(untracked_attributes(connection, calibrator.id))
     sentences = [about(model, verdict.reason) for model, verdict in (alarmed or verdicts).items()] or [default.reason]
     moved = "Scores have moved away from those that the live version was fitted on."
     notes = {
@@ -93,10 +95,6 @@ def judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> 
 
 def about(model: str, sentence: str) -> str:
     return sentence if model == NO_MODEL else f"Model {model!r}: {sentence}"
-
-
-def _untracked_attributes(connection: sa.Connection, calibrator: StoredCalibrator) -> list[str]:
-    return []
 
 
 def _models(connection: sa.Connection, calibrator: StoredCalibrator) -> dict[str, tuple[int, Collection[int] | None]]:
@@ -148,12 +146,14 @@ def scores_shifted(table: Floats, boundaries: Sequence[int], reference: Referenc
 
 
 def _due_at(connection: sa.Connection, calibrator: StoredCalibrator, now: int, overdue: bool) -> int:
-    """When time alone may next change the status: as a row matures, labels stall or a tick waits; else within an hour."""
+    """When time alone may next change the status: a row matures, labels stall or a tick waits. Within an hour."""
     times = [now + HOUR - calibrator.id * _STAGGER % (HOUR // 2)]
     if delay := calibrator.label_delay_ms:
         maturing = list(range((now - delay) // HOUR * HOUR, now - delay + 2 * HOUR, HOUR))
         slots = read_window(connection, calibrator, maturing, [Part.WATCH]).tally.slots
         times += [maturing[slots.min()] + delay] if len(slots) else []
+    if (stall := stalls_at(connection, calibrator)) is not None and stall > now:
+        times.append(stall)
     if not overdue and (tick := connection.scalar(_NEXT_TICK, {"owner": calibrator.id})) is not None:
         times.append(tick + SOONEST_LOOK)
     return max(min(times), now + SOONEST_LOOK)

@@ -1,6 +1,7 @@
 """The report on stored predictions: exact from the rows while they are few, otherwise from the roll-ups."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from calibrd.metrics.report import comparison, empty_report, evaluate, standard_
 from calibrd.server.services.judged_rows import are_few, as_sample, counted, judged_sample, newest_rows, with_clusters
 from calibrd.server.services.maturity import mature_window, silence_is_negative
 from calibrd.server.store.calibrators import StoredCalibrator
-from calibrd.server.store.rollups.group_register import registered_numbers
+from calibrd.server.store.rollups.group_register import registered_numbers, untracked_attributes
 from calibrd.server.store.rollups.reading import LabelCounts, Pools, count_labels, labelled, pools_of, sums_by_cell
 from calibrd.server.store.rollups.tally import Part, Tally, Total, View
 from calibrd.server.store.rollups.tallying import Scheme, as_judged, scheme_of, verdicts_by_version
@@ -68,9 +69,9 @@ def stored_report(
             rows = newest_rows(connection, calibrator, start, mature_end, versions)
             clustered = judged_sample(counted(rows, scheme.score_type, negative), scheme.score_type)
         names = {number: name for name, number in registered_numbers(connection, calibrator.id).items()}
-        report = report_on_tally(labelled(source, negative), binning, names, clustered, asked)
+        found = report_on_tally(labelled(source, negative), binning, names, clustered, asked)
         kind: Kind = "multiclass" if (calibrator.signature.class_count or 2) > 2 else "binary"
-        report = report or empty_report(kind, scheme.score_type, binning, with_raw=True)
+        report = found or empty_report(kind, scheme.score_type, binning, with_raw=True)
     if (end := now + 1 if end is None else end) > mature_end:
         stored = _read(connection, calibrator, start, end, version, [Part.OVERALL])
     if decision := asked or (scheme.decisions.get(min(versions)) if len(versions) == 1 else None):
@@ -137,6 +138,8 @@ def _read(
         if version is not None or not are_few(sum(count_labels(tally, View.SERVED, 1)[0]), calibrator.signature):
             return _Stored(tally, versions)
     rows = read_rows(connection, calibrator, start, end)
+    untracked = untracked_attributes(connection, calibrator.id) if rows.groups else []
+    rows = replace(rows, groups={name: each for name, each in rows.groups.items() if name not in untracked})
     if version is not None:
         rows = rows.take(rows.versions == version)
     return _Stored(rows, set(np.unique(rows.versions).tolist()))

@@ -4,10 +4,10 @@ The roll-ups settle most cases. Rows are read only to allow for clusters or try 
 and to leave out the live version's own rows when it would not.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -24,28 +24,28 @@ from calibrd.drift.alarm import (
     STAYS_ON,
     Finding,
     History,
-    Timeline,
     examine,
     is_mostly_gone,
 )
 from calibrd.metrics.binned import Binning
 from calibrd.metrics.cells import Cells
-from calibrd.metrics.design_effect import class_weight_ratio
 from calibrd.metrics.own_rows import OWN_SHARE, own_shares
 from calibrd.server.schemas.monitoring import CalibratorState
 from calibrd.server.services.judged_rows import as_sample, counted, judged_sample, newest_rows, with_clusters
+from calibrd.server.services.served import Served, slot_boundaries, within_days
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rollups.group_register import registered_numbers
-from calibrd.server.store.rollups.reading import LabelCounts, count_labels, labelled, pools_of
-from calibrd.server.store.rollups.tally import SLOT_SHIFT, VIEW_SHIFT, Part, Tally, View, joined
+from calibrd.server.store.rollups.reading import LabelCounts, count_labels, labelled
+from calibrd.server.store.rollups.tally import Part, Tally, View, joined
 from calibrd.server.store.rollups.tallying import Scheme, tally_rows
-from calibrd.server.store.rollups.windows import read_window
+from calibrd.server.store.rollups.windows import Window, read_window
 from calibrd.server.store.versions import get_version, load_calibrator
 
 ALL_ROWS = ""  # among the names of the groups in alarm
 COVERAGE_DAYS = 30
 
 _PARTS = [Part.WATCH, Part.GROUPS]
+_GROUP_DAYS, _FEWEST_GROUP_DAYS = 500 * HISTORY_DAYS, 7
 _OWN_ROWS_MATTER = 3  # until so many times the fit's rows have been labelled
 
 
@@ -54,60 +54,6 @@ class Verdict(NamedTuple):
     reason: str
     alarms: tuple[str, ...] = ()  # `ALL_ROWS` and the names of groups, worst first
     coverage: float | None = None
-
-
-def slot_boundaries(end: int) -> list[int]:
-    """The alarm's slots up to `end`: whole UTC days, and then the last 24 hours one by one."""
-    last = (end - 1) // HOUR
-    first, hourly = (last - HISTORY_DAYS * 24) // 24 * 24, last - 24
-    return [*range(first * HOUR, hourly * HOUR, 24 * HOUR), *range(hourly * HOUR, end, HOUR), end]
-
-
-def within_days(boundaries: Sequence[int], days: int) -> Bools:
-    """Which slots lie in the last so many days. Beyond one, they go back to midnight."""
-    first = boundaries[-2] // HOUR - 24 * days
-    return np.array(boundaries[:-1]) >= (first if days == 1 else first // 24 * 24) * HOUR
-
-
-class _Served:
-    """The labelled rows of a tally, as the alarm's histories."""
-
-    def __init__(self, tally: Tally, boundaries: Sequence[int]) -> None:
-        self.tally, alarm_view = tally, tally.of_view(View.ALARM)
-        pools, whole = pools_of(alarm_view, by_slot=True), pools_of(alarm_view)
-        assert pools is not None
-        assert whole is not None
-        self.cells, self.whole = pools.cells, whole.cells
-        self.slots = pools.subsets >> SLOT_SHIFT - VIEW_SHIFT  # those that have rows
-        hours = -(-np.array(boundaries) // HOUR)
-        self.timeline = Timeline(hours[self.slots], hours[self.slots + 1])
-        self._ratio = class_weight_ratio(self.whole)
-        self.ranges = History.of_ranges(self.timeline, self.cells, self.cells.subsets, self._ratio)
-
-    @classmethod
-    def of(cls, tally: Tally, boundaries: Sequence[int]) -> "_Served | None":
-        """None if there are too few rows to judge."""
-        return cls(tally, boundaries) if tally.sums[0, tally.views == View.ALARM].sum() >= MIN_ROWS else None
-
-    @cached_property
-    def groups(self) -> tuple[Ints, History] | None:
-        """The numbers of the groups that have enough rows, and their history."""
-        entries = self.tally.of_view(View.FIRST_GROUP)
-        numbers = entries.views - View.FIRST_GROUP
-        rows = np.bincount(numbers, entries.sums[0] * entries.are_ranges)
-        pools = pools_of(entries.take((rows[numbers] >= MIN_ROWS) & entries.are_ranges), by_slot=True)
-        if pools is None:
-            return None
-        slots, views = np.divmod(pools.subsets[pools.cells.subsets], 1 << SLOT_SHIFT - VIEW_SHIFT)
-        numbers, series = np.unique(views - View.FIRST_GROUP, return_inverse=True)
-        places = self.slots.searchsorted(slots).clip(max=len(self.slots) - 1)
-        return numbers, History.of_groups(self.timeline, pools.cells, places, series, self._ratio)
-
-    def rates(self, slot: int) -> tuple[float, float]:
-        """The observed and the predicted rate from a place in `slots` on."""
-        cells, later = self.cells, slice(self.cells.firsts[slot], None)
-        weights = cells.weights[later]
-        return cells.positives[later].sum() / weights.sum(), weights @ cells.probabilities[later] / weights.sum()
 
 
 class _Alarm(NamedTuple):
@@ -129,11 +75,7 @@ class Trial:
     was_on: Collection[str]
 
     def verdict(self) -> Verdict:
-        windows = [
-            read_window(self.connection, self.calibrator, self._boundaries, _PARTS, version)
-            for version in self.versions or [None]
-        ]
-        tally, self._served_by = joined([each.tally for each in windows]), {v for w in windows for v in w.versions}
+        tally, self._served_by = self._read()
         if not len(tally.keys):
             return Verdict("not_enough_data", f"No mature prediction is stored from the last {HISTORY_DAYS} days.")
         counts = np.array(count_labels(tally, View.ALARM, len(self._boundaries) - 1))
@@ -156,6 +98,21 @@ class Trial:
     def _group_numbers(self) -> Mapping[str, int]:
         return registered_numbers(self.connection, self.calibrator.id)
 
+    @cached_property
+    def _first_group_slot(self) -> int:
+        """Many groups are watched over fewer days, which bounds the work."""
+        days = max(_GROUP_DAYS // max(len(self._group_numbers), 1), _FEWEST_GROUP_DAYS)
+        return int(within_days(self._boundaries, days).argmax())
+
+    def _read(self) -> Window:
+        boundaries, first = self._boundaries, self._first_group_slot
+        later = read_window(self.connection, self.calibrator, boundaries[first:], _PARTS, self.versions)
+        if not first:
+            return later
+        earlier = read_window(self.connection, self.calibrator, boundaries[: first + 1], [Part.WATCH], self.versions)
+        tally = joined([earlier.tally, later.tally.moved(np.arange(first, len(boundaries)))])
+        return Window(tally, earlier.versions | later.versions)
+
     def _coverage(self, counts: Ints) -> float | None:
         return LabelCounts(*counts.sum(axis=0).tolist()).coverage(self.silence_is_negative)
 
@@ -169,18 +126,18 @@ class Trial:
         return covered
 
     def _judge(self, tally: Tally) -> Verdict:
-        served = _Served.of(tally, self._boundaries)
+        served = Served.of(tally, self._boundaries)
         verdict = self._verdict_on(served)
         if served is None or verdict.alarms or not (own := self._own_slots(served)).any():
             return verdict
-        verdict = self._verdict_on(_Served.of(_in_slots(tally, ~own), self._boundaries))
+        verdict = self._verdict_on(Served.of(_in_slots(tally, ~own), self._boundaries))
         note = f"The rows that version {self.live_version} was fitted on are no evidence for it, and are left out."
         return verdict._replace(reason=f"{verdict.reason} {note}")
 
-    def _verdict_on(self, served: _Served | None) -> Verdict:
+    def _verdict_on(self, served: Served | None) -> Verdict:
         if served is None:
             return Verdict("not_enough_data", f"Fewer than {MIN_ROWS} labelled predictions can be judged.")
-        alarms = self._alarms(served)
+        alarms, note = self._alarms(served), ""
         if alarms and (View.CLUSTERED in served.tally.views or self._served_by != {self.live_version}):
             first = min(alarm.slot for alarm in alarms)
             rows = self._newest_rows(first, self.versions)
@@ -189,8 +146,10 @@ class Trial:
             if alarms and not (alarms := self._unmended(alarms, served, rows, effects)):
                 reason = f"What was served was miscalibrated, but version {self.live_version} mends those rows."
                 return Verdict("ok", reason)
+            if (rows.versions != self.live_version).any():
+                note = f" The live version, {self.live_version}, does not mend those rows."
         if alarms:
-            return Verdict("miscalibrated", self._explain(alarms, served), tuple(alarm.name for alarm in alarms))
+            return Verdict("miscalibrated", self._explain(alarms, served) + note, tuple(alarm.name for alarm in alarms))
         if (rarer_rows := int(served.ranges.windows(0).rarer[0, 0])) < MIN_RARER_ROWS:
             reason = (
                 f"Too few labelled predictions: {rarer_rows} of the rarer outcome are expected among them, "
@@ -199,27 +158,28 @@ class Trial:
             return Verdict("not_enough_data", reason)
         return Verdict("ok", "No miscalibration beyond the tolerance is evident.")
 
-    def _names(self, served: _Served) -> list[str]:
+    def _names(self, served: Served) -> list[str]:
         """Of the series of `served.groups`."""
         if served.groups is None:
             return []
         names = {number: name for name, number in self._group_numbers.items()}
         return [names[number] for number in served.groups[0].tolist()]
 
-    def _alarms(self, served: _Served, effects: Mapping[str, float] | None = None, first: int = 0) -> list[_Alarm]:
+    def _alarms(self, served: Served, effects: Mapping[str, float] | None = None, first: int = 0) -> list[_Alarm]:
         """The strongest finding on all rows, and then one for each group, in windows from slot `first` on."""
-        effects, earliest = effects or {}, int(served.slots.searchsorted(first))
+        effects = effects or {}
         histories: list[tuple[list[str], History, History | None]] = [([ALL_ROWS] * len(RANGES), served.ranges, None)]
         if served.groups is not None:
             histories.append((self._names(served), served.groups[1], served.ranges))
         alarms: dict[str, _Alarm] = {}
         for names, history, overall in histories:
+            earliest = first if overall is None else max(first, self._first_group_slot)
             findings = examine(
                 history,
                 self.calibrator.alarm_tolerance,
                 overall=overall,
                 cluster_effects=np.array([effects.get(name, 1.0) for name in names]),
-                earliest=earliest,
+                earliest=min(int(served.slots.searchsorted(earliest)), len(served.slots) - 1),
                 least_strengths=np.array([STAYS_ON if name in self.was_on else 1.0 for name in names]),
             )
             for finding in findings:
@@ -234,7 +194,7 @@ class Trial:
     def _slots_of(self, rows: StoredRows) -> Ints:
         return np.searchsorted(self._boundaries, rows.times, side="right") - 1
 
-    def _cluster_effects(self, served: _Served, rows: StoredRows, first: int) -> dict[str, float]:
+    def _cluster_effects(self, served: Served, rows: StoredRows, first: int) -> dict[str, float]:
         """By the name of the alarm, from `rows`, which are some of those from slot `first` on."""
         sample, answer = judged_sample(rows, self.calibrator.signature.score_type)
         if sample.clusters is None:
@@ -253,7 +213,7 @@ class Trial:
         return effects
 
     def _unmended(
-        self, alarms: list[_Alarm], served: _Served, rows: StoredRows, effects: Mapping[str, float]
+        self, alarms: list[_Alarm], served: Served, rows: StoredRows, effects: Mapping[str, float]
     ) -> list[_Alarm]:
         """The alarms that remain if the live map answers for the rows that other versions served."""
         first = min(alarm.slot for alarm in alarms)
@@ -263,13 +223,15 @@ class Trial:
             return alarms
         live, their = load_calibrator(self.connection, self.calibrator, self.live_version), rows.take(others)
         answer = live.apply(np.ascontiguousarray(their.scores), their.groups, their.times)
-        rows = replace(rows, served=_overwritten(rows.served, others, answer))
+        tracked = {name.partition("=")[0] for name in self._group_numbers}
+        groups = {name: attribute for name, attribute in rows.groups.items() if name in tracked}
+        rows = replace(rows, served=_overwritten(rows.served, others, answer), groups=groups)
         scheme = Scheme(self.calibrator.signature.score_type, {}, self._group_numbers)
         earlier = served.tally.take(served.tally.slots < first)
         tally = joined(
             [earlier, labelled(tally_rows(rows, self._slots_of(rows), scheme, _PARTS), self.silence_is_negative)]
         )
-        rescored = _Served.of(tally, self._boundaries)
+        rescored = Served.of(tally, self._boundaries)
         if rescored is None:
             return alarms
         remaining = {alarm.name for alarm in self._alarms(rescored, effects, first)}
@@ -288,7 +250,7 @@ class Trial:
 
         return [alarm for alarm in alarms if alarm.name in remaining or not is_mended(alarm)]
 
-    def _own_slots(self, served: _Served) -> Bools:
+    def _own_slots(self, served: Served) -> Bools:
         """The slots that hold mostly the rows of the live version's fit."""
         own = np.zeros(len(self._boundaries) - 1, np.bool_)
         if self.live_version not in self._served_by:
@@ -307,7 +269,7 @@ class Trial:
             own = (own_shares(sketch, sample, self._slots_of(rows), len(own)) >= OWN_SHARE) & (rows_by_slot > 0)
         return own
 
-    def _explain(self, alarms: list[_Alarm], served: _Served) -> str:
+    def _explain(self, alarms: list[_Alarm], served: Served) -> str:
         sentences, groups = [], [alarm for alarm in alarms if alarm.name != ALL_ROWS]
         if alarms[0].name == ALL_ROWS:
             finding = alarms[0].finding
@@ -323,8 +285,6 @@ class Trial:
                 f"Over the last {self._length(groups[0].slot)}, the probabilities for {groups[0].name} were "
                 f"{_direction(groups[0].finding)}.{more}"
             )
-        if self._served_by != {self.live_version}:
-            sentences.append(f"The live version, {self.live_version}, does not mend those rows.")
         return " ".join(sentences)
 
     def _length(self, slot: int) -> str:
@@ -346,7 +306,7 @@ def _in_slots(tally: Tally, kept: Bools) -> Tally:
 
 
 def _overwritten(served: Calibrated, rows: Ints, answer: Calibrated) -> Calibrated:
-    columns = [None if column is None else column.copy() for column in served[:3]]
+    columns: list[Any] = [None if column is None else column.copy() for column in served[:3]]
     for column, new in zip(columns, answer, strict=False):
         if column is not None:
             column[rows] = new

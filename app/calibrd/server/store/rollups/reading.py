@@ -93,7 +93,8 @@ def pools_of(tally: Tally, by_slot: bool = False) -> Pools | None:
     if not len(keys):
         return None
     places = places * 2 + (tally.states == LabelState.EVENT)
-    by_outcome = np.array([np.bincount(places, column, 2 * len(keys)) for column in tally.sums]).reshape(4, -1, 2)
+    columns = [np.bincount(places, column, 2 * len(keys)) for column in tally.sums]
+    by_outcome = np.array(columns, np.float64).reshape(4, -1, 2)
     sums, cell_numbers = by_outcome[..., 0] + by_outcome[..., 1], keys & (1 << _CELL_BITS) - 1
     subsets, of_key = distinct(keys >> _CELL_BITS)
     totals = np.zeros((4, len(Total), len(subsets)))
