@@ -276,5 +276,5 @@ def _effective_days(timeline: Timeline, variances: Floats) -> Floats:
     later_days = np.pad(_from_each_on(np.add.reduceat(shares, starts, axis=1) ** 2), [(0, 0), (0, 1)])[:, day_of_slot]
     days = quotient(remaining[:, :-1] ** 2, rest_of_day**2 + later_days)
     # A day's wobble need not end at midnight in UTC.
-    days = np.maximum(np.minimum(days, (timeline.ends[-1] - timeline.starts) / 24), 1)
-    return days
+    bounded: Floats = np.maximum(np.minimum(days, (timeline.ends[-1] - timeline.starts) / 24), 1)
+    return bounded

@@ -142,6 +142,6 @@ def _mean_deviation(weights: Floats, chances: Floats, variances: Floats, effects
     above = np.floor(expected) + 1
     rest = np.maximum(expected / chance - above + 1, _TINY)
     log_mass = np.minimum(above * np.log(chance) + rest * np.log1p(-chance) - scipy.special.betaln(above, rest), 50)
-    deviations: Floats = np.where(variances > _NORMAL_VARIANCE, np.sqrt(2 / np.pi * variances), 2 * np.exp(log_mass))
-    deviations = effects * deviations.clip(max=np.minimum(np.sqrt(variances), 2 * variances))
-    return deviations
+    deviations = np.where(variances > _NORMAL_VARIANCE, np.sqrt(2 / np.pi * variances), 2 * np.exp(log_mass))
+    bounded: Floats = effects * deviations.clip(max=np.minimum(np.sqrt(variances), 2 * variances))
+    return bounded

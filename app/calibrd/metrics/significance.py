@@ -78,8 +78,8 @@ def p_values(strata: Cells, weight_ratio: Floats | None) -> Floats:
         levels += family.share * (summed.variances > 0).reshape(subset_count, -1).sum(axis=1)
         # Bennett's bound: a tail is about this many nats at the least, however skewed.
         excess, variance = _most_striking(summed, subset_count)
-        nats = (variance + excess) * np.log1p(quotient(excess, variance)) - excess
-        leading = np.maximum(leading, nats + np.log(family.share))
+        least_nats = (variance + excess) * np.log1p(quotient(excess, variance)) - excess
+        leading = np.maximum(leading, least_nats + np.log(family.share))
     entries, candidates = [], []
     for family, summed in zip(families, sums, strict=True):
         nats = quotient(summed.excess**2, 2 * summed.variances)

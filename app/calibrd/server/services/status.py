@@ -16,17 +16,25 @@ import sqlalchemy as sa
 from calibrd.errors import Unavailable
 from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
-from calibrd.server.services.judgement import Judgement, about, judge, status_of
+from calibrd.server.services.judgement import Judgement, about, judge
 from calibrd.server.store.calibrators import StoredCalibrator, find_calibrator, get_calibrator
 from calibrd.server.store.events import add_event
-from calibrd.server.store.statuses import Due, due_statuses, find_status, list_statuses, newest_event_of, put_status
-
-__all__ = ["fresh_status", "refresh_statuses", "status_of", "statuses"]
+from calibrd.server.store.statuses import (
+    Due,
+    due_statuses,
+    find_status,
+    fleet_size,
+    list_statuses,
+    newest_event_of,
+    put_status,
+)
 
 logger = logging.getLogger(__name__)
 
 OLDEST_STATUS = 55_000  # milliseconds; under the minute that is promised, to leave time for the answer
-READER_SECONDS = 0.08  # of CPU, that a reader spends on statuses which are due but not yet too old
+# The CPU that a reader spends on statuses which are due but not yet too old, in seconds times calibrators. So a few
+# calibrators are always fresh, and a large fleet's answer is quick.
+READER_SECONDS, _SMALL_FLEET = 300.0, 300
 
 _WORKER_SHARE = 0.02  # of a core, that a worker spends on one busy calibrator
 _LONGEST_REST = 40_000  # milliseconds, so that even then the worker comes before a reader must
@@ -63,10 +71,12 @@ def statuses(
 ) -> list[dict[str, Any]]:
     """`Status`'s fields for the calibrators whose names come `after` one, in order. None is over a minute old."""
     time_now, due = _due(database, now)
-    if _for_a_reader(due, time_now):
+    with database.read() as connection:
+        seconds = READER_SECONDS / max(fleet_size(connection), _SMALL_FLEET)
+    if _for_a_reader(due, time_now, seconds):
         with _catching_up:
             time_now, due = _due(database, now)
-            chosen = _for_a_reader(due, time_now)
+            chosen = _for_a_reader(due, time_now, seconds)
             _refresh(database, chosen, now)
             due = list(set(due) - set(chosen))
     with database.read() as connection:
@@ -93,12 +103,12 @@ def _due(database: Database, now: int | None) -> tuple[int, list[Due]]:
         return now, due_statuses(connection, now)
 
 
-def _for_a_reader(due: Sequence[Due], now: int) -> list[Due]:
-    """Those that are missing or too old, and as many others as are quick to judge."""
+def _for_a_reader(due: Sequence[Due], now: int, seconds: float) -> list[Due]:
+    """Those that are missing or too old, and as many others as can be judged in so many seconds."""
     too_old = [each for each in due if each.held_until is None or not 0 <= now - each.held_until < OLDEST_STATUS]
     others = sorted(set(due) - set(too_old), key=lambda each: each.cost or 0)
     spent = accumulate(each.cost or 0 for each in others)
-    return too_old + [each for each, seconds in zip(others, spent, strict=True) if seconds <= READER_SECONDS]
+    return too_old + [each for each, total in zip(others, spent, strict=True) if total <= seconds]
 
 
 def _refresh(database: Database, due: Sequence[Due], now: int | None) -> None:

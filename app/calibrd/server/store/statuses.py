@@ -57,6 +57,10 @@ def due_statuses(connection: sa.Connection, now: int) -> list[Due]:
     return list(map(Due._make, connection.execute(_DUE, {"now": now})))
 
 
+def fleet_size(connection: sa.Connection) -> int:
+    return int(connection.scalars(sa.select(sa.func.count()).select_from(statuses)).one())
+
+
 def newest_event_of(connection: sa.Connection, calibrator_id: int) -> int:
     return int(connection.scalar(_EVENT_ID, {"owner": calibrator_id}) or 0)
 
