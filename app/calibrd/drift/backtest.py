@@ -108,7 +108,7 @@ def replay(
     order = np.argsort(sample.times, kind="stable")
     ordered = sample.take(order)
     first = _first_served(ordered, schedule.start)
-    usable = ordered.take((ordered.labels != EXCLUDED) & (row_weights(ordered) > 0))
+    usable = ordered.take(row_weights(ordered) > 0)
     assert usable.times is not None
     history = History(usable, usable.times + policy.label_delay)
     fitted = _with_outcomes(history.between(0, schedule.start - policy.label_delay).sample, schedule)
@@ -119,7 +119,7 @@ def replay(
     live = initial = fit(fitted)
     later = ordered.take(slice(first, None))
     assert later.times is not None
-    label_times = history.times[usable.labels != UNLABELLED]
+    label_times = history.times[usable.labels > UNLABELLED]
     created_at, live_number, newest_number = schedule.start, 1, 1
     answers, versions, refits, last_inputs = [], np.empty(len(later), np.int32), [], None
 

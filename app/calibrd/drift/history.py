@@ -7,12 +7,13 @@ import numpy as np
 
 from calibrd.calibrator import Calibrator
 from calibrd.clock import iso
-from calibrd.data.sample import UNKNOWN_CLASS, UNLABELLED, Bools, Calibrated, Floats, Ints, Sample, Selection
+from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED, Bools, Calibrated, Floats, Ints, Sample, Selection
 from calibrd.data.weights import effective_count, row_weights, variance_inflation
 from calibrd.drift.label_feed import find_faults
 from calibrd.drift.missing_labels import in_silent_bands, lost_class, outside_label_gaps
 from calibrd.drift.timeline import thin_by_age
 from calibrd.fitting.dependence import discount_clusters
+from calibrd.metrics.own_rows import OWN_SHARE, Sketch, own_shares
 
 LOSS_CHECK_VALUES = 4_000_000
 CLUSTER_ROWS = 100_000  # the newest, which show how alike a cluster's rows are
@@ -24,7 +25,7 @@ class Unfit(Exception):
 
 @dataclass(frozen=True)
 class History:
-    """Rows in time order, with sampling weights above 0. A label may be `UNLABELLED`, but none is `EXCLUDED`."""
+    """Rows in time order, with sampling weights above 0. A label may be `UNLABELLED` or `EXCLUDED`."""
 
     sample: Sample
     known_at: Ints  # when both the row and its label had arrived
@@ -47,6 +48,24 @@ class History:
         """The rows that a version may have been fitted on. It cannot have seen a label that came after it."""
         seen = self.known_at < created_at
         return seen if fitted_through is None else seen & (self.times <= fitted_through)
+
+    def repeat_fit(self, sketch: Sketch | None) -> Bools:
+        """The rows that came in the same minute as a fit's own, which were sent again, and are mostly those."""
+        if not sketch:
+            return np.zeros(len(self), bool)
+        minutes, of_row = np.unique(self.known_at // 60_000, return_inverse=True)
+        is_own: Bools = (own_shares(sketch, self.sample, of_row, len(minutes)) >= OWN_SHARE)[of_row]
+        return is_own
+
+
+def sketch_of_fit(version: Calibrator) -> Sketch | None:
+    sketch: Sketch | None = (version.score_reference or {}).get("sketch")
+    return sketch
+
+
+def not_excluded(history: History) -> History:
+    is_kept = history.sample.labels != EXCLUDED
+    return history if is_kept.all() else history.take(is_kept)
 
 
 def count_silence_as_zero(history: History, live: Calibrator, before: int, notes: list[str]) -> History:

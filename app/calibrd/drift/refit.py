@@ -1,7 +1,7 @@
 """One refit, as a pure function of the live version and the rows. The service's jobs and the backtest both call it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,12 +9,9 @@ import numpy as np
 from calibrd.calibrator import Calibrator
 from calibrd.clock import DAY, iso
 from calibrd.corrections import Correction
-from calibrd.data.sample import UNLABELLED, Calibrated, Sample
+from calibrd.data.sample import UNLABELLED, Sample
 from calibrd.data.weights import row_weights
-from calibrd.decisions.comparison import compare_answers
-from calibrd.decisions.decision import Decision
-from calibrd.decisions.rules import Rule, rule_of
-from calibrd.decisions.versions import complete_fit
+from calibrd.decisions.rules import rule_of
 from calibrd.drift.gate import judge_refit
 from calibrd.drift.history import (
     History,
@@ -22,17 +19,20 @@ from calibrd.drift.history import (
     check_lost_labels,
     count_silence_as_zero,
     labelled,
+    not_excluded,
+    sketch_of_fit,
     sound_rows,
     well_covered,
 )
 from calibrd.drift.promotion import describe_change, expected_gain
+from calibrd.drift.renewal import budget_rows, describe_flips, reason_to_renew, renew
 from calibrd.drift.timeline import thin_by_age
 from calibrd.drift.tracking import Origin, forecast_map
 from calibrd.errors import BadData
 from calibrd.fits import fit_sample
 from calibrd.fitting.curve import plot_curve
 from calibrd.fitting.pipeline import fit_params, parse_options
-from calibrd.maps import load_map
+from calibrd.maps import is_seasonal, load_map
 from calibrd.methods.table import find_method
 from calibrd.metrics.score_shift import reference_of
 from calibrd.numerics.threads import one_blas_thread
@@ -40,8 +40,8 @@ from calibrd.numerics.threads import one_blas_thread
 # Tracking weighs old rows by how much they still tell. A whole fit weighs all alike, so it is given fewer.
 TRACKING_WINDOW, FIT_WINDOW = 120 * DAY, 30 * DAY
 RECENT = 28 * DAY  # the rows on which a tracked version is described, and its decision renewed
-RECENT_ROWS, RECENT_VALUES = 10_000, 500_000  # enough of them to compare two maps on
-BUDGET_TOLERANCE = 0.1  # of a review budget; beyond it, and beyond chance, the threshold alone is worth a version
+COMPARED_ROWS, COMPARED_VALUES = 10_000, 500_000  # enough to compare two maps on
+GATE_VALUES = 25_000_000  # beyond this many scores, the older days are thinned
 
 Promote = Literal["if_better", "always", "never"]
 
@@ -96,6 +96,8 @@ def refit(
 
     Parameters
     ----------
+    history
+        It may reach beyond `policy.span`, whose labels are the only ones that are read.
     serves
         The span of time from now to the next refit.
     silence_until
@@ -103,33 +105,121 @@ def refit(
     source
         The calibrator that a transfer method starts from.
     """
-    span, notes = policy.span(live, serves.start), list[str]()
-    history = _with_fitted_attributes(history.between(span.start, span.stop), live, policy)
+    span = policy.span(live, serves.start)
+    history = _with_fitted_attributes(history.between(span.start, serves.start), live, policy)
+    attempt = _Attempt(live, created_at, policy, span, serves, source, budget_rows(live, history))
     try:
-        if silence_until is not None:
-            history = count_silence_as_zero(history, live, silence_until, notes)
-        if (history.sample.labels == UNLABELLED).all():
-            adjusted = ", when the live version was adjusted," if span.start == live.findings.get("adjusted_at") else ""
-            raise Unfit(
-                f"There are no labelled rows from {iso(max(span.start, 0))}{adjusted} to {iso(max(span.stop, 0))}."
-            )
-        history = well_covered(history, policy.min_coverage, notes)
-        rows = labelled(history)
-        if policy.promote != "if_better":
-            result = _fit_whole(live, rows.sample, policy, source, f"`promote` is {policy.promote}.")
-        elif rows.seen_by(created_at, live.fitted_through).all() and not _seasons_changed(live, policy):
-            raise Unfit("The live version has seen all of the rows.")
-        elif policy.tracks(live):
-            result = _track(live, Origin.of(live, created_at), rows, span, serves, policy, notes)
-        else:
-            result = _try_method(live, created_at, rows, policy, source, notes)
-        if policy.promote == "if_better" and result.outcome == "promoted":
-            check_lost_labels(history, live)
+        result = attempt.decide(not_excluded(history.between(span.start, span.stop)), silence_until)
     except Unfit as unfit:
         result = Refitted("skipped", str(unfit))
     except BadData as problem:
         result = Refitted("skipped", f"The rows cannot be fitted. {problem.detail}")
-    return result._replace(reason=" ".join([result.reason, *notes]))
+    return result._replace(reason=" ".join([result.reason, *attempt.notes]))
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """What the steps of one refit share."""
+
+    live: Calibrator
+    created_at: int
+    policy: Policy
+    span: range
+    serves: range
+    source: Calibrator | None
+    budget: Sample | None
+    notes: list[str] = field(default_factory=list)  # sentences on the rows that were left out
+
+    def decide(self, history: History, silence_until: int | None) -> Refitted:
+        live, policy = self.live, self.policy
+        if silence_until is not None:
+            history = count_silence_as_zero(history, live, silence_until, self.notes)
+        if (history.sample.labels == UNLABELLED).all():
+            raise Unfit(self._describe_empty_window())
+        history = well_covered(history, policy.min_coverage, self.notes)
+        rows = labelled(history)
+        if policy.promote != "if_better":
+            return self._fit_whole(rows.sample, f"`promote` is {policy.promote}.")
+        has_new_setting = policy.tracks(live) and policy.seasonal != live.details.get("seasonal")
+        if rows.seen_by(self.created_at, live.fitted_through).all() and not has_new_setting and self.budget is None:
+            raise Unfit("The live version has seen all of the rows.")
+        result = self._track(rows) if policy.tracks(live) else self._try_method(rows)
+        if result.outcome == "promoted":
+            check_lost_labels(history, live)
+        return result
+
+    def _describe_empty_window(self) -> str:
+        of_model = f" of model {self.live.model!r}" if self.live.model else ""
+        if self.span.start == self.live.findings.get("adjusted_at"):
+            return f"There are no mature, labelled rows{of_model} since the adjustment at {iso(self.span.start)}."
+        return f"The window holds no mature, labelled rows{of_model}."
+
+    def _track(self, rows: History) -> Refitted:
+        live, seasonal = self.live, self.policy.seasonal
+        origin = Origin.of(live, self.created_at)
+        params, sample, evidence, at_rest = forecast_map(
+            live, origin, rows, self.span, self.serves, seasonal, self.notes
+        )
+        assert sample.times is not None
+        recent = sample.take(slice(sample.times.searchsorted(sample.times[-1] - RECENT, side="right"), None))
+        some, calibrate = _some_of(recent), load_map(params)
+        before, after = (answer(some.scores, some.groups, some.times) for answer in (live.apply, calibrate))
+        gain = expected_gain(before, after, row_weights(some), evidence, at_rest)
+        if gain.expected > gain.needed:
+            change = describe_change(live, Correction.from_params(params), some, before, after)
+            reason = f"{change} The new map is {gain}."
+        elif is_seasonal(live.params) and seasonal != live.params["correction.timezone"]:
+            reason = "The setting `seasonal` has changed."
+        elif (reason := reason_to_renew(live, recent, self.budget) or "") == "":
+            return Refitted("kept", f"The live version still holds: a map from {len(sample):,} rows is {gain}.")
+
+        rule = rule_of(live.decision)
+        completed = renew(params, rule, some if rule is None else recent, self.budget)
+        new = live.derive(
+            completed.params,
+            rows=len(sample),
+            fitted_through=int(sample.times[-1]),
+            validation=None,
+            warnings=[notice._asdict() for notice in completed.warnings],
+            details={"expected_gain": gain.expected, "seasonal": seasonal},
+            curve=plot_curve(some, calibrate),
+            decision=completed.decision,
+            score_reference=reference_of(some),
+        )
+        sentences = [reason, f"Learnt from {len(sample):,} rows.", *describe_flips(live, new, self.budget or some)]
+        return Refitted("promoted", " ".join(sentences), new, sample)
+
+    def _try_method(self, rows: History) -> Refitted:
+        """Another method, or other options, must beat the live version on rows that neither has seen."""
+        live = self.live
+        name, options = self.policy.method_for(live.method, live.options)
+        method = find_method(name, rows.sample.kind)
+        parsed, start = parse_options(method, options), self.source.params if self.source else None
+        rows = rows.take(thin_by_age(rows.times, GATE_VALUES // rows.sample.scores[0].size))
+        answer = live.apply(rows.sample.scores, rows.sample.groups, rows.times)
+        rows = rows.take(sound_rows(rows, answer, self.notes)[0])
+        seen = rows.seen_by(self.created_at, live.fitted_through) | rows.repeat_fit(sketch_of_fit(live))
+        verdict = judge_refit(
+            rows.sample, ~seen, live.apply, lambda fitted: load_map(fit_params(fitted, method, parsed, start).params)
+        )
+        if verdict.outcome != "better":
+            return Refitted(verdict.outcome, verdict.reason)
+        return self._fit_whole(rows.sample.take(verdict.rows), verdict.reason)
+
+    def _fit_whole(self, sample: Sample, reason: str) -> Refitted:
+        live, rule = self.live, rule_of(self.live.decision)
+        name, options = self.policy.method_for(live.method, live.options)
+        new = fit_sample(
+            sample, live.signature, name, options, source=self.source, model=live.model, rule=rule
+        ).calibrator
+        if self.budget is not None:
+            renewed = renew(new.params, rule, sample, self.budget)
+            new = new.derive(renewed.params, decision=renewed.decision)
+        if adjusted_at := live.findings.get("adjusted_at"):
+            new = new.derive(new.params, adjusted_at=adjusted_at)
+        flips = describe_flips(live, new, self.budget or _some_of(sample))
+        reason = " ".join([reason, f"Fitted by {name} on {len(sample):,} rows.", *flips])
+        return Refitted("stored" if self.policy.promote == "never" else "promoted", reason, new, sample)
 
 
 def _with_fitted_attributes(history: History, live: Calibrator, policy: Policy) -> History:
@@ -142,113 +232,8 @@ def _with_fitted_attributes(history: History, live: Calibrator, policy: Policy) 
     return replace(history, sample=replace(history.sample, groups=groups))
 
 
-def _seasons_changed(live: Calibrator, policy: Policy) -> bool:
-    return policy.tracks(live) and policy.seasonal != live.details.get("seasonal")
-
-
-def _track(
-    live: Calibrator, origin: Origin, rows: History, span: range, serves: range, policy: Policy, notes: list[str]
-) -> Refitted:
-    params, sample, evidence, at_rest = forecast_map(live, origin, rows, span, serves, policy.seasonal, notes)
-    assert sample.times is not None
-    recent = sample.take(slice(sample.times.searchsorted(sample.times[-1] - RECENT, side="right"), None))
-    some = _some_of(recent, min(RECENT_ROWS, RECENT_VALUES // sample.class_count))
-    calibrate = load_map(params)
-    before, after = live.apply(some.scores, some.groups, some.times), calibrate(some.scores, some.groups, some.times)
-    gain, rule = expected_gain(before, after, row_weights(some), evidence, at_rest), rule_of(live.decision)
-    correction = Correction.from_params(params)
-    in_budget = _newest_for_budget(recent, rule)
-    if gain.expected > gain.needed:
-        reason = f"{describe_change(live, correction, some, before, after)} The new map is {gain}."
-    elif Correction.from_params(live.params).weekly is not None and correction.timezone != live.details.get("seasonal"):
-        reason = "The setting `seasonal` has changed."
-    elif (reason := _missed_budget(live, in_budget, rule)) == "":
-        return Refitted("kept", f"The live version still holds: a map from {len(sample):,} rows is {gain}.")
-
-    completed = complete_fit(params, some if rule is None else in_budget, rule, is_forecast=True)
-    new = live.derive(
-        completed.params,
-        rows=len(sample),
-        fitted_through=int(sample.times[-1]),
-        validation=None,
-        warnings=[notice._asdict() for notice in completed.warnings],
-        details={"expected_gain": gain.expected, "seasonal": policy.seasonal},
-        curve=plot_curve(some, calibrate),
-        decision=completed.decision,
-        score_reference=reference_of(some),
-    )
-    return Refitted("promoted", f"{reason} Learnt from {len(sample):,} rows.{_flips(live, new, some)}", new, sample)
-
-
-def _some_of(sample: Sample, most_rows: int) -> Sample:
+def _some_of(sample: Sample) -> Sample:
+    most_rows = min(COMPARED_ROWS, COMPARED_VALUES // sample.class_count)
     if len(sample) <= most_rows:
         return sample
     return sample.take(np.sort(np.random.default_rng(0).choice(len(sample), most_rows, replace=False)))
-
-
-def _newest_for_budget(recent: Sample, rule: Rule | None) -> Sample:
-    """A budget follows the scores of the last week, if those are enough to place it. Other rules need every row."""
-    if rule is None or rule.top_share is None:
-        return recent
-    assert recent.times is not None
-    in_week = len(recent) - int(recent.times.searchsorted(recent.times[-1] - 7 * DAY, side="right"))
-    return recent.take(slice(-max(in_week, round(BUDGET_TOLERANCE**-2 / rule.top_share)), None))
-
-
-def _missed_budget(live: Calibrator, rows: Sample, rule: Rule | None) -> str:
-    """A sentence if a new threshold would come clearly nearer to a review budget than the live one, or else none."""
-    if rule is None or rule.top_share is None:
-        return ""
-    answer = live.apply(rows.scores, rows.groups, rows.times)
-    # With few distinct scores no threshold meets the budget, so the live one is compared with the best that there is.
-    live_share, best_share = (
-        _selected(Decision.load(params), answer, rows)
-        for params in (live.params, complete_fit(live.params, rows, rule).params)
-    )
-    allowed = max(BUDGET_TOLERANCE * rule.top_share, 3 * np.sqrt(rule.top_share / len(rows)))
-    if abs(live_share - best_share) <= allowed:
-        return ""
-    return f"The threshold selects {100 * live_share:.3g}% of recent rows, for a budget of {100 * rule.top_share:.3g}%."
-
-
-def _selected(decision: Decision | None, answer: Calibrated, rows: Sample) -> float:
-    return float(np.average(decision.selects(answer), weights=rows.weights)) if decision else 0.0
-
-
-def _flips(live: Calibrator, new: Calibrator, rows: Sample) -> str:
-    if new.decision is None:
-        return ""
-    before, after = (version.apply(rows.scores, rows.groups, rows.times) for version in (live, new))
-    compared = compare_answers((before, after), (Decision.load(live.params), Decision.load(new.params)), rows.weights)
-    return f" The decision flips for {100 * compared['flipped']:.2g}% of recent rows."
-
-
-def _try_method(
-    live: Calibrator, created_at: int, rows: History, policy: Policy, source: Calibrator | None, notes: list[str]
-) -> Refitted:
-    """Another method, or other options, must beat the live version on rows that neither has seen."""
-    name, options = policy.method_for(live.method, live.options)
-    method = find_method(name, rows.sample.kind)
-    parsed, start = parse_options(method, options), source.params if source else None
-    rows = rows.take(thin_by_age(rows.times, 50 * RECENT_VALUES // rows.sample.scores[0].size))
-    answer = live.apply(rows.sample.scores, rows.sample.groups, rows.times)
-    rows = rows.take(sound_rows(rows, answer, notes)[0])
-    unseen = ~rows.seen_by(created_at, live.fitted_through)
-    verdict = judge_refit(
-        rows.sample, unseen, live.apply, lambda seen: load_map(fit_params(seen, method, parsed, start).params)
-    )
-    if verdict.outcome != "better":
-        return Refitted(verdict.outcome, verdict.reason)
-    return _fit_whole(live, rows.sample.take(verdict.rows), policy, source, verdict.reason)
-
-
-def _fit_whole(live: Calibrator, sample: Sample, policy: Policy, source: Calibrator | None, reason: str) -> Refitted:
-    name, options = policy.method_for(live.method, live.options)
-    new = fit_sample(
-        sample, live.signature, name, options, source=source, model=live.model, rule=rule_of(live.decision)
-    ).calibrator
-    if adjusted_at := live.findings.get("adjusted_at"):
-        new = new.derive(new.params, adjusted_at=adjusted_at)
-    flips = _flips(live, new, _some_of(sample, min(RECENT_ROWS, RECENT_VALUES // sample.class_count)))
-    outcome: Literal["stored", "promoted"] = "stored" if policy.promote == "never" else "promoted"
-    return Refitted(outcome, f"{reason} Fitted by {name} on {len(sample):,} rows.{flips}", new, sample)

@@ -3,6 +3,7 @@
 It is worked out afresh from the window's rows each time, so a late, corrected or erased label needs no special care.
 """
 
+import json
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -14,7 +15,7 @@ from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Sample, Selection
 from calibrd.data.weights import row_weights
 from calibrd.drift.binary import compressed_logit, track_binary
 from calibrd.drift.coefficients import Setting
-from calibrd.drift.history import History, Unfit, sound_rows, weights_as_counts
+from calibrd.drift.history import History, Unfit, sketch_of_fit, sound_rows, weights_as_counts
 from calibrd.drift.multiclass import track_classes
 from calibrd.drift.timeline import Timeline, thin_by_age
 from calibrd.maps import load_method_map, with_correction
@@ -28,6 +29,8 @@ DISAGREEMENT = 14.0  # a χ² with two degrees of freedom exceeds this once in a
 SUSPECT_WORTH = 0.25  # what the rows count for while the newest look as if the feed had just broken
 ADJUSTED_ROWS = 1_000  # a stated prevalence is trusted as far as so many rows would be
 
+_TOO_FEW = f"A refit needs {FEWEST_ROWS} rows with sound labels that the last fit has not seen."
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -37,22 +40,24 @@ class Origin:
     rows: int
     created_at: int
     fitted_through: int | None
+    sketch: str | None  # of the fit's rows as JSON, if they were sampled by label and would undo its prevalence
 
     @classmethod
     def of(cls, version: Calibrator, created_at: int) -> Self:
         if stored := unnest("origin", version.params):
             correction = Correction.from_params(stored)
-            return cls(correction, stored["rows"], stored["created_at"], stored.get("fitted_through"))
-        correction, rows = Correction.from_params(version.params), version.rows or 0
-        if version.method == "identity":  # it has learnt nothing from any row
-            rows, created_at = 0, 0
-        elif correction.shift is not None:
-            rows = min(rows, ADJUSTED_ROWS)
-        return cls(correction, rows, created_at, version.fitted_through)
+            return cls(
+                correction, stored["rows"], stored["created_at"], stored.get("fitted_through"), stored.get("sketch")
+            )
+        correction, rows, sketch = Correction.from_params(version.params), version.rows or 0, None
+        if correction.shift is not None:
+            rows, sketch = min(rows, ADJUSTED_ROWS), json.dumps(sketch_of_fit(version))
+        elif version.method == "identity":  # it has learnt nothing from any row
+            rows = 0
+        return cls(correction, rows, created_at, version.fitted_through, sketch)
 
     def to_params(self) -> Params:
-        facts = {"rows": self.rows, "created_at": self.created_at, "fitted_through": self.fitted_through}
-        known = {name: value for name, value in facts.items() if value is not None}
+        known = {name: value for name, value in vars(self).items() if isinstance(value, int | str)}
         return nest("origin", known | self.correction.to_params())
 
 
@@ -73,6 +78,10 @@ def forecast_map(
     notes: list[str],
 ) -> Forecasted:
     """`history` holds the labelled rows of the span of time `window`. The map is for the span `serves`."""
+    if origin.sketch is not None:
+        history = history.take(~history.repeat_fit(json.loads(origin.sketch)))
+    if len(history) < FEWEST_ROWS:
+        raise Unfit(_TOO_FEW)
     available = len(history)
     if history.sample.kind == "multiclass":
         history = history.take(
@@ -82,12 +91,12 @@ def forecast_map(
     kept, own_rows = _without_overruled_rows(history, answer, origin, origin.rows * len(history) // available)
     history, answer = history.take(kept), answer.take(kept)
     if np.count_nonzero(history.sample.labels != UNKNOWN_CLASS) < FEWEST_ROWS:
-        raise Unfit(f"A refit needs {FEWEST_ROWS} labelled rows that the last fit has not seen.")
+        raise Unfit(_TOO_FEW)
     sound, is_suspect = sound_rows(history, answer, notes)
     history, answer = history.take(sound), answer.take(sound)
     sample = history.sample
     if np.count_nonzero(sample.labels != UNKNOWN_CLASS) < FEWEST_ROWS:
-        raise Unfit(f"A refit needs {FEWEST_ROWS} labelled rows that can be trusted.")
+        raise Unfit(_TOO_FEW)
 
     rows = replace(sample, weights=weights_as_counts(sample, answer.probabilities))
     timeline = Timeline.of(history.times, window.stop, serves, timezone)
@@ -120,6 +129,8 @@ def _without_overruled_rows(
     The fit's own rows show how the stream behaves from day to day. But if the rows from before a fit disagree with
     it, then it was made on others, and on purpose.
     """
+    if not origin.rows:
+        return slice(None), 0
     is_seen = history.seen_by(origin.created_at, origin.fitted_through)
     seen = np.flatnonzero(is_seen)
     own = seen[max(len(seen) - fit_rows, 0) :]

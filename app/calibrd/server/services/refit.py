@@ -67,7 +67,9 @@ def decide_refit(
 
         model = current.model or newest_model(connection, calibrator, span.start, span.stop)
         values = (counts.labelled + counts.unlabelled) * (calibrator.signature.class_count or 1)
-        history = read_history(connection, calibrator, span, model, context.settings.max_score_values / max(values, 1))
+        # A budget is renewed on the newest predictions, mature or not.
+        read = range(span.start, serves.start) if live.decision and "top_share" in live.decision else span
+        history = read_history(connection, calibrator, read, model, context.settings.max_score_values / max(values, 1))
         is_negative = calibrator.missing_label == "negative" and not stalled
         silence_until = silence_trusted_until(connection, calibrator) if is_negative else None
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from calibrd.data.sample import EXCLUDED, Sample, take_groups
+from calibrd.data.clusters import NO_CLUSTER, separate_unclustered
+from calibrd.data.sample import UNLABELLED, Sample, take_groups
 from calibrd.drift.history import History
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rows.reading import read_pieces
@@ -22,24 +23,37 @@ def read_history(
     groups, random = [], np.random.default_rng(0)
     pieces = read_pieces(connection, calibrator, span.start, span.stop, model)
     for piece in chain([join_pieces(calibrator.signature, [])], pieces):  # an empty one gives the columns their types
-        kept = (piece.labels != EXCLUDED) & (piece.weights > 0)
+        rows = piece.as_rows()
+        kept = rows.weights > 0
         if share < 1:
-            kept &= random.random(len(piece)) < share
-        times = piece.records["time"]
-        known_at = np.maximum(piece.records["stored_at"], times + calibrator.label_delay_ms)
-        values = {"times": times, "scores": piece.records["score"], "labels": piece.labels, "weights": piece.weights}
-        for name, column in (values | {"known_at": known_at}).items():
+            kept &= random.random(len(rows)) < share
+        assert rows.stored_at is not None
+        assert rows.labelled_at is not None
+        # Silence is known only once its row is mature.
+        matured_at = np.maximum(rows.stored_at, rows.times + calibrator.label_delay_ms)
+        values = {
+            "times": rows.times,
+            "scores": rows.scores,
+            "labels": rows.labels,
+            "weights": rows.weights,
+            "clusters": np.full(len(rows), NO_CLUSTER) if rows.clusters is None else rows.clusters,
+            "known_at": np.maximum(matured_at, np.where(rows.labels == UNLABELLED, 0, rows.labelled_at)),
+        }
+        for name, column in values.items():
             columns[name].append(column[kept])
-        groups.append((int(kept.sum()), take_groups(piece.groups, kept)))
+        groups.append((int(kept.sum()), take_groups(rows.groups, kept)))
     order = np.argsort(np.concatenate(columns["times"]), kind="stable")
     # One column at a time, letting go of its parts, so that the rows are never held twice.
-    times, scores, labels, weights, known_at = (np.concatenate(columns.pop(name))[order] for name in list(columns))
+    times, scores, labels, weights, clusters, known_at = (
+        np.concatenate(columns.pop(name))[order] for name in list(columns)
+    )
     sample = Sample(
         scores,
         labels,
         calibrator.signature.score_type,
         None if (weights == 1).all() else weights,
         groups=take_groups(join_groups(groups), order),
+        clusters=separate_unclustered(clusters),
         times=times,
     )
     return History(sample, known_at)
