@@ -50,11 +50,12 @@ class History:
         return seen if fitted_through is None else seen & (self.times <= fitted_through)
 
     def repeat_fit(self, sketch: Sketch | None) -> Bools:
-        """The rows that came in the same minute as a fit's own, which were sent again, and are mostly those."""
+        """Marks the rows of each minute in which most of those that arrived were a fit's own, sent again."""
         if not sketch:
             return np.zeros(len(self), bool)
-        minutes, of_row = np.unique(self.known_at // 60_000, return_inverse=True)
-        is_own: Bools = (own_shares(sketch, self.sample, of_row, len(minutes)) >= OWN_SHARE)[of_row]
+        _, of_row, counts = np.unique(self.known_at // 60_000, return_inverse=True, return_counts=True)
+        can_tell = counts * (np.asarray(sketch["limit"]) / 2**32) >= 2  # the sketch samples so many of a minute's rows
+        is_own: Bools = (can_tell & (own_shares(sketch, self.sample, of_row, len(counts)) >= OWN_SHARE))[of_row]
         return is_own
 
 
