@@ -59,10 +59,10 @@ def test_rows_may_come_in_any_order_and_are_answered_in_it():
 
 
 def test_a_steady_stream_is_seldom_promoted():
-    steady = simulate("none", "light", seed=0, days=60)
+    steady = simulate("none", "light", seed=0)
     result = calibrd.backtest(steady.scores, steady.labels, steady.times, start=START)
-    assert len(result.refits) == 59
-    assert result.versions.max() - 1 <= 6
+    assert len(result.refits) == 111
+    assert result.versions.max() - 1 <= 11
 
 
 def test_says_that_seasonal_would_help_and_it_does():
@@ -138,6 +138,7 @@ def test_the_command_writes_a_column_for_each_class(tmp_path):
         tmp_path / "in.csv",
     )
     command = ["backtest", str(tmp_path / "in.csv"), "--start", iso(START), "--classes", "a,b,c"]
+    command += [word for name in columns for word in ("--score-column", name)]
     assert main([*command, "-o", str(tmp_path / "out.parquet")]) == 0
     written = parquet.read_table(tmp_path / "out.parquet")
     assert written.column_names == ["probability", "version", "probability_a", "probability_b", "probability_c"]

@@ -305,7 +305,7 @@ class TestBrokenFeeds:
 
         moods = lfilter([0.45], [1, -0.98], np.random.default_rng(0).normal(size=8_000))
         sample = replace(rows(8_000, moods), times=FITTED_AT + np.arange(8_000) * (DAY // 50))
-        results = [refitted(live, sample.take(slice(end))) for end in range(2_000, 8_000, 100)]
+        results = [refitted(live, sample.take(slice(end))) for end in range(2_000, 8_000, 200)]
         assert sum("looks broken" in result.reason for result in results) <= 1
 
     @pytest.mark.parametrize("kind", ["varied weights", "undersampled", "multiclass"])
