@@ -17,6 +17,7 @@ from tests.harness.api import (
     observe,
     ok,
     problem,
+    refit,
     stored_report,
 )
 from tests.harness.server import Server
@@ -151,3 +152,27 @@ def test_every_version_of_release_0_1_0_travels_and_can_be_adjusted(running, tmp
     assert problem(post(client, "binary", "adjust", prevalence=0.1), 422)["field"] == "fitted_prevalence"
     details = ok(post(client, "binary", "adjust", prevalence=0.2, fitted_prevalence=0.5), 201)["details"]
     assert details["odds_ratio"] == pytest.approx(0.25)
+
+
+def test_a_refit_keeps_the_rule_and_renews_its_threshold(client, name):
+    first = fit(client, name, binary_rows(4000), decision={"precision": 0.7})["decision"]
+    times = np.linspace(ago(6 * DAY), ago(DAY), 12_000).astype(int).tolist()
+    observe(client, name, binary_rows(12_000, odds=0.3, seed=1), timestamps=times)
+    job = refit(client, name)
+    assert job["outcome"] == "promoted"
+    assert "flips" in job["reason"]
+    renewed = ok(client.get(f"/calibrators/{name}/versions/2"))["decision"]
+    assert renewed["precision"] == first["precision"]
+    coming = binary_rows(50_000, odds=0.3, seed=2)
+    selected = np.array(served(client, name, coming["scores"])["decisions"]) == 1
+    assert 0.69 < np.array(coming["labels"])[selected].mean() < 0.8
+
+
+def test_a_refit_does_not_undo_an_adjustment_with_older_rows(client, name):
+    fit(client, name)
+    times = np.linspace(ago(6 * DAY), ago(DAY), 5000).astype(int).tolist()
+    observe(client, name, binary_rows(5000, seed=1), timestamps=times)
+    ok(post(client, name, "adjust", prevalence=0.1), 201)
+    adjusted = served(client, name)
+    assert [refit(client, name, promote=promote)["outcome"] for promote in ("if_better", "always")] == ["skipped"] * 2
+    assert served(client, name) == adjusted
