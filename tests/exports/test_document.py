@@ -10,6 +10,7 @@ from numpy.testing import assert_equal
 from calibrd.calibrator import Calibrator
 from calibrd.corrections import Correction
 from calibrd.errors import BadData, Conflict, TooLarge
+from calibrd.exports.checks import first_mismatch
 from calibrd.exports.document import from_json
 from calibrd.exports.export import export
 from calibrd.limits import Limits
@@ -120,3 +121,9 @@ def test_other_bodies_are_refused(body):
 def test_an_import_keeps_to_the_limit_on_classes():
     with pytest.raises(TooLarge, match="3 classes"):
         from_json(export(contents(multiclass("temperature"))), Limits(max_classes=2))
+
+
+def test_only_a_map_in_float32_may_differ_as_another_processor_would():
+    answers = np.array([[0.2, 0.8]])
+    assert first_mismatch(answers, answers * (1 + 1e-4), {"precision": "float32"}) is None
+    assert first_mismatch(answers, answers * (1 + 1e-4), {}) == 0

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from calibrd.data.sample import NO_DECISION, Bools, Calibrated, Floats
+from calibrd.data.sample import NO_DECISION, Bools, Calibrated, Floats, Ints
 from calibrd.decisions.decision import Decision
 
 Pair = tuple[Calibrated, Calibrated]
@@ -43,12 +43,13 @@ def compare_answers(answers: Pair, decisions: Decisions, weights: Floats | None 
     }
 
 
-def _actions(selected: Bools, answer: Calibrated) -> np.ndarray:
-    is_class = selected.ndim == 1 and answer.predicted is not None
-    return np.where(selected, answer.predicted, NO_DECISION) if is_class else selected  # type: ignore[arg-type]
+def _actions(selected: Bools, answer: Calibrated) -> Bools | Ints:
+    if selected.ndim == 2 or answer.predicted is None:
+        return selected
+    return np.where(selected, answer.predicted, NO_DECISION)
 
 
-def _differs(first: np.ndarray, second: np.ndarray) -> Bools:
+def _differs(first: Bools | Ints, second: Bools | Ints) -> Bools:
     """Between sets and single classes, each of which is a set of one class or of none."""
     classes, sets = (first, second) if first.ndim == 1 else (second, first)
     differs: Bools = (classes[:, None] == np.arange(sets.shape[1])) != sets

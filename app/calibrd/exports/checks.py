@@ -20,7 +20,7 @@ from calibrd.numerics.links import sigmoid
 
 BINARY_ROWS, MULTICLASS_ROWS = 64, 16
 # Another processor may round a matrix product differently. The export's digest vouches for the numbers themselves.
-TOLERANCE = 1e-6
+TOLERANCE, FLOAT32_TOLERANCE = 1e-6, 1e-3
 
 
 class Checks(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -63,12 +63,14 @@ def answer_to(checks: Checks, params: Params, signature: Signature) -> Calibrate
     return answer if decision is None else decision.apply(answer)
 
 
-def first_mismatch(answers: Floats, claimed: Any) -> int | None:
+def first_mismatch(answers: Floats, claimed: Any, params: Params) -> int | None:
     """The first row on which a map's answers are not the `claimed` ones, or are not probabilities."""
     claimed = np.array(claimed, dtype=np.float64)
     if claimed.shape != answers.shape:
         return 0
-    agrees = np.isclose(answers, claimed, rtol=TOLERANCE, atol=1e-300) & (answers >= 0) & (answers <= 1)
+    in_float32 = any(key.endswith("precision") and value == "float32" for key, value in params.items())
+    tolerance = FLOAT32_TOLERANCE if in_float32 else TOLERANCE
+    agrees = np.isclose(answers, claimed, rtol=tolerance, atol=1e-300) & (answers >= 0) & (answers <= 1)
     wrong = np.flatnonzero(~agrees.reshape(len(agrees), -1).all(axis=1))
     return int(wrong[0]) if len(wrong) else None
 

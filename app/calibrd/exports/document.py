@@ -196,11 +196,11 @@ def _read_signature(document: _Document, params: Params, limits: Limits) -> Sign
 def _check_answers(document: _Document, contents: Contents) -> None:
     params, signature, findings = contents
     answer = answer_to(document.checks, params, signature)
-    if (row := first_mismatch(answer.probabilities, document.checks.probabilities)) is not None:
+    if (row := first_mismatch(answer.probabilities, document.checks.probabilities, params)) is not None:
         raise BadData("check_failed", f"The map does not give the probabilities of check pair {row}.", "checks", row)
     if (table := document.table) is not None:
         answers = None if why_no_table(params) else curve_of(params, signature)(np.array(table.scores))
-        if answers is None or first_mismatch(answers, table.probabilities) is not None:
+        if answers is None or first_mismatch(answers, table.probabilities, params) is not None:
             raise BadData("check_failed", "The map does not give the probabilities in `table`.", "table")
     # What serving and reports will read of the decision and the reference must be readable, and agree.
     applied, shown = Decision.load(params), Decision.of(findings["decision"])
