@@ -119,6 +119,7 @@ def detach_events() -> None:
     for outcome in ("promoted", "stored", "kept", "skipped", "failed"):
         op.execute(f"UPDATE events SET outcome = '{outcome}' WHERE type = 'refit' AND text LIKE 'Refit {outcome}%'")
     op.create_index("ix_events_by_calibrator", "events", ["calibrator_id", "id"])
+    op.create_index("ix_events_by_type", "events", ["type", "calibrator_id", "time"])
     op.create_index("ix_events_by_name", "events", ["name", "id"])
     op.create_table(
         "event_cursors",

@@ -15,7 +15,7 @@ from calibrd.server.migrate import migrate
 from calibrd.server.store import deliveries
 from calibrd.server.store.calibrators import lock_or_create_calibrator
 from calibrd.server.store.events import add_event
-from tests.harness.api import calibrate, fit, ok
+from tests.harness.api import binary_rows, calibrate, fit, observe, ok
 from tests.harness.server import Server
 from tests.harness.waiting import wait_for
 
@@ -121,3 +121,17 @@ def test_only_new_and_notable_events_are_sent_and_a_refused_one_steps_back(conne
             deliveries.forget(connection, event.id)
     assert tried == ["refused"] * 5 + ["failed"] + ["refused"] * 2
     assert not deliveries.has_work(connection, now + 5 * DAY)
+
+
+def test_a_canarys_alarm_reaches_the_receiver_with_nobody_asking(running, sqlite_url):
+    receiver = running(Receiver())
+    client = running(Server(sqlite_url, webhook_url=receiver.url)).client
+    for model, promote, odds in (("old", "always", 1), ("new", "model", 4)):
+        fit(client, "fraud", binary_rows(5000), method="platt", model=model, promote=promote)
+        observe(client, "fraud", binary_rows(3000, odds=odds, seed=1), model=model)
+    wait_for(lambda: len(receiver.received) == 3)
+    _, headers, body = receiver.received[-1]
+    assert json.loads(body).items() >= {"type": "alarm_on", "model": "new", "version": 2, "actor": None}.items()
+    assert "webhook-signature" not in headers
+    [status] = ok(client.get("/status"))
+    assert (status["state"], "'new'" in status["reason"]) == ("miscalibrated", True)

@@ -92,13 +92,13 @@ def fit_upload(context: Context, upload: Upload, name: str, existing: StoredCali
     """Runs in a child process, and stores nothing."""
     form, batch = context.decode(upload, FitForm)
     check_not_ahead(batch, now_ms())
-    _check_model(existing, form.model or None, form.promote)
+    _check_model(existing, form.model, form.promote)
     source = transfer_source(context, name, form.method, form.options or {})
     fit = fit_batch(form, batch, existing.signature if existing else None, source)
     comparison = None
     if form.promote == "if_better":
         comparison = Comparison(None, None)
-        if existing and (rival := _rival(existing, form.model or None)):
+        if existing and (rival := _rival(existing, form.model)):
             comparison = Comparison(rival, challenge(context.versions.find(name, rival).calibrator, fit))
     return PreparedFit(
         NewVersion.of(fit.calibrator, fit.sample, batch.columns),
@@ -147,8 +147,8 @@ def store_version(
     time is the database's.
     """
     with database.write() as connection:
-        now = now or database_time(connection)
-        calibrator = lock_or_create_calibrator(connection, name, new.signature, now)
+        calibrator = lock_or_create_calibrator(connection, name, new.signature, now or database_time(connection))
+        now = now or database_time(connection)  # read under the lock, so that a calibrator's history is in order
         if earlier := _earlier_answer(connection, calibrator, idempotency):
             return earlier
         if calibrator.signature != new.signature:

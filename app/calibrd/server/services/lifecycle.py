@@ -5,12 +5,14 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from calibrd.clock import duration_ms
 from calibrd.errors import BadData
 from calibrd.server.db.dialects import database_time
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import calibrators, deleted_calibrators
 from calibrd.server.schemas.calibrators import CalibratorSettings
 from calibrd.server.schemas.events import NOBODY, Author
+from calibrd.server.schemas.words import duration_in_words
 from calibrd.server.store import promotion
 from calibrd.server.store.calibrators import StoredCalibrator, get_calibrator, update_calibrator
 from calibrd.server.store.events import add_event
@@ -40,9 +42,15 @@ def change_settings(
             detail = "`missing_label` negative needs a `label_delay`: how long to wait before silence means 0."
             raise BadData("bad_setting", detail, "missing_label")
     check_retention(calibrator, scheduled_windows(connection, calibrator), "retention")
-    text = ", ".join(f"{key} is now {'none' if value is None else value}" for key, value in changed.items())
+    text = ", ".join(f"{key} is now {_in_words(key, value)}" for key, value in changed.items())
     add_event(connection, calibrator, "settings", None, f"{text}.", now, by)
     return calibrator
+
+
+def _in_words(setting: str, value: object) -> str:
+    if value is None:
+        return "none"
+    return duration_in_words(duration_ms(str(value))) if setting in ("label_delay", "retention") else str(value)
 
 
 def drop_model(database: Database, name: str, model: str, by: Author) -> None:

@@ -15,6 +15,7 @@ from calibrd.server.db.tables.calibrators import calibrators
 from calibrd.server.db.tables.jobs import jobs, schedules
 from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.schemas.jobs import Schedule, ScheduleRequest
+from calibrd.server.schemas.words import cron_in_words, duration_in_words
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.jobs import QUEUED, new_job, stored_request
@@ -62,8 +63,9 @@ def put_schedule(
         return
     connection.execute(jobs.update().where(_queued_by(calibrator, model)).values(request=request))
     of_model = f" of model {model!r}" if model else ""
-    window = f" on {schedule.window}" if schedule.window else ""
-    text = f"Refits{of_model} run at '{schedule.cron}' ({schedule.timezone}){window}, and promote {schedule.promote}."
+    window = f" on {duration_in_words(duration_ms(schedule.window))} of rows" if schedule.window else ""
+    when = f"{cron_in_words(schedule.cron)} ({schedule.timezone})"
+    text = f"Refits{of_model} run {when}{window}, and promote {schedule.promote.replace('_', ' ')}."
     add_event(connection, calibrator, "schedule", None, text, now, by, model=model)
 
 

@@ -20,6 +20,7 @@ events = Table(
     Column("actor", Text),
     Column("reason", Text),
     Index("ix_events_by_calibrator", "calibrator_id", "id"),
+    Index("ix_events_by_type", "type", "calibrator_id", "time"),
     Index("ix_events_by_name", "name", "id"),
 )
 
