@@ -7,19 +7,24 @@ import shlex
 import socket
 import tempfile
 import time
+import timeit
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import psutil
 
+from benchmarks.fleet_jobs import create_fleet
 from benchmarks.speed.bodies import labelled, post, table_file
 from benchmarks.speed.inputs import Shape
 from benchmarks.speed.wire import Request, sender
 from calibrd.formats.media import PARQUET
+from calibrd.server.db.engine import Database
 from tests.harness.api import binary_rows, calibrate, fit, label, observe, ok, refit, stored_report
 from tests.harness.postgres import Postgres
 from tests.harness.server import CALIBRD, Server
@@ -122,6 +127,22 @@ def neighbours(server, _arguments):
         assert all(answer.result() for answer in answers)
 
 
+def fleet(server, _arguments):
+    with closing(Database(server.database_url)) as database:
+        create_fleet(database, calibrators=10_000, scheduled=0)
+    start = time.perf_counter()
+    assert len(ok(server.client.get("/status", timeout=600))) == 10_001
+    print(f"the first /status, which judges what no worker has yet, took {time.perf_counter() - start:.1f} s")
+    for path in ("/status", "/metrics", "/"):
+        ask = partial(sender(server.port, Request("GET", path)), 1)
+        print(f"{path} took {1000 * median(timeit.repeat(ask, number=1, repeat=9)):.0f} ms")
+    for path in ("/status", "/metrics", "/") * 16:
+        with socket.create_connection(("127.0.0.1", server.port)) as abandoned:
+            abandoned.sendall(Request("GET", path).encode())
+    seconds = timeit.timeit(lambda: calibrate(server.client, "a", [0.5], ids=["after"]), number=1)
+    print(f"after 48 abandoned calls, logging took {1000 * seconds:.0f} ms")
+
+
 def full_disk(server, arguments):
     filler, rows, stored = Path(arguments.small_disk, "filler"), binary_rows(20_000), 0
     with suppress(OSError), filler.open("wb", buffering=0) as file:
@@ -177,7 +198,9 @@ def soak(server, arguments):
         print("rounds of single, logged, heavy and watching work:", *rounds)
 
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (limits, crowd, rude_clients, neighbours, full_disk, soak)}
+SCENARIOS = {
+    scenario.__name__: scenario for scenario in (limits, crowd, rude_clients, neighbours, fleet, full_disk, soak)
+}
 
 
 def main():
