@@ -1,5 +1,6 @@
 """The door that every request passes: its route, access, the body's limits, a turn at the database, and metrics."""
 
+import re
 from collections.abc import Awaitable
 from contextlib import suppress
 from http import HTTPStatus
@@ -12,16 +13,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from calibrd.data.batch import Upload
 from calibrd.errors import NotFound
+from calibrd.formats.media import JSON
+from calibrd.limits import NAME_PATTERN
 from calibrd.server.api.access import Access, Client, Headers
 from calibrd.server.api.bodies import Bodies, body_too_large
 from calibrd.server.api.links import link_to, route_path
 from calibrd.server.api.problems import WrongMethod, problem_response
 from calibrd.server.api.routes.calibrate import calibrate
+from calibrd.server.api.routes.observations import add_labels
 from calibrd.server.api.routing import NOWHERE, Destination, RouteTable
 from calibrd.server.processes.lanes import Lane
 from calibrd.server.services.calibrate import Reply
 from calibrd.server.services.runtime import Services
 
+_LABELS = "/calibrators/{name}/labels"
 _SMALL_BODY_BYTES = 2**16
 _CLIENT_LEFT = 499  # as nginx counts it
 
@@ -105,6 +110,11 @@ class Gateway:
             if destination == self._calibrate:
                 reply = calibrate(self._services, upload, headers.get(b"accept", b"").decode("latin-1"))
                 return await self._send_reply(reply if isinstance(reply, tuple) else await reply, send, len(body))
+            name = destination.calibrator or ""
+            if destination.template == _LABELS and not upload.query and re.fullmatch(NAME_PATTERN, name):
+                # FastAPI would have nothing to check, and would cost as much as the write.
+                counts = await add_labels(name, upload, self._services)
+                return await self._send_reply((counts.model_dump_json().encode(), JSON.encode(), [], 0), send)
             # A small body can only be JSON, whatever `curl -d` says that it is.
             scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
             return await self._pass_on(

@@ -1,6 +1,5 @@
 """What a route declares about itself: who may call it, and how large a body it takes."""
 
-import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -33,14 +32,5 @@ def allow(
 
 
 def policy_of(route: APIRoute) -> Policy:
-    if declared := getattr(route.endpoint, "policy", None):
-        return Policy(*declared)
-    path = route.path
-    if "GET" in (route.methods or ()):
-        return Policy("admin" if re.search("/(predictions|blob|rows)$", path) else "read")
-    role: Role = "admin"
-    if path in ("/evaluate", "/risk-bound"):
-        role = "read"
-    elif path.endswith(("/observations", "/labels")):
-        role = "serve"
-    return Policy(role, "batch" if re.search("/(evaluate|fit|observations|labels)$", path) else "small")
+    """A route that declares nothing is for admins alone, so a new one is safe by default."""
+    return getattr(route.endpoint, "policy", Policy("admin"))

@@ -114,9 +114,3 @@ class ProcessPool:
             return Unavailable("timed_out", detail)
         how = "was killed, most likely for want of memory" if exit_code == -signal.SIGKILL else "ended unexpectedly"
         return Unavailable("process_died", f"The process doing the work {how}. Retry, or send less.")
-
-
-def ChildPool(*arguments: Any) -> Any:
-    from calibrd.server.services.children import Children
-
-    return Children(*arguments)

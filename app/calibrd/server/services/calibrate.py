@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibrd.clock import now_ms
 from calibrd.data.batch import Batch, Upload
 from calibrd.data.forms import CalibrateForm
 from calibrd.data.sample import Calibrated, Ints
@@ -124,7 +123,7 @@ def _serve(version: LoadedVersion, form: CalibrateForm, batch: Batch, accept: st
         notes["unseen_groups"] = unseen
     if_possible = form.log == "if_possible"
     if batch.ids is not None and form.log:
-        predictions = Predictions.of(version, form, batch, scores, served, now_ms())
+        predictions = Predictions.of(version, form, batch, scores, served)
         return Unlogged(predictions, if_possible, batch.ids, served, accept, notes)
     if if_possible:
         notes |= {"logged": False, "log_error": "no_ids"}

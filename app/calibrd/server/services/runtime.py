@@ -84,9 +84,6 @@ class Services:
             return await self._storing.run(name, task, self._context, upload, name, *arguments)
         return await self._storing_children.run(name, self._children.run, task, upload, name, *arguments)
 
-    async def in_thread_or_child(self, task: Callable[..., T], upload: Upload, *arguments: Any, stores: bool) -> T:
-        return await (self.store if stores else self.compute)(task, upload, *arguments)
-
     async def in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a function that is too slow for the event loop, and does not wait for the database."""
         return await self._computing.run(None, function, *arguments)
