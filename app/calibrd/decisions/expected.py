@@ -4,8 +4,9 @@ import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats
 from calibrd.decisions.decision import Decision, Figures
-from calibrd.decisions.rates import Z_95, Weights, totals_by, with_interval
+from calibrd.decisions.rates import Weights, totals_by, with_interval
 from calibrd.decisions.reference import Reference, watched
+from calibrd.metrics.binned import Z_95
 
 EVEN_ODDS = Decision(0.5)
 

@@ -8,10 +8,12 @@ import numpy as np
 from calibrd.data.sample import Calibrated, Floats
 from calibrd.data.signature import Label, Signature
 from calibrd.data.spelling import show_some, spell
-from calibrd.decisions.rates import TINY, Z_95, Weights, normalised, quotient, totals_by
+from calibrd.decisions.rates import TINY, Weights, normalised, totals_by
 from calibrd.decisions.reference import Reference, by_class, sureness
 from calibrd.errors import BadData
 from calibrd.methods.method import Notice
+from calibrd.metrics.binned import Z_95
+from calibrd.numerics.division import quotient
 
 Stated = float | Sequence[float] | Mapping[str, float]
 

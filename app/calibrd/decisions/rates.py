@@ -12,9 +12,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibrd.data.sample import Bools, Floats, Ints, Sample, Selection
+from calibrd.numerics.division import quotient
 
 TINY = 1e-300
-TAIL, Z_95 = 0.025, 1.959963984540054  # on each side of an interval, and its normal quantile
+TAIL = 0.025  # on each side of an interval
 # An unseen miss is as heavy as the heaviest of the misses so far and this many more: weights may follow the score.
 LOOK_AHEAD = 50
 # A variance estimated from c clusters is raised by 1 + this / c: about the square of Student's quantile over the
@@ -182,12 +183,6 @@ def totals_by(keys: Ints, values: Floats | None, length: int = 0) -> Floats:
 def normalised(sizes: Floats) -> Floats:
     shares: Floats = sizes / sizes.sum()
     return shares
-
-
-def quotient(above: Floats | float, below: Floats | float) -> Floats:
-    """0 where `below` is 0."""
-    result: Floats = above / np.where(np.greater(below, 0), below, np.inf)
-    return result
 
 
 def _leading(side: Weights, ends: Ints, everything: Weights) -> Count:

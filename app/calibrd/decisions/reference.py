@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibrd.data.sample import Bools, Calibrated, Floats, Ints
-from calibrd.decisions.rates import TINY, Weights, normalised, quotient, ranked, totals_by
+from calibrd.decisions.rates import TINY, Weights, normalised, ranked, totals_by
 from calibrd.methods.method import Params, nest, unnest
+from calibrd.numerics.division import quotient
 from calibrd.numerics.links import clip_to_open_interval
 
 FEWEST_CELL_ROWS = 10

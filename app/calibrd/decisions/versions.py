@@ -17,11 +17,12 @@ from calibrd.decisions.learning import (
     unreachable,
 )
 from calibrd.decisions.prevalence import as_answered
-from calibrd.decisions.rates import Weights, quotient, totals_by
+from calibrd.decisions.rates import Weights, totals_by
 from calibrd.decisions.reference import Reference, reweighted
 from calibrd.decisions.rules import Rule
 from calibrd.maps import load_map, shifted
 from calibrd.methods.method import Notice, Params
+from calibrd.numerics.division import quotient
 
 # Larger samples are thinned, which bounds the time and memory that a reference, or a threshold, adds to a fit.
 REFERENCE_ROWS, REFERENCE_VALUES = 50_000, 2_000_000
