@@ -171,7 +171,7 @@ def _of_odds_ratio(odds_ratio: float, calibrator: Calibrator) -> Floats:
 
 def _moved_curve(calibrator: Calibrator, log_ratios: Floats) -> list[Any]:
     """A multiclass curve is a mean over the fit's rows, which are gone, so it stays as it was."""
-    if calibrator.signature.kind != "binary" or not calibrator.curve:
+    if not calibrator.signature.traits.has_event or not calibrator.curve:
         return calibrator.curve
     moved = reweighted(Calibrated(np.array([point.probability for point in calibrator.curve])), log_ratios)
     return [

@@ -166,13 +166,13 @@ class Calibrator:
         """
         if not self.curve:
             raise BadData("no_curve", "A blob of release 0.1.0 holds no curve. `Client.load` brings it along.")
-        score_type, top = self.signature.score_type, self.kind == "multiclass"
+        score_type, traits = self.signature.score_type, self.signature.traits
         return plot_curve(
             self.curve,
             label or self.method,
             ax,
-            score_name="Largest raw probability" if top else f"Score ({score_type})",
-            from_probabilities=top or score_type == "probability",
+            score_name=traits.score_axis.format(score_type),
+            from_probabilities=traits.picks_class or score_type == "probability",
         )
 
     def plot_reliability(self, ax: "Axes | None" = None) -> "Axes":
@@ -181,7 +181,7 @@ class Calibrator:
             raise BadData("no_validation", "This calibrator was not measured on held-out rows. Use `calibrd.evaluate`.")
         diagrams = {"raw scores": self.reliability.before, "calibrated": self.reliability.after}
         drawn = {label: bins for label, bins in diagrams.items() if bins}
-        return plot_reliability(drawn, ax, top_label=self.kind == "multiclass")
+        return plot_reliability(drawn, ax, top_label=self.signature.traits.judged == "top_label")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the service's blob, a joblib file of plain numbers, which `calibrd.load` opens."""

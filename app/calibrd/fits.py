@@ -81,7 +81,7 @@ def fit_sample(
     if source is not None:
         _check_source(source.signature, signature)
     # A binary map of the score alone nearly always keeps its order, and then its threshold needs no held-out rows.
-    reorders = signature.kind == "multiclass" or find_method(method, signature.kind).uses_groups
+    reorders = signature.traits.picks_class or find_method(method, signature.kind).uses_groups
     cross_fit = rule is not None and rule.needs_held_out and reorders
     start = None if source is None else source.params
     fit = partial(fit_calibrator, sample, method, options or {}, start, has_prevalence=prevalence is not None)

@@ -22,7 +22,7 @@ def answer_fields(calibrated: Calibrated, signature: Signature) -> dict[str, Any
         fields["lower"], fields["upper"] = lower, upper
     if decisions is not None:
         # `NO_DECISION` is -1, so it picks the None at the end.
-        choices = None if signature.kind == "binary" else np.array([*class_names(signature), None], object)
+        choices = np.array([*class_names(signature), None], object) if signature.traits.picks_class else None
         fields["decisions"] = decisions if choices is None else choices[decisions].tolist()
     if sets is not None:
         fields["sets"] = _listed(sets, class_names(signature))

@@ -196,11 +196,11 @@ def _check_agreement(form: Form, batch: Batch, existing: Signature) -> None:
         raise _differs("score_type", form.score_type, existing.sent_score_type)
     if form.positive_label is not None:
         if existing.positive_label is None:
-            agrees = existing.kind == "binary" and means_true(form.positive_label)
+            agrees = existing.traits.has_event and means_true(form.positive_label)
         else:
             agrees = label_key(form.positive_label) == label_key(existing.positive_label)
         if not agrees:
-            fixed = 1 if existing.positive_label is None and existing.kind == "binary" else existing.positive_label
+            fixed = 1 if existing.positive_label is None and existing.traits.has_event else existing.positive_label
             raise _differs("positive_label", show(form.positive_label), show(fixed))
     if form.classes is not None:
         classes = existing.classes or range(existing.sent_columns or 0)

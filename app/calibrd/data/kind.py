@@ -15,11 +15,16 @@ class Traits(NamedTuple):
     judged: Literal["binary", "top_label"]  # which probability the reports are about
     rate: str  # what the mean outcome is called
     unbounded_score_type: ScoreType  # what scores are taken for if they are not probabilities
+    has_event: bool  # one label is the event: its odds can be shifted, and silence can stand for the other label
+    picks_class: bool  # answers and decisions name a class, and a label may be of a class that the model does not know
+    score_axis: str  # what a curve is drawn against; `{}` takes the score type
 
 
 TRAITS: dict[Kind, Traits] = {
-    "binary": Traits("binary", "event rate", "margin"),
-    "multiclass": Traits("top_label", "accuracy", "logit"),
+    "binary": Traits("binary", "event rate", "margin", has_event=True, picks_class=False, score_axis="Score ({})"),
+    "multiclass": Traits(
+        "top_label", "accuracy", "logit", has_event=False, picks_class=True, score_axis="Largest raw probability"
+    ),
 }
 
 

@@ -78,7 +78,7 @@ def _meanings(labels: Labels, signature: Signature) -> dict[str, int]:
     """From each label's key to its code."""
     if labels.one_hot_names is not None:
         return _one_hot_meanings(labels.one_hot_names, signature)
-    if signature.classes is not None or signature.kind == "multiclass":
+    if signature.classes is not None or signature.traits.picks_class:
         return _class_meanings(signature)
     if signature.positive_label is not None:
         pair = (signature.negative_label, signature.positive_label)
@@ -96,7 +96,7 @@ def _class_meanings(signature: Signature) -> dict[str, int]:
     # Where a class is named by a number, a label that is a number can only be a name.
     numbered = any(name.removeprefix("-").isdecimal() for name in names)
     columns = {} if numbered else {str(column): code for column, code in enumerate(codes)}
-    return ({"-1": UNKNOWN_CLASS} if signature.kind == "multiclass" else {}) | columns | names
+    return ({"-1": UNKNOWN_CLASS} if signature.traits.picks_class else {}) | columns | names
 
 
 def _one_hot_meanings(headers: tuple[str, ...], signature: Signature) -> dict[str, int]:

@@ -76,7 +76,7 @@ def shape_in_words(columns: int | None) -> str:
 
 def _wrong_shape(columns: int | None, signature: Signature, field: str) -> BadData:
     found, wanted = shape_in_words(columns), shape_in_words(signature.sent_columns)
-    advice = " Send the positive class's column alone." if columns == 2 and signature.kind == "binary" else ""
+    advice = " Send the positive class's column alone." if columns == 2 and signature.traits.has_event else ""
     return BadData("bad_shape", f"`{field}` holds {found}, but this calibrator takes {wanted}.{advice}", field)
 
 

@@ -37,7 +37,7 @@ def answer_columns(
             columns[name] = _floats(column)
     if decisions is not None:
         chosen = pa.array(decisions, mask=decisions == NO_DECISION)
-        columns["decision"] = chosen if signature.kind == "binary" else _names(signature).take(chosen)
+        columns["decision"] = _names(signature).take(chosen) if signature.traits.picks_class else chosen
     if sets is not None:
         offsets = np.concatenate([[0], np.count_nonzero(sets, axis=1).cumsum()]).astype(np.int32)
         columns["set"] = pa.ListArray.from_arrays(offsets, _names(signature).take(np.flatnonzero(sets) % sets.shape[1]))
