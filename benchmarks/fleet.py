@@ -9,27 +9,32 @@ import numpy as np
 
 from benchmarks.traffic import Traffic, draw
 from calibrd.clock import DAY, now_ms
-from calibrd.data.signature import Signature
-from calibrd.fits import fit_sample
 from calibrd.server.db.engine import Database
+from calibrd.server.db.tables.calibrators import calibrators, versions
+from calibrd.server.db.tables.events import events
 from calibrd.server.migrate import migrate
-from calibrd.server.schemas.events import Author
-from calibrd.server.services.fit import store_version
 from calibrd.server.services.status import refresh_statuses
-from calibrd.server.store.versions import NewVersion
 from tests.harness.postgres import Postgres
 from tests.harness.server import Server
 
-WITH_ROWS = 50  # one calibrator in so many has a month of labelled rows
+COPIED = (calibrators, versions, events)
+WITH_ROWS = 200  # one calibrator in so many has a month of labelled rows
 
 
 def fill(database, count):
-    random, now = np.random.default_rng(0), now_ms()
-    version = NewVersion.of(fit_sample(draw(random, 500), Signature("logit"), "identity").calibrator)
-    for number in range(count):
-        store_version(database, name := f"calibrator-{number:05}", version, "always", now, Author(), "fitted")
-        if number % WITH_ROWS == 0:
-            Traffic(database, name, now).observe(draw(random, 3000), now - random.integers(0, 30 * DAY, 3000))
+    """Copies one fitted calibrator, which is far quicker than fitting each."""
+    random, now, names = np.random.default_rng(0), now_ms(), [f"calibrator-{number:05}" for number in range(count)]
+    Traffic(database, names[0], now).fit(draw(random, 500))
+    with database.write() as connection:
+        calibrator, version, event = (connection.execute(table.select()).first()._asdict() for table in COPIED)
+        copies = list(enumerate(names[1:], 1000))
+        connection.execute(calibrators.insert(), [calibrator | {"id": key, "name": name} for key, name in copies])
+        connection.execute(versions.insert(), [version | {"calibrator_id": key} for key, _ in copies])
+        connection.execute(
+            events.insert(), [event | {"id": key, "calibrator_id": key, "name": name} for key, name in copies]
+        )
+    for name in names[::WITH_ROWS]:
+        Traffic(database, name, now).observe(draw(random, 3000), now - random.integers(0, 30 * DAY, 3000))
 
 
 def measure(url, count):

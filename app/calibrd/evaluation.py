@@ -44,12 +44,13 @@ def evaluate_batch(form: EvaluateForm, batch: Batch, calibrator: Calibrator | No
     else:
         answer = calibrator.apply(sample.scores, sample.groups, sample.times)
         decision = Decision.load(calibrator.params)
-    decided = sample, answer
+    # A version's own decision acts on its answer as it stands, even if that has two classes.
+    decided = positive_class(sample, answer) if decision is None or form.threshold is not None else (sample, answer)
     if form.threshold is not None:
-        decision, decided = Decision(form.threshold), positive_class(sample, answer)
+        decision = Decision(form.threshold)
     if batch.labels is None:
-        reference = None if calibrator is None else Reference.load(calibrator.params)
-        report = empty_figures(signature.kind, Binning(form.strategy))
+        reference = Reference.load(calibrator.params) if calibrator and decided[0].kind == signature.kind else None
+        report = empty_figures(decided[0].kind, Binning(form.strategy))
         report["expected"] = expected_figures(decided[1], Weights.of(sample), decision, reference)
         warnings = list(batch.warnings)
     else:

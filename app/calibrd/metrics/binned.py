@@ -44,7 +44,8 @@ class Binning(NamedTuple):
     def _quantile_starts(self, cells: Cells) -> Ints:
         # Scaling by powers of two is exact, and keeps a light subset from being lost in the running sum.
         totals, exponents = np.frexp(cells.total(cells.weights))
-        running = np.ldexp(cells.weights, -cells.each(exponents)).cumsum()
+        running = cells.weights * cells.each(np.ldexp(1.0, -exponents))
+        running.cumsum(out=running)
         targets = (totals.cumsum() - totals)[:, None] + totals[:, None] * (np.arange(1, self.bins) / self.bins)
         return np.union1d(quantile_starts(running, targets.ravel() / running[-1]), cells.firsts)
 

@@ -46,7 +46,7 @@ def smooth_eces(probabilities: Floats, residuals: Floats, subsets: Ints, totals:
     probabilities, residuals, subsets : (n,) in any order: p, w·(y − p), and the number of the row's subset
     totals : (k,), each subset's weight, above 0
     """
-    residuals, errors, pending = residuals / totals[subsets], np.empty(len(totals)), np.arange(len(totals))
+    errors, pending = np.empty(len(totals)), np.arange(len(totals))
     size = max(min(_POINTS_AT_ONCE >> (len(totals) - 1).bit_length(), GRID), _COARSEST_GRID)
     if size < GRID:
         order = np.argsort(subsets, kind="stable")
@@ -56,10 +56,12 @@ def smooth_eces(probabilities: Floats, residuals: Floats, subsets: Ints, totals:
             block = pending[first : first + _POINTS_AT_ONCE // size]
             rows = slice(*subsets.searchsorted([first, first + len(block)]) if len(block) < len(pending) else [None])
             grids = _spread(probabilities[rows], residuals[rows], size, subsets[rows] - first, len(block))
-            errors[block] = _fixed_points(grids)
+            errors[block] = _fixed_points(grids / totals[block, None])
+        if size == GRID:
+            break
         # Residuals of one sign cannot cancel, so their mass is the same on any grid.
         can_cancel = np.abs(np.bincount(subsets, residuals)) < np.bincount(subsets, np.abs(residuals))
-        going = can_cancel & (errors[pending] * size < _POINTS_PER_BANDWIDTH) & (size < GRID)
+        going = can_cancel & (errors[pending] * size < _POINTS_PER_BANDWIDTH)
         kept = going[subsets]
         probabilities, residuals, subsets = probabilities[kept], residuals[kept], (going.cumsum() - 1)[subsets[kept]]
         pending, size = pending[going], min(4 * size, GRID)

@@ -8,7 +8,7 @@ from benchmarks.traffic import draw
 from calibrd.clock import DAY, HOUR
 from calibrd.data.sample import UNLABELLED, Sample
 from calibrd.server.schemas.calibrators import CalibratorSettings
-from calibrd.server.services import judged_rows, verdict
+from calibrd.server.services import assessment, judged_rows
 from calibrd.server.services.judgement import status_of
 from calibrd.server.services.lifecycle import change_settings
 from calibrd.server.services.reports import stored_report
@@ -201,7 +201,7 @@ def test_groups_whose_errors_cancel_raise_their_own_alarm_until_a_map_mends_them
 
 
 def test_many_groups_are_watched_over_fewer_days(traffic, random, monkeypatch):
-    monkeypatch.setattr(verdict, "_GROUP_DAYS", 1)
+    monkeypatch.setattr(assessment, "_GROUP_DAYS", 1)
     sample = draw(random, 20_000, attributes=(3,))
     wrong = replace(sample, scores=sample.scores + 1.0 * (sample.groups["attribute0"].codes == 2))
     assert store(traffic.fit(draw(random, 500)), wrong, 20 * DAY, 19 * DAY).group_alarm == 0

@@ -12,8 +12,8 @@ from calibrd.metrics.score_shift import WINDOW_DAYS, Reference, daily_spread, ha
 from calibrd.server.db.tables.calibrators import versions
 from calibrd.server.db.tables.jobs import schedules
 from calibrd.server.schemas.monitoring import Status
+from calibrd.server.services.assessment import ALL_ROWS, NO_ROWS, Assessment, Assessor
 from calibrd.server.services.served import slot_boundaries, within_days
-from calibrd.server.services.verdict import ALL_ROWS, Trial, Verdict
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rollups.group_register import untracked_attributes
 from calibrd.server.store.rollups.reading import sums_by_cell
@@ -27,16 +27,28 @@ from calibrd.server.store.statuses import find_status
 NO_MODEL = ""  # as a key in JSON
 SOONEST_LOOK = 30_000  # milliseconds, while time alone is changing a status
 
-_NAMED_GROUPS = 10
+_MOST_NAMED = 10
 _STAGGER = 1_112_461  # half an hour over the golden ratio, so that a fleet's hourly looks are spread evenly
 _MODELS = sa.select(versions.c.number, versions.c.model).where(versions.c.calibrator_id == sa.bindparam("owner"))
 _NEXT_TICK = sa.select(sa.func.min(schedules.c.due_at)).where(schedules.c.calibrator_id == sa.bindparam("owner"))
 
 
 class Judgement(NamedTuple):
+    """A status, and what is needed to store it."""
+
     status: Status
-    verdicts: Mapping[str, Verdict]  # by model in service
+    assessments: Mapping[str, Assessment]  # by model in service
     due_at: int  # until when it holds, if nothing is written
+
+
+class _Watch(NamedTuple):
+    """What the stored rows show."""
+
+    assessments: dict[str, Assessment]  # by model in service
+    shifted: list[str]  # the models whose scores have
+    labels_stalled: bool
+    untracked_attributes: str
+    times: list[int]  # at which a row matures or labels may stall
 
 
 def status_of(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> Status:
@@ -46,27 +58,25 @@ def status_of(connection: sa.Connection, calibrator: StoredCalibrator, now: int)
 def judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> Judgement:
     """Stores nothing, but reads which alarms were on."""
     stored = find_status(connection, calibrator.id)
-    were_on = {} if stored is None else stored.alarms
-    stalled, overdue = labels_stalled(connection, calibrator, now), refit_overdue(connection, calibrator, now)
-    negative = calibrator.missing_label == "negative" and not stalled
-    end = (now // HOUR + 1) * HOUR
-    latest = slot_boundaries(end)
-    if calibrator.label_delay_ms:
-        end = now + 1 - calibrator.label_delay_ms
-        if negative:  # a feed that broke some hours ago has not stalled yet, but its silence proves nothing
-            end = min(end, silence_trusted_until(connection, calibrator) + 1)
-    verdicts, shifted = {}, []
-    for model, (live, served_by) in _models(connection, calibrator).items():
-        verdicts[model] = Trial(
-            connection, calibrator, live, served_by, end, negative, were_on.get(model, ())
-        ).verdict()
-        if _live_scores_shifted(connection, calibrator, live, latest):
-            shifted.append(model)
-    default = next(iter(verdicts.values()), Verdict("not_enough_data", "No version is live."))
-    alarmed = {model: verdict for model, verdict in verdicts.items() if verdict.alarms}
-    groups = list(dict.fromkeys(name for verdict in alarmed.values() for name in verdict.alarms if name != ALL_ROWS))
-    untracked = ", ".join(untracked_attributes(connection, calibrator.id))
-    sentences = [about(model, verdict.reason) for model, verdict in (alarmed or verdicts).items()] or [default.reason]
+    if calibrator.data_revision:
+        assessments, shifted, stalled, untracked, times = _watch_rows(
+            connection, calibrator, now, stored.alarms if stored else {}
+        )
+    else:  # no row was ever stored
+        assessments = {model or NO_MODEL: NO_ROWS for model in calibrator.in_service()}
+        shifted, stalled, untracked, times = [], False, "", []
+    overdue = refit_overdue(connection, calibrator, now)
+    if not overdue and (tick := connection.scalar(_NEXT_TICK, {"owner": calibrator.id})) is not None:
+        times.append(tick + SOONEST_LOOK)
+    due_at = max(min([*times, now + HOUR - calibrator.id * _STAGGER % (HOUR // 2)]), now + SOONEST_LOOK)
+    default = next(iter(assessments.values()), Assessment("not_enough_data", "No version is live."))
+    alarmed = {model: assessment for model, assessment in assessments.items() if assessment.alarms}
+    groups = list(
+        dict.fromkeys(name for assessment in alarmed.values() for name in assessment.alarms if name != ALL_ROWS)
+    )
+    sentences = [about(model, assessment.reason) for model, assessment in (alarmed or assessments).items()] or [
+        default.reason
+    ]
     moved = "Scores have moved away from those that the live version was fitted on."
     notes = {
         **{about(model, moved): True for model in shifted},
@@ -78,7 +88,7 @@ def judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> 
         name=calibrator.name,
         version=calibrator.live_version,
         state="miscalibrated" if alarmed else default.state,
-        alarm=int(any(ALL_ROWS in verdict.alarms for verdict in alarmed.values())),
+        alarm=int(any(ALL_ROWS in assessment.alarms for assessment in alarmed.values())),
         group_alarm=int(bool(groups)),
         alarm_groups=_listed(groups),
         alarm_since=((stored and stored.alarm_since) or iso(now)) if alarmed else None,
@@ -87,14 +97,37 @@ def judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int) -> 
         refit_overdue=int(overdue),
         untracked_groups=untracked,
         coverage=default.coverage,
-        reason=" ".join([*sentences[:_NAMED_GROUPS], *(note for note, applies in notes.items() if applies)]),
+        reason=" ".join([*sentences[:_MOST_NAMED], *(note for note, applies in notes.items() if applies)]),
         checked_at=iso(now),
     )
-    return Judgement(status, verdicts, _due_at(connection, calibrator, now, overdue))
+    return Judgement(status, assessments, due_at)
 
 
 def about(model: str, sentence: str) -> str:
     return sentence if model == NO_MODEL else f"Model {model!r}: {sentence}"
+
+
+def _watch_rows(
+    connection: sa.Connection, calibrator: StoredCalibrator, now: int, were_on: Mapping[str, list[str]]
+) -> _Watch:
+    stalled, delay = labels_stalled(connection, calibrator, now), calibrator.label_delay_ms
+    negative = calibrator.missing_label == "negative" and not stalled
+    latest = slot_boundaries(end := (now // HOUR + 1) * HOUR)
+    times = [stall] if (stall := stalls_at(connection, calibrator) or 0) > now else []
+    if delay:
+        end = now + 1 - delay
+        hours = list(range(end // HOUR * HOUR, end + 2 * HOUR, HOUR))
+        if len(maturing := read_window(connection, calibrator, hours, [Part.WATCH]).tally.slots):
+            times.append(hours[maturing.min()] + delay)
+        if negative:  # a feed that broke some hours ago has not stalled yet, but its silence proves nothing
+            end = min(end, silence_trusted_until(connection, calibrator) + 1)
+    assessments, shifted = {}, []
+    for model, (live, served_by) in _models(connection, calibrator).items():
+        was_on = were_on.get(model, ())
+        assessments[model] = Assessor(connection, calibrator, live, served_by, end, negative, was_on).assess()
+        if _live_scores_shifted(connection, calibrator, live, latest):
+            shifted.append(model)
+    return _Watch(assessments, shifted, stalled, ", ".join(untracked_attributes(connection, calibrator.id)), times)
 
 
 def _models(connection: sa.Connection, calibrator: StoredCalibrator) -> dict[str, tuple[int, Collection[int] | None]]:
@@ -145,20 +178,6 @@ def scores_shifted(table: Floats, boundaries: Sequence[int], reference: Referenc
     return False
 
 
-def _due_at(connection: sa.Connection, calibrator: StoredCalibrator, now: int, overdue: bool) -> int:
-    """When time alone may next change the status: a row matures, labels stall or a tick waits. Within an hour."""
-    times = [now + HOUR - calibrator.id * _STAGGER % (HOUR // 2)]
-    if delay := calibrator.label_delay_ms:
-        maturing = list(range((now - delay) // HOUR * HOUR, now - delay + 2 * HOUR, HOUR))
-        slots = read_window(connection, calibrator, maturing, [Part.WATCH]).tally.slots
-        times += [maturing[slots.min()] + delay] if len(slots) else []
-    if (stall := stalls_at(connection, calibrator)) is not None and stall > now:
-        times.append(stall)
-    if not overdue and (tick := connection.scalar(_NEXT_TICK, {"owner": calibrator.id})) is not None:
-        times.append(tick + SOONEST_LOOK)
-    return max(min(times), now + SOONEST_LOOK)
-
-
 def _listed(groups: list[str]) -> str:
-    more = f" and {len(groups) - _NAMED_GROUPS:,} more" if len(groups) > _NAMED_GROUPS else ""
-    return ", ".join(groups[:_NAMED_GROUPS]) + more
+    more = f" and {len(groups) - _MOST_NAMED:,} more" if len(groups) > _MOST_NAMED else ""
+    return ", ".join(groups[:_MOST_NAMED]) + more

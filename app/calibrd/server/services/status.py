@@ -148,7 +148,9 @@ def _judge(connection: sa.Connection, calibrator: StoredCalibrator, now: int | N
         "due_at": judgement.due_at,
         "judged_at": now,
         "cost": time.thread_time() - began,
-        "alarms": {model: sorted(verdict.alarms) for model, verdict in judgement.verdicts.items() if verdict.alarms},
+        "alarms": {
+            model: sorted(assessment.alarms) for model, assessment in judgement.assessments.items() if assessment.alarms
+        },
     }
     return _Judged(calibrator, judgement, basis)
 
@@ -161,8 +163,8 @@ def _store(connection: sa.Connection, batch: Sequence[_Judged]) -> None:
         changes += [] if were_on is None else [(judged, were_on)]
     for (calibrator, judgement, basis), were_on in changes:
         for model in sorted(were_on.keys() | basis["alarms"].keys()):
-            verdict, version = judgement.verdicts.get(model), calibrator.version_for(model or None)
-            reason = "It is no longer in service." if verdict is None else verdict.reason
+            assessment, version = judgement.assessments.get(model), calibrator.version_for(model or None)
+            reason = "It is no longer in service." if assessment is None else assessment.reason
             text, now = about(model, reason), basis["judged_at"]
             if model not in basis["alarms"]:
                 add_event(

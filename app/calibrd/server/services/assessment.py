@@ -49,11 +49,16 @@ _GROUP_DAYS, _FEWEST_GROUP_DAYS = 500 * HISTORY_DAYS, 7
 _OWN_ROWS_MATTER = 3  # until so many times the fit's rows have been labelled
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
+    """What one model's rows show."""
+
     state: CalibratorState
     reason: str
     alarms: tuple[str, ...] = ()  # `ALL_ROWS` and the names of groups, worst first
     coverage: float | None = None
+
+
+NO_ROWS = Assessment("not_enough_data", f"No mature prediction is stored from the last {HISTORY_DAYS} days.")
 
 
 class _Alarm(NamedTuple):
@@ -63,7 +68,7 @@ class _Alarm(NamedTuple):
 
 
 @dataclass
-class Trial:
+class Assessor:
     """One model's rows up to `end`. `was_on` names its alarms at the last look."""
 
     connection: sa.Connection
@@ -74,21 +79,21 @@ class Trial:
     silence_is_negative: bool
     was_on: Collection[str]
 
-    def verdict(self) -> Verdict:
+    def assess(self) -> Assessment:
         tally, self._served_by = self._read()
         if not len(tally.keys):
-            return Verdict("not_enough_data", f"No mature prediction is stored from the last {HISTORY_DAYS} days.")
+            return NO_ROWS
         counts = np.array(count_labels(tally, View.ALARM, len(self._boundaries) - 1))
         coverage = self._coverage(counts[within_days(self._boundaries, COVERAGE_DAYS)])
         deciding, least = self._coverage(counts) if coverage is None else coverage, self.calibrator.min_coverage
-        verdict = None
+        assessment = None
         # Labels that go missing do not show that an alarm is over.
         if (is_covered := deciding is None or deciding >= least) or self.was_on:
-            verdict = self._judge(labelled(_in_slots(tally, self._covered(counts)), self.silence_is_negative))
-        if verdict is None or not (is_covered or verdict.alarms):
+            assessment = self._judge(labelled(_in_slots(tally, self._covered(counts)), self.silence_is_negative))
+        if assessment is None or not (is_covered or assessment.alarms):
             reason = f"Only {deciding:.1%} of mature predictions have a label; min_coverage is {least:.1%}."
-            verdict = Verdict("not_enough_data", reason)
-        return verdict._replace(coverage=coverage)
+            assessment = Assessment("not_enough_data", reason)
+        return assessment._replace(coverage=coverage)
 
     @cached_property
     def _boundaries(self) -> list[int]:
@@ -125,18 +130,18 @@ class Trial:
             covered &= ~last_day | (predictions >= MIN_ROWS)
         return covered
 
-    def _judge(self, tally: Tally) -> Verdict:
+    def _judge(self, tally: Tally) -> Assessment:
         served = Served.of(tally, self._boundaries)
-        verdict = self._verdict_on(served)
-        if served is None or verdict.alarms or not (own := self._own_slots(served)).any():
-            return verdict
-        verdict = self._verdict_on(Served.of(_in_slots(tally, ~own), self._boundaries))
+        assessment = self._assess_history(served)
+        if served is None or assessment.alarms or not (own := self._own_slots(served)).any():
+            return assessment
+        assessment = self._assess_history(Served.of(_in_slots(tally, ~own), self._boundaries))
         note = f"The rows that version {self.live_version} was fitted on are no evidence for it, and are left out."
-        return verdict._replace(reason=f"{verdict.reason} {note}")
+        return assessment._replace(reason=f"{assessment.reason} {note}")
 
-    def _verdict_on(self, served: Served | None) -> Verdict:
+    def _assess_history(self, served: Served | None) -> Assessment:
         if served is None:
-            return Verdict("not_enough_data", f"Fewer than {MIN_ROWS} labelled predictions can be judged.")
+            return Assessment("not_enough_data", f"Fewer than {MIN_ROWS} labelled predictions can be judged.")
         alarms, note = self._alarms(served), ""
         if alarms and (View.CLUSTERED in served.tally.views or self._served_by != {self.live_version}):
             first = min(alarm.slot for alarm in alarms)
@@ -145,18 +150,20 @@ class Trial:
             alarms = self._alarms(served, effects, first) if effects else alarms
             if alarms and not (alarms := self._unmended(alarms, served, rows, effects)):
                 reason = f"What was served was miscalibrated, but version {self.live_version} mends those rows."
-                return Verdict("ok", reason)
+                return Assessment("ok", reason)
             if (rows.versions != self.live_version).any():
                 note = f" The live version, {self.live_version}, does not mend those rows."
         if alarms:
-            return Verdict("miscalibrated", self._explain(alarms, served) + note, tuple(alarm.name for alarm in alarms))
+            return Assessment(
+                "miscalibrated", self._explain(alarms, served) + note, tuple(alarm.name for alarm in alarms)
+            )
         if (rarer_rows := int(served.ranges.windows(0).rarer[0, 0])) < MIN_RARER_ROWS:
             reason = (
                 f"Too few labelled predictions: {rarer_rows} of the rarer outcome are expected among them, "
                 f"and judging takes {MIN_RARER_ROWS}."
             )
-            return Verdict("not_enough_data", reason)
-        return Verdict("ok", "No miscalibration beyond the tolerance is evident.")
+            return Assessment("not_enough_data", reason)
+        return Assessment("ok", "No miscalibration beyond the tolerance is evident.")
 
     def _names(self, served: Served) -> list[str]:
         """Of the series of `served.groups`."""
