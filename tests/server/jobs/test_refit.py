@@ -150,3 +150,42 @@ def test_a_bad_refit_is_refused_before_it_is_queued(client, name, change):
     problem(client.post(f"/calibrators/{name}/refit", json=change), 422)
     problem(client.put(f"/calibrators/{name}/schedule", json={"cron": "0 4 * * *"} | change), 422)
     assert ok(client.get(f"/calibrators/{name}/jobs")) == []
+
+
+def test_labels_that_come_after_a_manual_fit_are_unseen_by_it(client, name):
+    fit(client, name)
+    rows = binary_rows(3000, odds=3, seed=1)
+    ids = log(client, name, rows, spread(3000, until=100))
+    fit(client, name)
+    label(client, name, ids, rows["labels"])
+    assert refit(client, name)["outcome"] == "promoted"
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_blocked_rows_do_not_teach_that_high_scores_are_safe(client, name, is_declared):
+    fit(client, name, binary_rows(5000))
+    ok(client.patch(f"/calibrators/{name}", json={"label_delay": "P1D", "missing_label": "negative"}))
+    rows = binary_rows(6000, seed=1)
+    blocked = np.array(rows["scores"]) > 0.7
+    ids = log(client, name, rows, spread(6000), **({"excluded": blocked.tolist()} if is_declared else {}))
+    label_positives(client, name, ids, {"labels": np.array(rows["labels"]) * ~blocked})
+    assert ("no label came" in refit(client, name)["reason"]) != is_declared
+    assert calibrate(client, name, [0.85])["probabilities"] == pytest.approx([0.85], abs=0.05)
+
+
+def test_seasonal_offsets_are_served_by_each_rows_time(client, name):
+    fit(client, name, binary_rows(5000))
+    ok(client.patch(f"/calibrators/{name}", json={"seasonal": "UTC"}))
+    times = np.array(spread(12_000, days=21))
+    for rows, odds in ((times % DAY < DAY // 2, 1), (times % DAY >= DAY // 2, 3)):
+        observe(client, name, binary_rows(int(rows.sum()), odds=odds, seed=odds), timestamps=times[rows].tolist())
+    assert "times as high at" in refit(client, name)["reason"]
+    answer = calibrate(client, name, [0.5, 0.5], timestamps=[20_000 * DAY + DAY // 4, 20_000 * DAY - DAY // 4])
+    assert answer["probabilities"] == pytest.approx([0.5, 0.75], abs=0.06)
+
+
+def test_an_adjustment_outlasts_the_rows_from_before_it(client, name):
+    fit(client, name)
+    observe(client, name, binary_rows(3000, seed=1), timestamps=spread(3000))
+    ok(client.post(f"/calibrators/{name}/adjust", json={"odds_ratio": 3}), 201)
+    assert [refit(client, name, promote=mode)["outcome"] for mode in ("if_better", "always")] == ["skipped", "skipped"]
