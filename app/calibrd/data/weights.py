@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from calibrd.data.kind import TRAITS
 from calibrd.data.sample import Bools, Floats, Ints, Sample
 
 MAX_TOTAL_COUNT = 1e15  # 1 − 1/total must still be below 1
@@ -38,7 +39,7 @@ def class_totals(labels: Ints, weights: Floats | None, classes: int) -> Floats:
 def class_counts(sample: Sample) -> Floats:
     """How many rows each class has. A row of count 3 is three; a row with a sampling weight is one."""
     counts = sample.weights if sample.weight_type == "count" else None
-    return class_totals(sample.labels, counts, 2 if sample.kind == "binary" else sample.scores.shape[1])
+    return class_totals(sample.labels, counts, sample.class_count)
 
 
 def has_weight(sample: Sample) -> Bools:
@@ -99,7 +100,7 @@ def _count_per_weight(weights: Floats, sample: Sample) -> float:
     totals, squares = totals[totals > 0], squares[totals > 0]
     surprise = np.maximum(1 - totals / totals.sum(), 1e-12) ** 2
     matched = float(surprise @ totals / (surprise @ squares))
-    if sample.kind == "multiclass":
+    if not TRAITS[sample.kind].has_event:
         return matched
     rarer = totals.argmin()
     return min(float(totals[rarer] / squares[rarer]), 2 * matched)

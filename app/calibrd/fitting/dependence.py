@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import UNKNOWN_CLASS, Floats, Ints, Sample
+from calibrd.data.sample import UNKNOWN_CLASS, Sample
 from calibrd.data.weights import row_counts, row_weights, with_count_scale
+from calibrd.fitting.kinds import RULES
 from calibrd.methods.method import Notice
-from calibrd.methods.multiclass.rows import row_blocks
 from calibrd.methods.table import find_method
-from calibrd.metrics.forecasts import uncalibrated
 from calibrd.numerics.ties import Hashes, Ties, find_ties, input_hashes, mix
 
 # These four are set by judgement, so that tied scores of trees and forests are not taken for copies.
@@ -23,7 +22,6 @@ FEWEST_COPIED_ROWS = 10
 MOST_DISAGREEMENT = 0.75  # among rows with one score, as a share of that among neighbouring scores
 SIGNIFICANT_ERRORS = 2.5
 SCREENED_ROWS = 100_000  # a larger sample is searched in full only if so many of its rows show copies
-PROJECTIONS = 16  # random directions that stand for all the classes' residuals
 
 
 class Deduplicated(NamedTuple):
@@ -89,9 +87,9 @@ def _without_repetition(sample: Sample, hashes: Hashes, ties: Ties) -> Sample | 
 def _labels_agree(sample: Sample, ties: Ties) -> bool:
     """Whether rows with one score differ in outcome clearly less often than rows with neighbouring scores do."""
     counts = row_counts(sample)
-    outcomes, confidences = _outcomes(sample, ties)
+    outcomes, confidences = RULES[sample.kind].outcomes(sample)
     sizes = np.bincount(ties.of_row, counts)
-    order = np.argsort(confidences, kind="stable")
+    order = np.argsort(confidences[ties.first_rows], kind="stable")
     rates, is_tied = (np.bincount(ties.of_row, counts * outcomes) / sizes)[order], sizes[order] >= 2
     across = rates[1:] * (1 - rates[:-1]) + rates[:-1] * (1 - rates[1:])
     expected = float(across @ is_tied[1:] + across @ is_tied[:-1]) / 2
@@ -99,16 +97,6 @@ def _labels_agree(sample: Sample, ties: Ties) -> bool:
     return bool(
         mixed < MOST_DISAGREEMENT * expected and expected - mixed > SIGNIFICANT_ERRORS * math.sqrt(expected + mixed)
     )
-
-
-def _outcomes(sample: Sample, ties: Ties) -> tuple[Ints, Floats]:
-    """Each row's outcome, 0 or 1, and for each set of ties a number that rises with the chance of a 1."""
-    scores = sample.scores[ties.first_rows]
-    if sample.kind == "binary":
-        return sample.labels, scores
-    claimed = uncalibrated(scores, sample.score_type)
-    assert claimed is not None
-    return scores.argmax(axis=1)[ties.of_row] == sample.labels, claimed.probabilities.max(axis=1)
 
 
 def discount_clusters(sample: Sample) -> Sample:
@@ -125,22 +113,13 @@ def discount_clusters(sample: Sample) -> Sample:
     count = len(clusters.first_rows)
     if count < 2 or (count == len(known) and row_counts(known).max() <= 1) or np.ptp(known.labels) == 0:
         return sample
-    weights, residuals = row_weights(known), _residuals(known)
+    rules = RULES[sample.kind]
+    pilot = find_method(rules.pilot_method, sample.kind)
+    calibrate = pilot.load(pilot.fit(known, pilot.options()).params, sample.score_type)
+    weights, residuals = row_weights(known), rules.residuals(known, calibrate)
     residuals -= (residuals @ weights / weights.sum())[:, None]
     sums = np.array([np.bincount(clusters.of_row, weights * column) for column in residuals])
     variance, squares = float(np.vdot(sums, sums)) * count / (count - 1), np.vecdot(residuals.T, residuals.T)
     if variance <= max((weights**2 / row_counts(known)) @ squares, weights @ squares):  # as if independent
         return sample
     return replace(sample, weights=row_weights(sample) * (weights @ squares / variance), weight_type="count")
-
-
-def _residuals(sample: Sample) -> Floats:
-    """Labels less the probabilities of a quick fit, of shape (directions, n)."""
-    method = find_method("auto" if sample.kind == "binary" else "temperature", sample.kind)
-    calibrate = method.load(method.fit(sample, method.options()).params, sample.score_type)
-    if sample.kind == "binary":
-        return (sample.labels - calibrate(sample.scores, {}).probabilities)[None]
-    directions = np.random.default_rng(0).normal(size=(sample.class_count, PROJECTIONS))
-    expected = [calibrate(sample.scores[rows], {}).probabilities @ directions for rows in row_blocks(sample.scores)]
-    residuals: Floats = (directions[sample.labels] - np.vstack(expected)).T
-    return residuals

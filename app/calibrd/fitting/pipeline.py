@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from calibrd.data.kind import TRAITS
 from calibrd.data.sample import UNKNOWN_CLASS, Sample
 from calibrd.data.weights import with_count_scale
 from calibrd.errors import BadData
 from calibrd.fitting.checks import (
-    check_class_shares,
     check_flawless,
     check_gain,
     check_labels,
-    check_monotone,
     check_ranking,
     check_scores,
 )
 from calibrd.fitting.curve import plot_curve
 from calibrd.fitting.dependence import allow_for_copies, discount_clusters
+from calibrd.fitting.kinds import RULES
 from calibrd.fitting.validation import HeldOut, ValidationFigures, hold_out, validate
 from calibrd.maps import FORMAT, load_map
 from calibrd.methods.method import Fitted, Method, Notice, Options, Params
@@ -75,7 +75,7 @@ def fit_calibrator(
         if code == "worse_than_chance":
             raise BadData(code, detail, "labels")
     if not has_prevalence and not options.get("trust_class_shares"):
-        warnings += check_class_shares(sample)
+        warnings += RULES[sample.kind].check_shares(sample)
 
     def fit(rows: Sample) -> Fitted:
         # A published formula counts copies as it counts any rows, though validation still keeps them together.
@@ -86,8 +86,8 @@ def fit_calibrator(
     fitted = fit(sample)
     curve = plot_curve(sample, load_map(fitted.params))
     warnings += fitted.warnings
-    if sample.kind == "binary" and not method.uses_groups:
-        warnings += check_monotone(curve)
+    if not method.uses_groups:
+        warnings += RULES[sample.kind].check_order(curve)
     held_out = hold_out(sample, lambda seen: load_map(fit(seen).params), cross_fit=cross_fit)
     validation = None
     if held_out is not None:
@@ -114,7 +114,7 @@ def parse_options(method: Method, options: Mapping[str, Any]) -> Options:
 def fit_params(sample: Sample, method: Method, options: Options, source: Params | None = None) -> Fitted:
     """The bare fit, without checks or validation. Its params are all that `load_map` needs."""
     warnings = []
-    if sample.kind == "multiclass" and not method.learns_unknown_class:
+    if TRAITS[sample.kind].picks_class and not method.learns_unknown_class:
         known = sample.labels != UNKNOWN_CLASS
         if unknown := len(sample) - np.count_nonzero(known):
             detail = f"{method.name} left out {unknown} rows labelled -1. auto and the CCAC methods learn from them."

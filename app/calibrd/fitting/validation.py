@@ -10,6 +10,7 @@ import numpy as np
 from calibrd.data.sample import Calibrated, Sample
 from calibrd.data.weights import class_counts, row_weights
 from calibrd.errors import BadData
+from calibrd.fitting.kinds import RULES
 from calibrd.methods.method import Map
 from calibrd.metrics.forecasts import uncalibrated
 from calibrd.metrics.report import summarise
@@ -40,7 +41,7 @@ def hold_out(sample: Sample, fit: Callable[[Sample], Map], *, cross_fit: bool = 
     The sample must have no weight of 0.
     """
     totals = np.sort(class_counts(sample))
-    if totals.sum() < FEWEST_ROWS or totals[-2] < (FOLDS if sample.kind == "binary" else 2):
+    if totals.sum() < FEWEST_ROWS or totals[-2] < RULES[sample.kind].fewest_to_validate:
         return None
     if not cross_fit and (stride := min(len(sample) // MOST_ROWS, int(totals[-2]) // ENOUGH_OF_A_CLASS)) > 1:
         sample = _thin(sample, stride)

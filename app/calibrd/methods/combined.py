@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, create_model
 
-from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Kind, Sample, ScoreType
+from calibrd.data.sample import Calibrated, Floats, Groups, Kind, Sample, ScoreType
 from calibrd.data.weights import row_weights
 from calibrd.methods import binary, multiclass
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params, nest, unnest
 from calibrd.methods.multiclass.rows import preserve_argmax
 from calibrd.methods.multiclass.splits import validation_folds
+from calibrd.metrics.forecasts import forecasts_of
 from calibrd.numerics.links import clip_to_open_interval
 from calibrd.numerics.mixture import shares_by_log_loss
 
@@ -43,15 +44,11 @@ def _shares(methods: Sequence[Method], sample: Sample) -> Floats | None:
         if sample.weights is None:
             seen = replace(seen, weights=None)  # several fits are quicker without
         maps = (method.load(_fit_member(method, seen).params, sample.score_type) for method in methods)
-        likelihoods.append([_at_label(member(unseen.scores, {}).probabilities, unseen.labels) for member in maps])
+        likelihoods.append(
+            [np.exp(-forecasts_of(member(unseen.scores, {}), unseen.labels).log_losses) for member in maps]
+        )
         counts.append(held[held > 0])
-    return shares_by_log_loss(np.maximum(np.hstack(likelihoods), 1e-15), np.concatenate(counts))
-
-
-def _at_label(probabilities: Floats, labels: Ints) -> Floats:
-    if probabilities.ndim == 1:
-        return np.where(labels == 1, probabilities, 1 - probabilities)
-    return probabilities[np.arange(len(labels)), labels]
+    return shares_by_log_loss(np.hstack(likelihoods), np.concatenate(counts))
 
 
 def _fit_ensemble(members: Members, sample: Sample, options: Any) -> Fitted:
