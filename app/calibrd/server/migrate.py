@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
 from calibrd.server.db import postgres
+from calibrd.server.db.dialects import native_of
 from calibrd.server.db.engine import Database
 from calibrd.server.db.sqlite import journal_mode
 from calibrd.server.store.calibrators import list_calibrators
@@ -45,7 +45,9 @@ def migrate(database: Database) -> None:
                 recount_rollups(connection, calibrator)
     if is_from_first_release and database.is_sqlite:  # that release left deleted rows in the file's free pages
         with suppress(sa.exc.OperationalError), database.engine.connect() as connection:  # busy, or out of space
+            connection.exec_driver_sql("PRAGMA temp_store=FILE")  # the copy may not fit in memory
             connection.exec_driver_sql("VACUUM")
+            connection.invalidate()
         database.overwrite_deleted()
 
 
@@ -56,7 +58,8 @@ def _alone_on_sqlite(database: Database) -> Iterator[sa.Connection]:
         with database.engine.connect() as connection:
             mode = journal_mode(connection.dialect.loaded_dbapi.sqlite_version_info)
             connection.exec_driver_sql(f"PRAGMA journal_mode={mode}")
-        with database.write() as connection:
+        with database.engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
 
@@ -64,10 +67,11 @@ def _alone_on_sqlite(database: Database) -> Iterator[sa.Connection]:
 def _alone_on_postgres(database: Database) -> Iterator[sa.Connection]:
     """One transaction with a lock of its own, which also holds behind a pooler. An upgrade may take any time."""
     with database.engine.begin() as connection:
-        native: Any = connection.connection.driver_connection
+        native = native_of(connection)
         postgres.begin(native, writes=True)
         _check_postgres(connection)
-        native.execute("SET LOCAL lock_timeout = 0")
+        native.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on")
+        native.execute("SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0")
         native.answer_seconds = None
         try:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRES_LOCK)))

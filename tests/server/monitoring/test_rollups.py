@@ -10,7 +10,7 @@ from benchmarks.traffic import draw
 from calibrd.clock import DAY, HOUR
 from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, UNLABELLED, Attribute, Sample
 from calibrd.metrics.binned import Binning
-from calibrd.server.db.tables.rows import rollups
+from calibrd.server.db.tables.rows import expiry_clock, rollups, segments
 from calibrd.server.schemas.calibrators import CalibratorSettings
 from calibrd.server.schemas.evaluation import StoredReport
 from calibrd.server.services import judged_rows
@@ -24,7 +24,7 @@ from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.rollups import buckets, group_register
 from calibrd.server.store.rollups.packing import unpack
 from calibrd.server.store.rollups.updates import label_counts
-from calibrd.server.store.rows import backlog
+from calibrd.server.store.rows import backlog, removal
 from calibrd.server.store.rows.removal import apply_retention
 
 EXACT = (
@@ -235,3 +235,34 @@ def test_a_blob_of_format_1_keeps_its_meaning_and_another_format_is_refused():
     assert tally.sums.ravel().tolist() == [3, 3, 3, 1.5]
     with pytest.raises(ValueError, match="format 2"):
         unpack([(0, b"\2" + blob[1:])])
+
+
+def test_small_writes_leave_the_roll_ups_alone_until_the_backlog_is_full(traffic):
+    sample = draw(np.random.default_rng(0), 30)
+    traffic.fit(sample)
+    for write in range(6):
+        assert stored_keys(traffic) == []
+        traffic.observe(sample, np.full(30, traffic.now), [f"{write}-{row}" for row in range(30)])
+        assert sum(point["rows"] for point in traffic.ask(series)) == 30 * (write + 1)
+    assert stored_keys(traffic) != []
+    ours = sa.select(sa.func.count()).select_from(segments)
+    assert (
+        traffic.ask(lambda connection, row, _: connection.scalar(ours.where(segments.c.calibrator_id == row.id))) == 2
+    )
+
+
+def test_rows_outlast_a_clock_that_is_a_year_ahead_for_a_while(traffic, monkeypatch):
+    sample = draw(np.random.default_rng(0), 30)
+    with traffic.database.write() as connection:
+        connection.execute(expiry_clock.update().values(time=traffic.now))
+    traffic.fit(sample).observe(sample, np.full(30, traffic.now))
+    with traffic.database.write() as connection:
+        change_settings(connection, traffic.name, CalibratorSettings(retention="P1D"), traffic.now)
+
+    def has_rows_at(offset):
+        monkeypatch.setattr(removal, "database_time", lambda _: traffic.now + offset)
+        removal.keep_house(traffic.database)
+        return stored_keys(traffic) != []
+
+    offsets = (365 * DAY, 365 * DAY + HOUR // 4, HOUR // 2, 9 * DAY, 9 * DAY + HOUR // 2)
+    assert list(map(has_rows_at, offsets)) == [True, True, True, True, False]

@@ -138,3 +138,11 @@ def test_racing_writes_agree_with_a_recount(server, name):
     series = [step for step in ok(server.client.get(f"/calibrators/{name}/series")) if step["rows"]]
     assert sum(step["rows"] for step in series) == len(errors) > 100
     assert sum(step["rows"] * step["brier"] for step in series) == pytest.approx(sum(errors))
+
+
+def test_an_id_that_repeats_in_one_delivery_keeps_its_last_label(client, name):
+    calibrate(client, name, [0.2], ids=["a"])
+    counts = label(client, name, ["a", "early", "a", "early", "a"], [1, 0, 1, 1, 0])
+    assert counts == {"matched": 1, "repeated": 1, "corrected": 1, "waiting": 2}
+    calibrate(client, name, [0.2], ids=["early"])
+    assert [ok(prediction(client, name, key))["label"] for key in ("a", "early")] == [0, 1]

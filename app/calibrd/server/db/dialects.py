@@ -20,6 +20,11 @@ def is_sqlite(connection: sa.Connection) -> bool:
     return connection.dialect.name == "sqlite"
 
 
+def native_of(connection: sa.Connection) -> Any:
+    """The driver's own connection."""
+    return connection.connection.dbapi_connection
+
+
 class Statement:
     """SQL with `:name` parameters that goes straight to the driver, as SQLAlchemy would take longer than it does.
 
@@ -33,7 +38,7 @@ class Statement:
 
     def run(self, connection: sa.Connection, **parameters: object) -> Any:
         """Gives the driver's cursor."""
-        native: Any = connection.connection.driver_connection
+        native = native_of(connection)
         if is_sqlite(connection):
             return native.execute(self._sqlite, parameters)
         return native.execute(self._postgres, parameters, binary=True)
@@ -42,8 +47,7 @@ class Statement:
         if len(rows) == 1:
             self.run(connection, **rows[0])
         elif rows:
-            native: Any = connection.connection.driver_connection
-            native.cursor().executemany(self._sqlite if is_sqlite(connection) else self._postgres, rows)
+            native_of(connection).cursor().executemany(self._sqlite if is_sqlite(connection) else self._postgres, rows)
 
 
 _NOW = Statement("SELECT NOW()")

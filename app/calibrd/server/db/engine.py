@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from calibrd.errors import Unavailable
 from calibrd.server.db import postgres, sqlite
+from calibrd.server.db.dialects import native_of
 
 logger = logging.getLogger(__name__)
 
@@ -86,13 +87,14 @@ class Database:
             sa.event.listen(self.engine, "connect", sqlite.prepare_connection)
         else:
             sa.event.listen(self.engine, "do_connect", postgres.connect)
-            sa.event.listen(self.engine, "checkout", postgres.refuse_if_closed)
             sa.event.listen(self.engine, "before_cursor_execute", postgres.use_binary_results)
         names = ("OperationalError", "InterfaceError", "InternalError")
         self._failures = tuple(getattr(source, n) for source in (sa.exc, self.engine.dialect.dbapi) for n in names)
         # SQLite has one writer, and makes the others sleep and retry; a lock hands over at once.
         self._sqlite_writer = threading.Lock()
         self._prober = threading.Lock()
+        # The connection last used stays checked out: a trip through the pool costs a fifth of a small write.
+        self._spare: list[sa.Connection] = []
         self._reading = threading.local()
         self._logged_at = self._wal_in_vain_at = -float("inf")
 
@@ -127,7 +129,24 @@ class Database:
 
     def close(self) -> None:
         self.overwrite_deleted()  # so that the file alone holds everything, even if another process is last to let go
+        self._drop_idle_connections()
+
+    def _drop_idle_connections(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._spare.pop().close()
         self.engine.dispose()
+
+    def _connect(self) -> sa.Connection:
+        while True:
+            try:
+                connection = self._spare.pop()
+            except IndexError:
+                connection = self.engine.connect()
+            if self.is_sqlite or not postgres.was_ended(native_of(connection)):
+                return connection
+            connection.invalidate()
+            connection.close()
 
     def _bound_wal(self) -> None:
         """The log can start again only at a moment when nobody reads from it, which overlapping reads never give."""
@@ -147,18 +166,25 @@ class Database:
             if not turn.acquire(timeout=sqlite.BUSY_SECONDS):
                 raise Unavailable("overloaded", "Other writes are keeping the database busy. Retry shortly.")
         try:
-            with self.engine.connect() as connection, connection.begin():
-                native: Any = connection.connection.driver_connection
+            connection = self._connect()
+            native = native_of(connection)
+            try:
                 if self.is_sqlite:
                     native.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 else:
                     postgres.begin(native, writes=writes)
-                try:
-                    yield connection
-                except self._failures:
-                    if not self.is_sqlite and native.closed:  # SQLAlchemy does not see the driver's own statements
-                        connection.invalidate()
-                    raise
+                yield connection
+                native.commit()
+                connection.commit()  # SQLAlchemy knows of the transaction only if a statement went through it
+            except BaseException:
+                if not self.is_sqlite and native.closed:
+                    connection.invalidate()
+                connection.close()  # which rolls back
+                raise
+            if self._spare:
+                connection.close()
+            else:
+                self._spare.append(connection)
             if not self.is_up:
                 self.is_up = True
                 logger.warning("The database answers again.")
@@ -179,4 +205,4 @@ class Database:
             logger.warning("Database error: %s", error)
         if is_lost:
             self.is_up = False
-            self.engine.dispose()  # the idle connections lead to the same server, and each would cost a deadline
+            self._drop_idle_connections()  # they lead to the same server, and each would cost a deadline

@@ -6,11 +6,12 @@ from typing import Any
 import psycopg
 import sqlalchemy as sa
 
-ANSWER_SECONDS = 6  # for any one statement; longer than the wait for a lock, which the server itself ends
+ANSWER_SECONDS = 7.5  # a server that works ends a statement by itself before this, so silence means that it does not
 CONNECTION_DEFAULTS = {"connect_timeout": "3", "keepalives_idle": "5", "client_encoding": "UTF8"}
 
 _SETTINGS = {
     "lock_timeout": "4s",
+    "statement_timeout": "6s",
     # Otherwise a frozen replica would hold a calibrator's lock, and stall the others, for ever.
     "idle_in_transaction_session_timeout": "120s",
     # Statistics lag behind a growing table. The planner then reads all of it to find one row that the index gives.
@@ -50,18 +51,17 @@ def connect(_dialect: object, _record: object, arguments: list[Any], options: di
     return connection
 
 
-def refuse_if_closed(connection: Connection, *_: object) -> None:
+def was_ended(connection: Connection) -> bool:
     """An idle connection has something to read only if the server has ended it. A ping would cost a round trip."""
     poller = select.poll()
     poller.register(connection.fileno(), select.POLLIN)
-    if poller.poll(0):
-        raise sa.exc.DisconnectionError
+    return bool(poller.poll(0))
 
 
 def begin(connection: Connection, *, writes: bool) -> None:
-    connection.isolation_level = (
-        psycopg.IsolationLevel.READ_COMMITTED if writes else psycopg.IsolationLevel.REPEATABLE_READ
-    )
+    level = psycopg.IsolationLevel.READ_COMMITTED if writes else psycopg.IsolationLevel.REPEATABLE_READ
+    if connection.isolation_level != level:
+        connection.isolation_level = level
     if connection.is_pooled:
         connection.execute(_set("LOCAL"))
 

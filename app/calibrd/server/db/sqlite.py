@@ -19,6 +19,7 @@ _PRAGMAS = (
     "wal_autocheckpoint=10000",  # a batch of random ids dirties thousands of pages, most of them again in the next
     f"journal_size_limit={WAL_BYTES // 2}",
     "secure_delete=ON",
+    "temp_store=MEMORY",  # or ids would be sorted through files that nothing overwrites
 )
 _CHECKPOINT_MILLISECONDS = 50  # how long a checkpoint that waits for readers may keep writers out
 

@@ -1,8 +1,5 @@
 """Labelled batches: storing one, and taking it back."""
 
-import hashlib
-from typing import NamedTuple
-
 import numpy as np
 import sqlalchemy as sa
 
@@ -10,12 +7,13 @@ from calibrd.data.batch import Batch, Upload
 from calibrd.data.conform import encode_labels, served_probabilities
 from calibrd.data.forms import Form, ObservationsForm
 from calibrd.data.sample import UNLABELLED, Ints
-from calibrd.errors import Conflict, NotFound
+from calibrd.errors import NotFound
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.rows import batches
 from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.schemas.observations import Stored
 from calibrd.server.services.context import Context
+from calibrd.server.services.idempotency import Idempotency
 from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.loaded_versions import LoadedVersion
@@ -30,17 +28,10 @@ from calibrd.server.store.rows.removal import OVERWRITE_SECONDS, undo
 _CHUNK_VALUES_AT_ONCE = 2_000_000  # tallying takes some hundred bytes for each
 
 
-class Idempotency(NamedTuple):
-    key: str
-    digest: str
-
-
 def observe_upload(context: Context, upload: Upload, name: str, idempotency_key: str | None) -> Stored:
     idempotency = None
     if idempotency_key is not None:
-        digest = hashlib.sha256(f"{upload.query}\n".encode())
-        digest.update(upload.body)
-        idempotency = Idempotency(idempotency_key, digest.hexdigest())
+        idempotency = Idempotency.of(idempotency_key, upload)
         # Before anything else: the first try may have been stored under a version that would now refuse it.
         with context.database.read() as connection:
             if earlier := _earlier_answer(connection, get_calibrator(connection, name).id, idempotency):
@@ -71,11 +62,23 @@ def observe(
         number = connection.scalars(
             batches.insert().returning(batches.c.id), {**values, "headers": batch.columns}
         ).one()
-        facts = (_store_chunks if batch.ids is None else _store_with_ids)(ledger, rows, labels, number)
+        facts = _store(ledger, rows, labels, number)
         connection.execute(batches.update().where(batches.c.id == number), facts)
         if (labels != UNLABELLED).any():
             note_delivery(connection, ledger.id, ledger.now)
     return Stored(stored=facts["rows"], batch=number, columns=batch.columns)
+
+
+def _store(ledger: Ledger, rows: Predictions, labels: Ints, batch: int) -> dict[str, int]:
+    """Gives what the batch's row is to say of them. A file of stored rows may hold some with ids and some without."""
+    ids = rows.batch.ids
+    if ids is None or not any(ids):
+        return _store_chunks(ledger, rows, labels, batch)
+    if all(ids):
+        return _store_with_ids(ledger, rows, labels, batch)
+    has_id = np.fromiter(map(bool, ids), bool, len(ids))
+    without, with_ids = (_store(ledger, rows.take(np.flatnonzero(m)), labels[m], batch) for m in (~has_id, has_id))
+    return with_ids | {"rows": without["rows"] + with_ids["rows"]}
 
 
 def _store_chunks(ledger: Ledger, rows: Predictions, labels: Ints, batch: int) -> dict[str, int]:
@@ -111,9 +114,7 @@ def _earlier_answer(connection: sa.Connection, calibrator_id: int, idempotency: 
     earlier = connection.execute(sa.select(batches).where(same_key)).first()
     if earlier is None:
         return None
-    if earlier.digest != idempotency.digest:
-        detail = f"This Idempotency-Key was used for batch {earlier.id}, with another body. Use a new key."
-        raise Conflict("idempotency_conflict", detail, "Idempotency-Key")
+    idempotency.check_same_request(earlier.digest, f"batch {earlier.id}")
     return Stored(stored=earlier.rows, batch=earlier.id, columns=earlier.headers)
 
 

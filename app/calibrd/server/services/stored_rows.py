@@ -54,13 +54,13 @@ def _write(
     database: Database, calibrator: StoredCalibrator, attributes: list[str], start: int, end: int, media_type: str
 ) -> Iterator[bytes]:
     signature = calibrator.signature
-    flat = media_type == CSV
-    empty = _columns(join_pieces(signature, []), None, signature, attributes, flat=flat)
+    is_csv = media_type == CSV
+    empty = _columns(join_pieces(signature, []), None, signature, attributes, is_csv=is_csv)
     parts = (
-        _columns(piece, ids, signature, attributes, flat=flat)
+        _columns(piece, ids, signature, attributes, is_csv=is_csv)
         for piece, ids in stream_pieces(database, calibrator, start, end)
     )
-    if flat:
+    if is_csv:
         yield (header := write_csv(empty, signature))
         yield from (write_csv(columns, signature)[len(header) :] for columns in parts)
         return
@@ -92,19 +92,17 @@ class _Sink(list[Any]):
 
 
 def _columns(
-    piece: Piece, ids: list[str] | None, signature: Signature, attributes: Sequence[str], *, flat: bool
+    piece: Piece, ids: list[str] | None, signature: Signature, attributes: Sequence[str], *, is_csv: bool
 ) -> dict[str, pa.Array]:
-    """With a list in each row for multiclass numbers, or if `flat` a column for each class."""
     rows, count = piece.as_rows(), len(piece)
     columns = {"id": pa.nulls(count, pa.string()) if ids is None else pa.array(ids, pa.string())}
     columns["timestamp"] = pa.array(rows.times, _TIME)
     for name, values in (("score", as_sent(rows.scores, signature)), ("probability", rows.served.probabilities)):
         if values.ndim == 1:
             columns[name] = pa.array(values)
-        elif flat:
-            columns |= {f"{name}_{k}": pa.array(each) for k, each in zip(class_names(signature), values.T, strict=True)}
-        else:
-            columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
+        else:  # in CSV, a list of no fixed size is written as one JSON value
+            kind = pa.list_(pa.float64()) if is_csv else pa.list_(pa.float64(), values.shape[1])
+            columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1]).cast(kind)
     names = label_names(signature)
     is_numbered = all(type(name) is int and abs(name) < 2**63 for name in names)
     labels = pa.array(names, pa.int64()) if is_numbered else pa.array(map(str, names), pa.string())

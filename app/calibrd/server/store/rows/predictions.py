@@ -1,14 +1,14 @@
 """Logging predictions by id. The first for an id stands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from calibrd.data.batch import Batch
 from calibrd.data.forms import Form
-from calibrd.data.sample import EXCLUDED, Bools, Calibrated, Floats, Ints
+from calibrd.data.sample import EXCLUDED, Bools, Calibrated, Floats, Ints, take_groups
 from calibrd.data.validate import check_not_ahead
 from calibrd.errors import Conflict
 from calibrd.server.db.engine import Database
@@ -63,6 +63,18 @@ class Predictions:
             whole_ids=batch.whole_ids,
         )
         return cls(version.stored, form.model, kept, scores, served, now)
+
+    def take(self, rows: Ints) -> "Predictions":
+        batch, places = self.batch, rows.tolist()
+        arrays = {name: getattr(batch, name) for name in ("weights", "timestamps", "clusters", "excluded")}
+        texts = {name: getattr(batch, name) for name in ("ids", "whole_ids")}
+        some = Batch(
+            len(rows),
+            groups=take_groups(batch.groups, rows),
+            **{name: None if column is None else column[rows] for name, column in arrays.items()},
+            **{name: column and [column[place] for place in places] for name, column in texts.items()},
+        )
+        return replace(self, batch=some, scores=self.scores[rows], served=self.served.take(rows))
 
     def records(self, now: int) -> Records:
         check_not_ahead(self.batch, now)

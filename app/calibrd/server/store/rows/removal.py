@@ -45,8 +45,8 @@ def erase(ledger: Ledger, key: str) -> bool:
 def undo(ledger: Ledger, batch: int, span: tuple[int, int] | None) -> None:
     """Takes back what an upload brought. `span` has the first and last time of its rows, if they have ids."""
     ledger.tally()
+    _remove_chunk_rows(ledger, chunks.c.batch == batch)
     if span is None:
-        _remove_chunk_rows(ledger, chunks.c.batch == batch)
         return
     surviving = set(ledger.connection.scalars(sa.select(batches.c.id).where(batches.c.calibrator_id == ledger.id)))
     for runs in segment_runs(ledger.connection, ledger.calibrator, span[0], span[1] + 1):

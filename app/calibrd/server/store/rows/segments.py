@@ -43,7 +43,6 @@ _BLANK_ENTRY = np.array([(0, NO_CLUSTER, NO_BATCH, UNLABELLED, NO_WEIGHT, NO_TIM
 # A late label rewrites its row's segment, and a refit fetches every segment: these sizes keep both cheap.
 _SEGMENT_ROWS, _SEGMENT_VALUES = 128, 4096
 SEGMENTS_PER_QUERY = 256
-_RUN_GAP = 8  # numbers this close are fetched as one run
 
 _COLUMNS = "last_row, entries, earlier_labels, records, groups"
 _INSERT = Statement(
@@ -55,18 +54,18 @@ _UPDATE = Statement(
     "WHERE calibrator_id = :owner AND last_row = :last_row"
 )
 _DELETE = Statement("DELETE FROM segments WHERE calibrator_id = :owner AND last_row BETWEEN :low AND :high")
-# Each run is a pair of numbers. PostgreSQL's `OFFSET 0` and SQLite's `CROSS JOIN` fix the order of the join.
+# Each run is a pair of numbers. SQLite's `CROSS JOIN` and PostgreSQL's `OFFSET 0` fix the order of the join.
+_SELECT = f"SELECT {_COLUMNS}, CASE WHEN :with_ids THEN ids END FROM"
 _IN_RUN = (
-    "s.calibrator_id = :owner AND s.last_row BETWEEN {0} AND "
+    "WHERE calibrator_id = :owner AND last_row BETWEEN {0} AND "
     "coalesce((SELECT min(last_row) FROM segments WHERE calibrator_id = :owner AND last_row >= {1}), {1})"
 )
-_SQLITE_RUNS = _IN_RUN.format("json_extract(value, '$[0]')", "json_extract(value, '$[1]')")
-_POSTGRES_RUNS = _IN_RUN.format("(run ->> 0)::bigint", "(run ->> 1)::bigint")
-_SELECT = f"SELECT {_COLUMNS}, CASE WHEN :with_ids THEN ids END FROM segments WHERE calibrator_id = :owner AND last_row"
 _OF_RUNS = Statement(
-    f"{_SELECT} IN (SELECT s.last_row FROM EACH(:runs) CROSS JOIN segments s ON {_SQLITE_RUNS}) ORDER BY last_row",
-    on_postgres=f"{_SELECT} = ANY(ARRAY(SELECT found.last_row FROM json_array_elements(:runs::json) AS run, "
-    f"LATERAL (SELECT s.last_row FROM segments s WHERE {_POSTGRES_RUNS} OFFSET 0) AS found)) ORDER BY last_row",
+    f"{_SELECT} EACH(:runs) CROSS JOIN segments "
+    + _IN_RUN.format("json_extract(value, '$[0]')", "json_extract(value, '$[1]')"),
+    on_postgres=f"SELECT found.* FROM json_array_elements(:runs::json) AS run, LATERAL ({_SELECT} segments "
+    + _IN_RUN.format("(run ->> 0)::bigint", "(run ->> 1)::bigint")
+    + " OFFSET 0) AS found",
 )
 
 Texts = dict[str, list[str | None]]  # by attribute, each row's value
@@ -196,6 +195,7 @@ class Segments:
         """Those that hold any number within the runs, which are pairs of a first and a last number."""
         self._connection, self._calibrator_id = connection, calibrator_id
         found = _OF_RUNS.run(connection, owner=calibrator_id, runs=json_array(runs), with_ids=with_ids).fetchall()
+        found = sorted({row[0]: row for row in found}.values())  # two runs may meet in one segment
         keys, entries, earlier, records, groups, ids = zip(*found, strict=True) if found else ((),) * 6
         self.keys: Sequence[int] = keys
         self._saved = list(zip(entries, earlier, strict=True))
@@ -253,7 +253,7 @@ def runs_holding(numbers: Ints, size: int) -> Iterator[tuple[slice, list[list[An
             cuts[1:1] = firsts[SEGMENTS_PER_QUERY::SEGMENTS_PER_QUERY].tolist()
         for first, last in pairwise(cuts if start < end else []):
             some = numbers[first:last]
-            gaps = (some[1:] - some[:-1] > _RUN_GAP).nonzero()[0]
+            gaps = (some[1:] - some[:-1] > size).nonzero()[0]
             lows, highs = [some.item(0), *some[gaps + 1].tolist()], [*some[gaps].tolist(), some.item(-1)]
             yield slice(first, last), list(map(list, zip(lows, highs, strict=True)))
         start = end
