@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -100,9 +101,10 @@ def _columns(
     for name, values in (("score", as_sent(rows.scores, signature)), ("probability", rows.served.probabilities)):
         if values.ndim == 1:
             columns[name] = pa.array(values)
-        else:  # in CSV, a list of no fixed size is written as one JSON value
-            kind = pa.list_(pa.float64()) if is_csv else pa.list_(pa.float64(), values.shape[1])
-            columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1]).cast(kind)
+        elif is_csv:
+            columns[name] = pa.array([orjson.dumps(row).decode() for row in values.tolist()], pa.string())
+        else:
+            columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
     names = label_names(signature)
     is_numbered = all(type(name) is int and abs(name) < 2**63 for name in names)
     labels = pa.array(names, pa.int64()) if is_numbered else pa.array(map(str, names), pa.string())
