@@ -5,7 +5,7 @@ import pytest
 
 from calibrd.errors import Forbidden
 from calibrd.server.api.access import Access
-from calibrd.server.api.policy import Policy
+from calibrd.server.api.policy import RoutePolicy
 from calibrd.server.settings import Settings
 from tests.harness.api import binary_rows, fit, ok, problem
 from tests.harness.server import CALIBRD, Server, environment
@@ -108,7 +108,7 @@ def test_without_keys_only_local_names_are_served(sqlite_client, headers):
 def test_without_keys_a_remote_client_is_refused():
     check = Access(Settings(api_keys={}, auth="on")).check
     with pytest.raises(Forbidden):
-        check(Policy("read"), ("203.0.113.9", 1), "GET", "1.1", {b"host": b"localhost"})
+        check(RoutePolicy("read"), ("203.0.113.9", 1), "GET", "1.1", {b"host": b"localhost"})
 
 
 @pytest.mark.parametrize(

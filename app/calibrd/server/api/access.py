@@ -6,7 +6,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from calibrd.errors import Forbidden, Unauthorized
-from calibrd.server.api.policy import Policy
+from calibrd.server.api.policy import RoutePolicy
 from calibrd.server.settings import ROLES, Settings
 
 Headers = dict[bytes, bytes]  # with lower-case names
@@ -44,7 +44,7 @@ class Access:
         self._callers = {b"Bearer " + key.encode(): caller for key, caller in settings.api_keys.items()}
         self._is_on = settings.auth == "on"
 
-    def check(self, policy: Policy, client: Client, method: str, http_version: str, headers: Headers) -> str:
+    def check(self, policy: RoutePolicy, client: Client, method: str, http_version: str, headers: Headers) -> str:
         """The actor's name, if the request may go on."""
         if not self._is_on or policy.role == "anyone":
             return _KEYLESS_ACTOR

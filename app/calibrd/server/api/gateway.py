@@ -1,15 +1,14 @@
-"""The door that every request passes: its route, access, the body's limits, a turn at the database, and metrics."""
+"""The door that every request passes: its route, access, the body's limits, and metrics."""
 
 import re
 from collections.abc import Awaitable
-from contextlib import suppress
 from http import HTTPStatus
 from time import perf_counter
 
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from calibrd.data.batch import Upload
 from calibrd.errors import NotFound
@@ -22,7 +21,7 @@ from calibrd.server.api.problems import WrongMethod, problem_response
 from calibrd.server.api.routes.calibrate import calibrate
 from calibrd.server.api.routes.observations import add_labels
 from calibrd.server.api.routing import NOWHERE, Destination, RouteTable
-from calibrd.server.processes.lanes import Lane
+from calibrd.server.api.turns import QueuedApplication
 from calibrd.server.services.calibrate import Reply
 from calibrd.server.services.runtime import Services
 
@@ -46,16 +45,12 @@ class Gateway:
     def __init__(self, services: Services, application: ASGIApp, routes: list[APIRoute]) -> None:
         self.patience_seconds = services.settings.body_timeout_seconds
         self._services = services
-        self._application = application
         self._routes = RouteTable(routes)
         self._access = Access(services.settings)
         self._bodies = Bodies(services.settings)
         self._max_body_bytes = services.settings.max_body_bytes
         self._root_path = services.settings.root_path
-        # Narrow, so that a crowd of dashboards leaves connections and the interpreter to logging. Reads share by route
-        # and changes by calibrator, so that neither one slow query nor one held lock takes a whole lane.
-        self._reading = Lane("read", width=4, share=2, uses_database=True)
-        self._changing = Lane("change", width=4, share=2, uses_database=True)
+        self._application = QueuedApplication(application, self._bodies)
         self._calibrate = self._routes.find("POST", "/calibrate")
         self._counters = services.counters
 
@@ -68,9 +63,8 @@ class Gateway:
             self._access.check(self._calibrate.policy, client, "POST", "1.1", headers)
             if len(body) > self._max_body_bytes:
                 raise body_too_large(self._max_body_bytes)
-            reply = calibrate(
-                self._services, _upload(headers, query, body), headers.get(b"accept", b"").decode("latin-1")
-            )
+            accept = headers.get(b"accept", b"").decode("latin-1")
+            reply = calibrate(self._services, _upload(headers, query, body), accept)
         except Exception as error:
             return _raise(error)
         if isinstance(reply, tuple):
@@ -117,9 +111,8 @@ class Gateway:
                 return await self._send_reply((counts.model_dump_json().encode(), JSON.encode(), [], 0), send)
             # A small body can only be JSON, whatever `curl -d` says that it is.
             scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
-            return await self._pass_on(
-                destination, scope, b"" if policy.body == "batch" else bytes(body), receive, send
-            )
+            to_parse = b"" if policy.body == "batch" else bytes(body)
+            return await self._application.answer(destination, scope, to_parse, receive, send)
         finally:
             self._bodies.release(len(body))
 
@@ -139,42 +132,7 @@ class Gateway:
     async def _send_reply(self, reply: Reply, send: Send, request_bytes: int = 0) -> int:
         body, content_type, headers, rows = reply
         headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *headers]
-        await self._bodies.send(
-            {"type": "http.response.start", "status": 200, "headers": headers}, body, send, request_bytes
-        )
+        head = {"type": "http.response.start", "status": 200, "headers": headers}
+        await self._bodies.send(head, body, send, request_bytes)
         self._counters.rows_served.inc(rows)
         return HTTPStatus.OK
-
-    async def _pass_on(self, destination: Destination, scope: Scope, body: bytes, receive: Receive, send: Send) -> int:
-        """Lets FastAPI answer. A route that uses the database waits its turn, which ends when its answer begins."""
-        unread = [{"type": "http.request", "body": body}]
-        status = int(HTTPStatus.INTERNAL_SERVER_ERROR)
-        turn = None
-        if destination.uses_database:
-            is_read = destination.method == "GET"
-            turn = await (
-                self._reading.wait(destination.template) if is_read else self._changing.wait(destination.calibrator)
-            )
-
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
-
-        async def watch(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
-                if turn:
-                    turn.end(scope.get("problem"))
-            await (self._bodies.send_piece(message, send) if message.get("more_body") else send(message))
-
-        try:
-            if turn and destination.method == "GET" and await Request(scope, receive).is_disconnected():
-                raise ClientDisconnect
-            # FastAPI has answered, through the handler for `Exception`, before it raises.
-            with suppress(Exception):
-                await self._application(scope, replay, watch)
-        finally:
-            if turn:
-                turn.end()
-        return status

@@ -10,7 +10,7 @@ from calibrd.server.settings import Role
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 
-class Policy(NamedTuple):
+class RoutePolicy(NamedTuple):
     role: Role | Literal["anyone"]
     body: Literal["small", "batch"] = "small"
 
@@ -25,12 +25,12 @@ def allow(
     """
 
     def declare(endpoint: Endpoint) -> Endpoint:
-        vars(endpoint)["policy"] = Policy(role, body)
+        vars(endpoint)["policy"] = RoutePolicy(role, body)
         return endpoint
 
     return declare
 
 
-def policy_of(route: APIRoute) -> Policy:
+def policy_of(route: APIRoute) -> RoutePolicy:
     """A route that declares nothing is for admins alone, so a new one is safe by default."""
-    return getattr(route.endpoint, "policy", Policy("admin"))
+    return getattr(route.endpoint, "policy", RoutePolicy("admin"))

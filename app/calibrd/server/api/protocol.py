@@ -105,7 +105,9 @@ class DirectProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if self._is_declining:
             return
-        if self._held is not None:
+        if self._held is None:
+            super().on_message_complete()
+        else:
             query, body = self._target[len(b"/calibrate?") :], b"".join(self._held)
             reply = self._gateway.begin_calibrate(self.client, self._headers, query, body)
             if isinstance(reply, tuple):
@@ -115,8 +117,6 @@ class DirectProtocol(HttpToolsProtocol):
             else:
                 self._hand_over(reply)
                 super().on_message_complete()
-        else:
-            super().on_message_complete()
         self._forget_head()
 
     def shutdown(self) -> None:

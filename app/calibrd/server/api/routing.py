@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fastapi.routing import APIRoute
 
-from calibrd.server.api.policy import Policy, policy_of
+from calibrd.server.api.policy import RoutePolicy, policy_of
 
 
 class Destination(NamedTuple):
@@ -13,12 +13,12 @@ class Destination(NamedTuple):
 
     method: str
     template: str
-    policy: Policy
+    policy: RoutePolicy
     uses_database: bool = False
     calibrator: str | None = None
 
 
-NOWHERE = Destination("other", "other", Policy("read"))
+NOWHERE = Destination("other", "other", RoutePolicy("read"))
 
 
 class RouteTable:
