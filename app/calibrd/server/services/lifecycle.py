@@ -36,7 +36,7 @@ def change_settings(
         return calibrator
     calibrator = update_calibrator(connection, calibrator, **changed)
     if calibrator.missing_label == "negative":
-        if calibrator.signature.kind != "binary":
+        if not calibrator.signature.traits.has_event:
             raise BadData("bad_setting", "`missing_label` negative is for binary calibrators.", "missing_label")
         if calibrator.label_delay_ms == 0:
             detail = "`missing_label` negative needs a `label_delay`: how long to wait before silence means 0."
