@@ -6,7 +6,8 @@ from calibrd.calibrator import Calibrator
 from calibrd.data.batch import Batch
 from calibrd.data.conform import conform_scores, infer_signature, reading_warnings, to_sample
 from calibrd.data.forms import EvaluateForm
-from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Sample
+from calibrd.data.kind import TRAITS
+from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Kind, Sample
 from calibrd.data.signature import Signature
 from calibrd.decisions.decision import Decision
 from calibrd.decisions.expected import expected_figures
@@ -72,9 +73,14 @@ def decision_figures(decision: Decision, sample: Sample, answer: Calibrated) -> 
     return verdict_figures(*verdicts_of(decision, answer, sample.labels), Weights.of(sample))
 
 
+def judged_kind(signature: Signature) -> Kind:
+    """Two classes are judged as binary, even if they were fitted as multiclass."""
+    return "binary" if signature.class_count == 2 else signature.kind
+
+
 def check_threshold(threshold: float | None, signature: Signature) -> None:
     """Refuses a `threshold` for more than two classes."""
-    if threshold is not None and (signature.class_count or 2) > 2:
+    if threshold is not None and not TRAITS[judged_kind(signature)].has_event:
         detail = (
             f"`threshold` is for binary probabilities, but these are rows of {signature.class_count}. To act on "
             "confident rows, fit with a `decision` that names an `error_rate`."

@@ -135,7 +135,7 @@ _SUBSET_METRICS = ["rows", "events", *metric_names("group", with_intervals=True)
 def empty_figures(kind: Kind, binning: Binning) -> Figures:
     """A report's fields, as they are if there are no rows."""
     metrics = dict.fromkeys(metric_names("report", kind, with_intervals=True))
-    counts = {"rows": 0, "events": 0} | ({"unknown_rows": 0} if kind == "multiclass" else {})
+    counts = {"rows": 0, "events": 0} | ({"unknown_rows": 0} if TRAITS[kind].picks_class else {})
     return {"judged": TRAITS[kind].judged, **counts, **metrics, "strategy": binning.strategy, "bins": []}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from calibrd.data.kind import TRAITS
 from calibrd.data.sample import Calibrated, Floats, Ints, Sample
 from calibrd.data.weights import as_counts, effective_count
 from calibrd.metrics.forecasts import uncalibrated
@@ -31,8 +32,8 @@ _LEAST_ROWS = 200  # for the mean of skewed rates to be normal
 
 def reference_of(sample: Sample) -> Reference:
     """The deciles of the fit's scores. Ties are never split, so there may be fewer bands, of unequal shares."""
-    scaled = as_counts(sample)
-    claimed = uncalibrated(scaled.scores, sample.score_type) if sample.kind == "multiclass" else None
+    scaled, traits = as_counts(sample), TRAITS[sample.kind]
+    claimed = uncalibrated(scaled.scores, sample.score_type) if traits.picks_class else None
     values, weights = watched(scaled.scores, claimed), scaled.weights
     if weights is None:
         values, cumulative, rows = np.sort(values), np.arange(1.0, len(values) + 1), float(len(values))
@@ -47,7 +48,7 @@ def reference_of(sample: Sample) -> Reference:
     starts = np.union1d(starts[starts < len(values)], _heavy_top(values, cumulative))
     shares = np.diff(np.concatenate([[0], cumulative[starts - 1], cumulative[-1:]])) / cumulative[-1]
     reference: Reference = {"edges": cuts_before(values, starts).tolist(), "shares": shares.tolist(), "rows": rows}
-    if sample.kind == "binary":
+    if traits.has_event:
         events = np.flatnonzero(scaled.labels)
         bands = bands_of(scaled.scores[events], reference)
         counts = np.bincount(bands, None if weights is None else weights[events], len(shares))

@@ -31,6 +31,7 @@ _MAX_STANDARD_VALUE = 4  # so that one far-out cell cannot make up a smooth cont
 # A contrast this many nats behind another gets no exact tail. Leaving it out can only raise the p-value.
 _CANDIDATE_MARGIN = 1.5
 _NEGLIGIBLE_NATS = 5e-5  # a hundredth of a standard error, where r* divides by almost 0
+_TOLERANCE = 1e-5  # in standard errors; less near 0, where r* divides by the square of its root
 _MAX_TILT, _MAX_TILT_STEP, _NEWTON_STEPS = 100.0, 5, 40
 
 
@@ -181,14 +182,11 @@ def _upper_tails(entries: Floats, sizes: Ints, excess: Floats, variance: Floats)
         miss = np.add.reduceat(weighted * rise, starts) - excess
         cumulant = np.add.reduceat(counts * (np.log1p(growth) - chances * exponents), starts)
         step = np.clip(miss, -_MAX_TILT_STEP * curvature, _MAX_TILT_STEP * curvature) / curvature
-        # Near the saddlepoint, the last Newton step is added in closed form.
-        is_near = (miss**2 < 1e-3 * curvature) & (np.abs(step) < 0.02 * tilt)
-        root = np.sqrt(np.maximum(2 * (tilt * excess - cumulant) + is_near * miss * step, 1e-12))
-        standardised = (tilt - is_near * step) * np.sqrt(curvature)
-        tails[pending] = scipy.special.ndtr(-root - np.log(standardised / root) / root)
+        root = np.sqrt(np.maximum(2 * (tilt * excess - cumulant), 1e-12))
+        tails[pending] = scipy.special.ndtr(-root - np.log(tilt * np.sqrt(curvature) / root) / root)
         low, high = np.where(miss < 0, tilt, low), np.where(miss > 0, tilt, high)
         tilt = np.where((low < tilt - step) & (tilt - step < high), tilt - step, (low + high) / 2)
-        going = ~is_near
+        going = miss**2 > _TOLERANCE**2 * curvature * np.minimum(root, 1) ** 4
         entries = entries.compress(np.repeat(going, sizes), axis=1)
         pending, sizes, excess, tilt, low, high = (each[going] for each in (pending, sizes, excess, tilt, low, high))
     return tails

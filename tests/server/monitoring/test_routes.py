@@ -185,3 +185,18 @@ def test_a_large_report_takes_a_threshold_and_allows_for_clusters(sqlite_client,
     for figure in ("precision", "precision_low", "ece_noise_floor", "observed_expected_low"):
         assert stored[figure] == pytest.approx(posted[figure], rel=0.02)
     assert not any(group["flagged"] for group in stored["groups"])
+
+
+@pytest.mark.parametrize("count", [2000, 52_000], ids=["rows", "rollups"])
+def test_a_multiclass_calibrator_of_two_classes_is_judged_as_binary(sqlite_client, name, count):
+    assert fit(sqlite_client, name, multiclass_rows(classes=2), method="dirichlet")["kind"] == "multiclass"
+    observe(sqlite_client, name, rows := multiclass_rows(count, classes=2, seed=1))
+    stored, posted = stored_report(sqlite_client, name, threshold=0.5), posted_report(sqlite_client, name, rows)
+    served = np.array(calibrate(sqlite_client, name, rows["scores"])["probabilities"])[:, 1]
+    assert (stored["judged"], posted["judged"], stored["events"]) == ("binary", "binary", sum(rows["labels"]))
+    briers = [stored["brier"], posted["brier"], series(sqlite_client, name)[0]["brier"]]
+    assert briers == pytest.approx([np.mean((served - rows["labels"]) ** 2)] * 3)
+    unlabelled = posted_report(sqlite_client, name, {"scores": rows["scores"]})
+    rates = [stored["expected"]["event_rate"], unlabelled["expected"]["event_rate"]]
+    assert rates == pytest.approx([served.mean()] * 2)
+    assert ok(sqlite_client.get("/status", params={"name": name}))[0]["state"] == "ok"

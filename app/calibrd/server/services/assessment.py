@@ -27,6 +27,7 @@ from calibrd.drift.alarm import (
     examine,
     is_mostly_gone,
 )
+from calibrd.evaluation import judged_kind
 from calibrd.metrics.binned import Binning
 from calibrd.metrics.cells import Cells
 from calibrd.metrics.own_rows import OWN_SHARE, own_shares
@@ -304,8 +305,7 @@ class Assessor:
         return f"of version {min(self._served_by)}" if len(self._served_by) == 1 else "that were served"
 
     def _rate_words(self) -> str:
-        signature = self.calibrator.signature
-        return TRAITS["binary"].rate if signature.class_count == 2 else signature.traits.rate
+        return TRAITS[judged_kind(self.calibrator.signature)].rate
 
 
 def _in_slots(tally: Tally, kept: Bools) -> Tally:

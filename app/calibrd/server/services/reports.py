@@ -8,14 +8,15 @@ import numpy as np
 import sqlalchemy as sa
 
 from calibrd.clock import HOUR
-from calibrd.data.sample import EXCLUDED, UNLABELLED, Calibrated, Kind, Sample
+from calibrd.data.kind import TRAITS
+from calibrd.data.sample import EXCLUDED, UNLABELLED, Calibrated, Sample
 from calibrd.data.stored import StoredRows
 from calibrd.decisions.decision import Decision
 from calibrd.decisions.expected import expected_figures
 from calibrd.decisions.rates import Weights
 from calibrd.decisions.reference import Reference
 from calibrd.decisions.verdicts import shown_threshold, verdict_figures
-from calibrd.evaluation import OWN_ROWS, check_threshold, decision_figures
+from calibrd.evaluation import OWN_ROWS, check_threshold, decision_figures, judged_kind
 from calibrd.metrics.binned import DEFAULT_BINNING, Binning
 from calibrd.metrics.figures import Analysis, Figures, TopLabel, group_figures, overall_figures
 from calibrd.metrics.forecasts import uncalibrated
@@ -70,8 +71,7 @@ def stored_report(
             clustered = judged_sample(counted(rows, scheme.score_type, negative), scheme.score_type)
         names = {number: name for name, number in registered_numbers(connection, calibrator.id).items()}
         found = report_on_tally(labelled(source, negative), binning, names, clustered, asked)
-        kind: Kind = "multiclass" if (calibrator.signature.class_count or 2) > 2 else "binary"
-        report = found or empty_report(kind, scheme.score_type, binning, with_raw=True)
+        report = found or empty_report(judged_kind(calibrator.signature), scheme.score_type, binning, with_raw=True)
     if (end := now + 1 if end is None else end) > mature_end:
         stored = _read(connection, calibrator, start, end, version, [Part.OVERALL])
     if decision := asked or (scheme.decisions.get(min(versions)) if len(versions) == 1 else None):
@@ -207,7 +207,7 @@ def _expected(
     params = load_calibrator(connection, calibrator, max(stored.versions)).params
     decision, reference = Decision.load(params), Reference.load(params)
     signature = calibrator.signature
-    if signature.class_count == 2:  # judged as binary, which neither of these describes
+    if judged_kind(signature) != signature.kind:  # judged as binary, which neither of these describes
         decision = reference = None
     if isinstance(stored.source, StoredRows):
         rows = as_judged(stored.source, signature.score_type)
@@ -216,7 +216,7 @@ def _expected(
         )
     sums = sums_by_cell(stored.source.of_view(View.SERVED))[2]
     answer = Calibrated(chances := sums.means.clip(0, 1))
-    if (signature.class_count or 2) > 2:  # roll-ups keep only the confidence
+    if TRAITS[judged_kind(signature)].picks_class:  # roll-ups keep only the confidence
         answer = Calibrated(chances[:, None], np.zeros(len(chances), np.intp), chances)
         decision = None if decision is None or decision.gives_sets else decision
         reference = reference and reference._replace(log_ratios=np.zeros(1))
