@@ -1,5 +1,6 @@
 """Real processes, really killed."""
 
+import csv
 import itertools
 import random
 import signal
@@ -12,7 +13,6 @@ import psutil
 
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import versions
-from calibrd.server.db.tables.rows import predictions
 from tests.harness.api import binary_rows, calibrate, finished, fit, observe, ok, problem, refit, stored_report
 from tests.harness.server import Server
 from tests.harness.waiting import wait_for
@@ -71,10 +71,8 @@ def test_twenty_kills_under_load_lose_nothing_acknowledged(new_database):
         for batch in batches:
             ok(server.client.delete(f"/calibrators/bulk/observations/{batch}"), 204)
         assert stored_report(server.client, "bulk")["rows"] == rows - 100 * len(batches)
-    database = Database(url)
-    with database.read() as connection:
-        assert {row.id for row in connection.execute(predictions.select())} >= logged
-    database.close()
+        stored = server.client.get("/calibrators/live/rows", headers={"accept": "text/csv"}).text
+        assert {row["id"] for row in csv.DictReader(stored.splitlines())} >= logged
 
 
 def test_a_fit_whose_process_dies_is_a_clean_error(running, sqlite_url):
