@@ -1,5 +1,6 @@
 import gzip
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ def client(sqlite_client):
     return sqlite_client
 
 
-@pytest.fixture
-def patient_client(running, sqlite_url):
-    return running(Server(sqlite_url, "--no-jobs", log_wait_seconds=60)).client
+@pytest.fixture(scope="module")
+def patient_client(tmp_path_factory):
+    url = f"sqlite:///{tmp_path_factory.mktemp('patient')}/calibrd.db"
+    with Server(url, "--no-jobs", log_wait_seconds=60, max_pending_rows=100) as server:
+        yield server.client
 
 
 def post_gzipped(client, body):
@@ -136,6 +139,14 @@ def test_if_possible_says_whether_the_rows_were_logged(patient_client, name):
         answer = calibrate(patient_client, name, [0.7], log="if_possible", **fields)
         assert (answer["probabilities"], answer["logged"], answer["log_error"]) == ([0.7], False, code)
     problem(patient_client.post("/calibrate", json={"name": name, "scores": [7], "log": "if_possible"}), 422)
+
+
+def test_large_logged_requests_take_turns_and_none_is_refused(patient_client, name):
+    fit(patient_client, name, method="identity")
+    batches = [[f"{batch}-{row}" for row in range(5000)] for batch in range(6)]
+    with ThreadPoolExecutor(6) as threads:
+        answers = threads.map(lambda ids: calibrate(patient_client, name, [0.5] * len(ids), ids=ids), batches)
+    assert [answer["ids"] for answer in answers] == batches
 
 
 @pytest.mark.parametrize("rows", [60_000, 100_001], ids=["handed back", "logged by the child"])

@@ -34,6 +34,7 @@ Reply = tuple[bytes, bytes, list[tuple[bytes, bytes]], int]
 
 INLINE_BYTES = 2**18  # about a millisecond of work; a hand-over to a thread would cost a tenth of that
 _INLINE_VALUES = 2**15  # about as long to encode
+_LARGEST_SHARED_COMMIT_ROWS = 1000  # beyond this the commit is a small part of the cost, and sharing gains little
 _LARGEST_HANDED_BACK_ROWS = 100_000  # a child logs more than these itself, which keeps them out of the server's memory
 _LONGEST_HEADER = 1024  # proxies refuse an answer whose headers pass 4 KiB
 _GZIP_ONLY = zlib.MAX_WBITS | 16
@@ -143,7 +144,10 @@ async def _log(services: Services, request: Unlogged) -> Reply:
 
 
 async def _store(services: Services, request: Unlogged) -> tuple[Calibrated, Ints | None]:
-    stored, versions = await services.committer.log(request.predictions)
+    # A large request would use up the committer's allowance of waiting rows, and get small ones refused. But rows that
+    # may outlive their request need that bound.
+    is_alone = len(request.ids) > _LARGEST_SHARED_COMMIT_ROWS and not request.if_possible
+    stored, versions = await (services.log_alone if is_alone else services.committer.log)(request.predictions)
     if request.lacks_decisions(stored):
         name = request.predictions.version.name
         stored = await services.in_database_thread(name, request.decide_again, services.versions, stored, versions)

@@ -19,6 +19,7 @@ from calibrd.server.services.counters import Counters
 from calibrd.server.services.webhook import start_webhook
 from calibrd.server.settings import Settings
 from calibrd.server.store.rows.group_commit import GroupCommitter
+from calibrd.server.store.rows.predictions import Answer, Predictions, log_together
 from calibrd.server.store.version_cache import POLL_SECONDS, VersionCache
 
 T = TypeVar("T")
@@ -47,14 +48,12 @@ class Services:
         self._context = Context(settings, database, self.versions)
         self._children = Children(settings, self.versions)
         processes = settings.fit_processes
-        self._lanes = (
-            Lane("compute", width=2),
-            Lane("store", width=6, share=2, uses_database=True),
-            Lane("compute-child", width=processes + 1, share=processes),
-            Lane("store-child", width=max(processes, 2), share=1, uses_database=True),
-            Lane("fit", width=processes),
-        )
-        self._computing, self._storing, self._computing_children, self._storing_children, self._fitting = self._lanes
+        self._computing = Lane("compute", width=2)
+        self._storing = Lane("store", width=6, share=2, uses_database=True)
+        self._logging = Lane("log", width=4, share=1, uses_database=True)
+        self._computing_children = Lane("compute-child", width=processes + 1, share=processes)
+        self._storing_children = Lane("store-child", width=max(processes, 2), share=1, uses_database=True)
+        self._fitting = Lane("fit", width=processes)
         self._stop = threading.Event()
 
     def start(self) -> None:
@@ -67,8 +66,9 @@ class Services:
     def close(self) -> None:
         self._stop.set()
         self._children.close()
-        for lane in self._lanes:
-            lane.close()
+        for lane in vars(self).values():
+            if isinstance(lane, Lane):
+                lane.close()
         self.committer.close()
 
     async def compute(self, task: Callable[..., T], upload: Upload, *arguments: Any) -> T:
@@ -83,6 +83,11 @@ class Services:
         if _fits_within(upload, _STORE_THREAD_BYTES):
             return await self._storing.run(name, task, self._context, upload, name, *arguments)
         return await self._storing_children.run(name, self._children.run, task, upload, name, *arguments)
+
+    async def log_alone(self, predictions: Predictions) -> Answer:
+        """Stores a large request's rows in a commit of their own, after that calibrator's earlier large requests."""
+        [answer] = await self._logging.run(predictions.version.name, log_together, self.database, [predictions])
+        return answer
 
     async def in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a function that is too slow for the event loop, and does not wait for the database."""
