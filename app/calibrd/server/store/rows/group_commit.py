@@ -1,8 +1,10 @@
 """Many small writes in one commit: whatever queued while the last commit ran goes into the next."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from calibrd.errors import Unavailable
@@ -14,6 +16,7 @@ from calibrd.server.store.rows.predictions import Answer, Predictions, log_toget
 Write = Callable[[Database, Sequence[Any]], Sequence[Any]]  # one transaction, with an answer for each request
 
 _THREADS = 12  # so many calibrators can be waiting for their locks before another must wait for a thread
+_ROWS_PER_COMMIT = 20_000  # a larger commit would keep SQLite from other calibrators for too long
 _VALUES_PER_ROW = 32  # a row with more scores than this counts as several against `max_pending_rows`
 
 
@@ -56,9 +59,10 @@ class GroupCommitter:
             queue.append(waiting)
         return waiting.answer
 
-    def _start(self, write: Write, key: Hashable, group: list[_Waiting]) -> None:
+    def _start(self, write: Write, key: Hashable, queued: list[_Waiting]) -> None:
+        count = max(1, bisect_right(list(accumulate(waiting.rows for waiting in queued)), _ROWS_PER_COMMIT))
+        group, self._queues[key] = queued[:count], queued[count:]
         loop, requests = asyncio.get_running_loop(), [waiting.request for waiting in group]
-        self._queues[key] = []
         self._threads.submit(
             lambda: loop.call_soon_threadsafe(self._finish, write, key, group, self._commit(write, requests))
         )

@@ -99,7 +99,7 @@ def attach_labels(ledger: Ledger, ids: list[str], sent: SentLabels, batch: int =
         if distinct := list(dict.fromkeys(early)):
             waiting = ledger.insert_waiting(distinct, blank_entries(len(distinct))).tolist()
             claim_numbers(ledger.connection, ledger.id, distinct, waiting[0])
-            numbers[unknown[~erased]] = list(map(dict(zip(distinct, waiting, strict=True)).get, early))
+            numbers[unknown[~erased]] = list(map(dict(zip(distinct, waiting, strict=True)).__getitem__, early))
     rows = wanted.nonzero()[0]
     for segments, positions, places in ledger.load(numbers[rows]):
         held, served = segments.rows, rows[positions]

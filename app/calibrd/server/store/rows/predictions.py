@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from calibrd.server.store.rows.ledger import Ledger, open_ledger
 from calibrd.server.store.rows.records import MODEL, Records, make_records, served_of
 from calibrd.server.store.rows.row_numbers import claim_numbers, find_numbers, move_numbers
 from calibrd.server.store.rows.segments import LABEL_FIELDS, NO_BATCH, LoggedRows, as_texts, blank_entries
+
+_COLUMNS = ("ids", "whole_ids", "timestamps", "weights", "clusters", "excluded")  # of a batch, beside its groups
 
 
 class Answer(NamedTuple):
@@ -52,28 +54,17 @@ class Predictions:
         served: Calibrated,
         now: int | None = None,
     ) -> Self:
-        kept = Batch(
-            batch.rows,
-            weights=batch.weights,
-            groups=batch.groups,
-            ids=batch.ids,
-            timestamps=batch.certain_timestamps(),
-            clusters=batch.clusters,
-            excluded=batch.excluded,
-            whole_ids=batch.whole_ids,
-        )
+        batch.certain_timestamps()  # refuses a table whose times were not read
+        kept = Batch(batch.rows, groups=batch.groups, **{name: getattr(batch, name) for name in _COLUMNS})
         return cls(version.stored, form.model, kept, scores, served, now)
 
     def take(self, rows: Ints) -> "Predictions":
         batch, places = self.batch, rows.tolist()
-        arrays = {name: getattr(batch, name) for name in ("weights", "timestamps", "clusters", "excluded")}
-        texts = {name: getattr(batch, name) for name in ("ids", "whole_ids")}
-        some = Batch(
-            len(rows),
-            groups=take_groups(batch.groups, rows),
-            **{name: None if column is None else column[rows] for name, column in arrays.items()},
-            **{name: column and [column[place] for place in places] for name, column in texts.items()},
-        )
+        columns: dict[str, Any] = {"groups": take_groups(batch.groups, rows)}
+        for name in _COLUMNS:
+            if (column := getattr(batch, name)) is not None:
+                columns[name] = [column[place] for place in places] if isinstance(column, list) else column[rows]
+        some = Batch(len(rows), **columns)
         return replace(self, batch=some, scores=self.scores[rows], served=self.served.take(rows))
 
     def records(self, now: int) -> Records:
@@ -136,14 +127,12 @@ def enter(ledger: Ledger, all_rows: LoggedRows, part: slice) -> Entered:
         new &= ~known
     places = new.nonzero()[0]
     times = rows.records["time"]
-    if len(rows) > 1 and (times[1:] < times[:-1]).any():  # in time order, a segment spans little time
+    is_unordered = len(rows) > 1 and (times[1:] < times[:-1]).any()
+    if is_unordered:  # in time order, a segment spans little time
         places = places[times[places].argsort(kind="stable")]
-    elif len(places) == len(rows):
-        places = None
-    had_number = _insert_new(ledger, rows if places is None else rows.take(places))
+    had_number = _insert_new(ledger, rows.take(places) if is_unordered or len(places) < len(rows) else rows)
     if had_number is not None:
-        again = had_number if places is None else places[had_number]
-        new[again], known[again] = False, True
+        new[places[had_number]], known[places[had_number]] = False, True
     if known.any():
         _meet_standing(ledger, rows, known.nonzero()[0], part.start)
     return Entered(new, known)

@@ -20,6 +20,7 @@ from calibrd.server.store.rows.records import MODEL, Piece, join_pieces
 from calibrd.server.store.rows.segments import SEGMENTS_PER_QUERY, LoggedRows, Segments
 from calibrd.server.store.versions import versions_of_model
 
+_CHUNKS_PER_PIECE = 3  # of a stream, whose writer needs many times their bytes
 _HOLDS_PREDICTIONS = segments.c.last_row >= 0
 
 
@@ -38,7 +39,7 @@ def read_pieces(
     serving = versions_of_model(connection, calibrator, model) if isinstance(model, str) else None
     unpacked = (
         piece
-        for ids in chunk_ids(connection, calibrator, start, end)
+        for ids in chunk_ids(connection, calibrator, start, end, CHUNKS_PER_QUERY)
         for piece in read_chunks(connection, calibrator, ids, start, end)
     )
     for piece in chain(unpacked, map(LoggedRows.as_piece, read_logged(connection, calibrator, start, end))):
@@ -53,7 +54,7 @@ def stream_pieces(
 ) -> Iterator[tuple[Piece, list[str] | None]]:
     """The rows stored by now, with their ids. Each piece has its own transaction, so a slow reader holds nothing."""
     with database.read() as connection:
-        id_groups = chunk_ids(connection, calibrator, start, end)
+        id_groups = chunk_ids(connection, calibrator, start, end, _CHUNKS_PER_PIECE)
         keys = [key for runs in segment_runs(connection, calibrator, start, end) for key, _ in runs]
     for ids in id_groups:
         with database.read() as connection:
@@ -91,10 +92,12 @@ def within(table: sa.Table, calibrator_id: int, start: int, end: int) -> sa.Colu
     )
 
 
-def chunk_ids(connection: sa.Connection, calibrator: StoredCalibrator, start: int, end: int) -> list[list[int]]:
-    """Grouped for `read_chunks`."""
+def chunk_ids(
+    connection: sa.Connection, calibrator: StoredCalibrator, start: int, end: int, step: int
+) -> list[list[int]]:
+    """In groups of `step`, for `read_chunks`."""
     ids = sorted(connection.scalars(sa.select(chunks.c.id).where(within(chunks, calibrator.id, start, end))))
-    return [ids[first : first + CHUNKS_PER_QUERY] for first in range(0, len(ids), CHUNKS_PER_QUERY)]
+    return [ids[first : first + step] for first in range(0, len(ids), step)]
 
 
 def read_chunks(
@@ -130,7 +133,8 @@ def oldest_logged_time(connection: sa.Connection, calibrator: StoredCalibrator) 
     c = segments.c
     # The sum keeps the planner to the index of times.
     oldest = sa.select(c.first_time).where(c.calibrator_id == calibrator.id, c.last_row + 0 >= 0)
-    return connection.scalar(oldest.order_by(c.first_time).limit(1))
+    time: int | None = connection.scalar(oldest.order_by(c.first_time).limit(1))
+    return time
 
 
 def newest_model(connection: sa.Connection, calibrator: StoredCalibrator, start: int, end: int) -> str | None:

@@ -149,7 +149,8 @@ def _is_spent(cutoff: int) -> sa.ColumnElement[bool]:
 
 
 def apply_retention(database: Database, now: int) -> None:
-    c, due = calibrators.c, []
+    c = calibrators.c
+    due: list[str] = []
     with database.read() as connection:
         for retention in connection.scalars(sa.select(c.retention).where(c.retention.is_not(None)).distinct()).all():
             cutoff = _cutoff(retention, now)
