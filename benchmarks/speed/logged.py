@@ -25,7 +25,7 @@ from tests.harness.postgres import Postgres
 from tests.harness.server import Server
 
 RIVAL = "FastAPI + SQLAlchemy"
-REQUESTS = {1: 1536, 100: 512, 10_000: 16}  # by rows in each; enough for calibrd to tally its backlog several times
+REQUESTS = {1: 1024, 100: 384, 10_000: 16}  # by rows in each; enough for calibrd to tally its backlog several times
 TURNS = 4
 _RIVAL_COMMAND = (
     *(sys.executable, "-m", "uvicorn", "benchmarks.speed.servers.plain_logging:app"),

@@ -1,5 +1,7 @@
 """Labelled batches: storing one, and taking it back."""
 
+from itertools import compress
+
 import numpy as np
 import sqlalchemy as sa
 
@@ -105,7 +107,7 @@ def _store_with_ids(ledger: Ledger, predictions: Predictions, labels: Ints, batc
         if len(again := np.flatnonzero(known) + part.start):
             attach_labels(ledger, [rows.ids[row] for row in again.tolist()], sent.take(again), batch)
     times = rows.records["time"][kept] if kept.any() else np.array([ledger.now])
-    stored = len({key for key, is_kept in zip(rows.ids, kept.tolist(), strict=True) if is_kept})
+    stored = len(set(compress(rows.ids, kept.tolist())))
     return {"rows": stored, "first_time": int(times.min()), "last_time": int(times.max())}
 
 

@@ -18,7 +18,6 @@ from calibrd.server.store.rows.ledger import Ledger, open_ledger
 from calibrd.server.store.rows.row_numbers import UNKNOWN, claim_numbers, find_numbers
 from calibrd.server.store.rows.segments import (
     EARLIER_LABEL,
-    LABEL_FIELDS,
     NO_BATCH,
     NO_TIME,
     NO_WEIGHT,
@@ -34,6 +33,10 @@ class Outcome(IntEnum):
     WAITING = 3
     REPEATED = 4
     ERASED = 5
+
+
+_MATCHED, _CORRECTED, _REPEATED = int(Outcome.MATCHED), int(Outcome.CORRECTED), int(Outcome.REPEATED)
+_TIME_BITS = 43  # enough for epoch milliseconds until the year 2248
 
 
 class Delivery(NamedTuple):
@@ -113,44 +116,36 @@ def attach_labels(ledger: Ledger, ids: list[str], sent: SentLabels, batch: int =
     return outcomes
 
 
-def _relabel(rows: LoggedRows, places: Ints, sent: SentLabels, batch: int, now: int) -> tuple[list[int], Ints]:
+def _relabel(rows: LoggedRows, places: Ints, sent: SentLabels, batch: int, now: int) -> tuple[Ints, Ints]:
     """The last label for an id stands, unless both came with a time and it is the older.
 
     `places` ascends, with an id's labels in the order sent. Gives their outcomes, and a position for each changed row.
+    Where an index repeats in an assignment, numpy keeps the last value, which is the one that is to stand.
     """
-    entries, outcomes = rows.entries, []
-    matched, corrected, repeated = int(Outcome.MATCHED), int(Outcome.CORRECTED), int(Outcome.REPEATED)
-    before = [entries[field][places] for field in LABEL_FIELDS]
-    labels, weights, arrivals, times, sources = columns = [column.tolist() for column in before]
-    is_first = np.empty(len(places), bool)
-    is_first[0], is_first[1:] = True, places[1:] != places[:-1]
-    firsts = is_first.nonzero()[0]
-    first_of_row = firsts[is_first.cumsum() - 1].tolist()  # an id's state is kept at its first position
-    for i, label, weight, time in zip(first_of_row, *(column.tolist() for column in sent), strict=True):
-        if time:
-            if time < times[i]:
-                outcomes.append(repeated)
-                continue
-            times[i] = time
-        old = labels[i]
-        if sources[i] != batch:
-            if old != UNLABELLED:  # even if it is repeated, as either upload may be undone
-                number, earlier = (
-                    int(entries["number"][places[i]]),
-                    EARLIER_LABEL.pack(sources[i], old, weights[i], arrivals[i]),
-                )
-                rows.earlier_labels[number] = rows.earlier_labels.get(number, b"") + earlier
-            sources[i] = batch
-        if label != old:
-            labels[i], arrivals[i] = label, now
-        elif weight < 0 or weight == weights[i]:
-            outcomes.append(repeated)
-            continue
-        if weight >= 0:
-            weights[i] = weight
-        outcomes.append(matched if old == UNLABELLED else corrected)
-    distinct = places[firsts]
-    after = [np.array(column, was.dtype)[firsts] for column, was in zip(columns, before, strict=True)]
-    for field, column in zip(LABEL_FIELDS, after, strict=True):
-        entries[field][distinct] = column
-    return outcomes, firsts[(after[0] != before[0][firsts]) | (after[1] != before[1][firsts])]
+    entries, positions = rows.entries, np.arange(len(places))
+    outcomes = np.full(len(places), _REPEATED, np.int8)
+    if sent.decided_at.any():
+        offsets = places.astype(np.int64) << _TIME_BITS  # so that the running maximum starts again with each id
+        newest = np.maximum.accumulate(np.maximum(sent.decided_at, entries["decided_at"][places]) + offsets) - offsets
+        entries["decided_at"][places] = newest
+        positions = ((sent.decided_at == NO_TIME) | (sent.decided_at == newest)).nonzero()[0]
+        places, sent = places[positions], sent.take(positions)
+    before, labels, has_weight = entries.take(places), sent.labels, sent.weights >= 0
+    old_labels, old_weights = before["label"].copy(), before["weight"].copy()
+    weights, is_first = np.where(has_weight, sent.weights, old_weights), np.ones(len(places), bool)
+    if len(again := (places[1:] == places[:-1]).nonzero()[0] + 1):  # these follow the label before, not the stored one
+        is_first[again] = False
+        weights = weights[np.maximum.accumulate(np.where(is_first | has_weight, np.arange(len(places)), 0))]
+        old_labels[again], old_weights[again] = labels[again - 1], weights[again - 1]
+    is_relabelled, had_label = labels != old_labels, old_labels != UNLABELLED
+    outcomes[positions[is_relabelled | (weights != old_weights)]] = _CORRECTED
+    outcomes[positions[~had_label]] = _MATCHED
+    # A label from another source is kept even if it is repeated, as either upload may be undone.
+    if len(replaced := (is_first & had_label & (before["label_batch"] != batch)).nonzero()[0]):
+        fields = ("number", "label_batch", "label", "weight", "labelled_at")
+        for number, *earlier in zip(*(before[field][replaced].tolist() for field in fields), strict=True):
+            rows.earlier_labels[number] = rows.earlier_labels.get(number, b"") + EARLIER_LABEL.pack(*earlier)
+    entries["label"][places], entries["weight"][places], entries["label_batch"][places] = labels, weights, batch
+    entries["labelled_at"][places[is_relabelled]] = now
+    has_changed = (entries["label"][places] != before["label"]) | (entries["weight"][places] != before["weight"])
+    return outcomes, positions[is_first & has_changed]

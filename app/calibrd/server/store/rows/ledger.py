@@ -123,8 +123,9 @@ class Ledger:
             yield segments, order[stretch], segments.rows.entries["number"].searchsorted(ascending[stretch])
 
     def insert(self, rows: LoggedRows) -> None:
-        insert_segments(self.connection, self.id, rows, segment_rows(self.signature))
-        self.has_changed = self.has_changed or len(rows) > 0
+        if len(rows):
+            insert_segments(self.connection, self.id, rows, segment_rows(self.signature))
+            self.has_changed = True
 
     def insert_waiting(self, ids: list[str], entries: Records, earlier_labels: Sequence[bytes] = ()) -> Ints:
         """Rows for labels without predictions. Gives their numbers, which the caller is to put in the index."""

@@ -163,25 +163,26 @@ def _as_attribute(texts: list[str | None]) -> Attribute:
 
 def insert_segments(connection: sa.Connection, calibrator_id: int, rows: LoggedRows, size: int) -> None:
     """The rows are in order of number, and no stored row has a number among theirs."""
-    times, entries, records = rows.records["time"].tolist(), rows.entries, rows.records
-    days = [0, len(times)]
-    if times and min(times) // DAY != max(times) // DAY:
-        days[1:1] = (np.flatnonzero(np.diff(records["time"] // DAY)) + 1).tolist()
-    parts = [slice(i, min(i + size, end)) for start, end in pairwise(days) for i in range(start, end, size)]
+    entries, records, times = rows.entries, rows.records, rows.records["time"]
+    days = times // DAY
+    edges = [0, *((days[1:] != days[:-1]).nonzero()[0] + 1).tolist(), len(times)]
+    starts = [start for first, end in pairwise(edges) for start in range(first, end, size)]
+    parts = [slice(*pair) for pair in pairwise([*starts, len(times)])]
+    first_times, last_times = (extreme.reduceat(times, starts).tolist() for extreme in (np.minimum, np.maximum))
     numbers = entries["number"]
     packed = [
         {
             "owner": calibrator_id,
             "last_row": numbers.item(part.stop - 1),
-            "first_time": min(times[part]),
-            "last_time": max(times[part]),
+            "first_time": first_time,
+            "last_time": last_time,
             "entries": entries[part].tobytes(),
             "earlier_labels": rows.packed_earlier_labels(part),
             "records": records[part].tobytes(),
             "groups": pack_texts(rows.groups, part),
             "ids": msgpack.encode(rows.ids[part]),
         }
-        for part in parts
+        for part, first_time, last_time in zip(parts, first_times, last_times, strict=True)
     ]
     _INSERT.run_for_each(connection, packed)
 
