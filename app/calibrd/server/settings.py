@@ -37,7 +37,7 @@ class Settings(BaseSettings, Limits):
     webhook_secret: str | None = Field(default=None, repr=False)
     fit_processes: PositiveInt = 2
     max_buffered_bytes: PositiveInt | None = None
-    max_pending_rows: PositiveInt = 100_000
+    max_pending_rows: PositiveInt = 1_000_000
     log_wait_seconds: PositiveFloat = 0.25
     body_timeout_seconds: PositiveFloat = 30
     job_timeout_seconds: PositiveFloat = 3600
