@@ -25,7 +25,7 @@ SECTIONS = {
     "formats": ["formats"],
     "python": ["python"],
     "routes": ["routes", "small_routes"],
-    "storage": ["storage"],
+    "storage": ["storage", "logged"],
 }
 PARTS = [part for parts in SECTIONS.values() for part in parts]
 

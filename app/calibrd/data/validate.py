@@ -27,7 +27,9 @@ _SURROGATE = re.compile("[\\ud800-\\udfff]")
 _YEAR_2200 = 7_258_118_400_000
 
 
-def build_batch(form: Form, columns: Columns, limits: Limits, find_line: LineFinder | None = None) -> Batch:
+def build_batch(
+    form: Form, columns: Columns, limits: Limits, find_line: LineFinder | None = None, *, blank_ids: bool = False
+) -> Batch:
     """Checks each column, and that the form has those it needs, in one length."""
     if not columns and form.rows_may_be_absent:
         return Batch(0)
@@ -43,7 +45,8 @@ def build_batch(form: Form, columns: Columns, limits: Limits, find_line: LineFin
         elif name == "weights":
             batch.weights = _checked_weights(column)
         elif name == "ids":
-            batch.ids = _checked_ids(column, limits)
+            _check_ids([text or "-" for text in column] if blank_ids else column, limits)
+            batch.ids = column
         elif name == "timestamps":
             batch.timestamps = checked_times(column)
         elif name == "groups":
@@ -254,13 +257,12 @@ def _checked_weights(weights: Floats) -> Floats:
     return weights
 
 
-def _checked_ids(ids: list[str], limits: Limits) -> list[str]:
+def _check_ids(ids: list[str], limits: Limits) -> None:
     for start in range(0, len(ids), 50_000):
         piece = ids[start : start + 50_000]
         if not all(piece) or max(map(len, piece)) > limits.max_id_length or not _is_storable("".join(piece)):
             for row, text in enumerate(piece, start):
                 check_text(text, "ids", limits.max_id_length, row)
-    return ids
 
 
 def checked_times(times: Ints) -> Ints:

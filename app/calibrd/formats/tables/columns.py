@@ -42,7 +42,8 @@ def read_column(source: Source, columns: list[Chunks], names: tuple[str, ...], l
         numbers = read_numbers(columns, names, field, limits)
         return numbers.values if source.column == "weights" and isinstance(numbers, Numbers) else numbers
     if source.column == "ids":
-        return _ids(chunks)
+        blank = source.may_be_blank
+        return _ids([each.cast(pa.string()).fill_null("") if blank and each.null_count else each for each in chunks])
     if source.column == "timestamps":
         return read_times(chunks)
     if len(columns) > 1:  # one-hot labels

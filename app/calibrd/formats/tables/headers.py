@@ -15,7 +15,7 @@ from calibrd.errors import BadData
 # Headers that say nothing about what else a table holds: ours, and those of a data frame's index.
 _FAMILIAR = frozenset((*TABLE_NAMES, *TABLE_NAMES.values(), "version", "model", "predicted", "confidence"))
 _INDEX = re.compile(r"|index|unnamed:_\d+|_index_level_\d+_|\.\.\.1")
-_STORED_ROWS = frozenset(("score", "probability", "version", "timestamp"))  # what `calibrd rows` always writes
+STORED_ROWS = frozenset(("score", "probability", "version", "timestamp"))  # what `calibrd rows` always writes
 
 
 class Source(NamedTuple):
@@ -26,6 +26,7 @@ class Source(NamedTuple):
     attribute: str = ""  # for groups
     copies: tuple[tuple[int, int], ...] = ()  # a place, and another with the same header that must hold the same
     dispensable: bool = False  # if it cannot be read, the batch does without it and warns
+    may_be_blank: bool = False  # ids only: a null is read as the empty text
 
     @property
     def field(self) -> str:
@@ -203,7 +204,7 @@ def _by_class(sought: Sought, wanted: Wanted, names: Sequence[str]) -> Source:
 def _refuse_doubtful_weights(sources: list[Source], wanted: Wanted, names: Sequence[str]) -> None:
     """Among a table's other measurements, `weight` is as likely a patient's or a parcel's as the row's."""
     weights = next((source for source in sources if source.column == "weights"), None)
-    if weights is None or _STORED_ROWS.issubset(names):
+    if weights is None or STORED_ROWS.issubset(names):
         return
     read = {place for source in sources for place in source.all_places}
     unread = [name for place, name in enumerate(names) if place not in read and not _INDEX.fullmatch(fold(name))]

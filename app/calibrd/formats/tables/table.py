@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from calibrd.data.batch import UNREAD_TIMES, Batch, Headers, LineFinder, locate
-from calibrd.data.forms import Form
+from calibrd.data.forms import Form, ObservationsForm
 from calibrd.data.spelling import show
 from calibrd.data.validate import Columns, build_batch, checked_times
 from calibrd.errors import BadData, Problem
-from calibrd.formats.tables.headers import Source, Wanted, list_headers
+from calibrd.formats.tables.headers import STORED_ROWS, Source, Wanted, list_headers
 from calibrd.formats.tables.times import looks_like_times
 from calibrd.limits import Limits
 
@@ -29,11 +29,13 @@ def read_table(table: Table, form: Form, wanted: Wanted, limits: Limits) -> Batc
     headers: Headers = {}
     groups = []
     warnings = []
+    # A file of stored rows holds those that came without ids too.
+    blank_ids = isinstance(form, ObservationsForm) and STORED_ROWS.issubset(table.names)
     try:
         for source in table.sources:
             names = tuple([table.names[place] for place in source.places])
             try:
-                column = _read_source(table, source, names, limits)
+                column = _read_source(table, source._replace(may_be_blank=blank_ids), names, limits)
             except BadData as problem:
                 if not source.dispensable:
                     raise
@@ -50,7 +52,7 @@ def read_table(table: Table, form: Form, wanted: Wanted, limits: Limits) -> Batc
             if wanted.needs_times:
                 raise BadData("ambiguous_column", doubt, "timestamp_column")
             warnings.append((UNREAD_TIMES, doubt))
-        batch = build_batch(form, columns, limits, table.find_line)
+        batch = build_batch(form, columns, limits, table.find_line, blank_ids=blank_ids)
     except Problem as problem:
         if problem.code in ("bad_value", "bad_time", "ambiguous_time", "ambiguous_number"):  # perhaps the wrong column
             problem = BadData(problem.code, f"{problem.detail} {list_headers(table.names)}", problem.field, problem.row)
