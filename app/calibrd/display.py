@@ -55,7 +55,8 @@ def fit(fitted: Fields, verb: str = "Fitted") -> list[Paragraph]:
     """A calibrator's findings, or a version as the service answers it."""
     heading = f"{verb} by {describe_fit(fitted)}."
     if "version" in fitted:
-        state = "live" if fitted["live"] else "not live"
+        live = "live" if fitted["model"] is None else f"live for model {fitted['model']}"
+        state = live if fitted["live"] else "not live"
         heading = f"{verb} {fitted['name']} version {fitted['version']} ({state}): {describe_fit(fitted)}."
     paragraphs: list[Paragraph] = [heading, *columns_read(fitted)]
     if validation := fitted["validation"]:

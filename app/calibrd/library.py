@@ -328,6 +328,3 @@ def load(file: str | os.PathLike[str] | bytes | IO[bytes]) -> Calibrator:
             raise
         detail = "This is not a calibrator's file, or it is damaged. `load` opens what `Calibrator.save` has written."
         raise BadData("damaged_blob", detail, "file") from error
-
-
-_checked_headers = checked_headers

@@ -163,6 +163,8 @@ def test_a_missing_label_in_a_frame_is_skipped_and_not_excluded(client, name, se
     counts = client.label(name, series(np.arange(size, dtype=float)), series([1, None] * (size // 2)))
     assert (counts.matched, counts.skipped) == (size // 2, size // 2)
     assert client.report(name).excluded_rows == 0
+    client.exclude(name, series(np.arange(1, size, 2)))
+    assert client.report(name).excluded_rows == size // 2
 
 
 def test_a_lost_answer_is_retried_and_counts_once(client, proxy, name):

@@ -26,6 +26,8 @@ def assert_holds(now, then, place):
     elif isinstance(then, list):
         for position, pair in enumerate(zip(now, then, strict=True)):
             assert_holds(*pair, (*place, position))
+    elif place[-1] == "p_value" and then is not None:  # release 0.1.0 solved for it to only three digits
+        assert now == pytest.approx(then, rel=1e-3), place
     else:
         assert now == (pytest.approx(then, rel=1e-6, abs=1e-12) if isinstance(then, float) else then), place
 

@@ -17,6 +17,7 @@ from calibrd.errors import BadData
 from calibrd.outputs import replacing
 
 _SETTINGS = [name for name in SERVICE_COMMANDS["settings"].fields.split() if name != "reason"]
+_REFIT_FIELDS = ("model", "promote", "window", "method", "options")
 
 
 def run_status(arguments: Namespace) -> None:
@@ -136,8 +137,9 @@ def _live(state: Answer) -> list[Paragraph]:
 
 
 def _schedule(schedule: Answer) -> list[Paragraph]:
-    rows = [(field, str(value)) for field, value in schedule.items() if value is not None]
-    return [Table([("", ""), *rows], "<<")]
+    when = f"Refits run on the schedule {schedule.cron!r}, in {schedule.timezone}. The next is at {schedule.next_run}."
+    rows = [(field, str(schedule[field])) for field in _REFIT_FIELDS if schedule[field] is not None]
+    return [when, Table([("", ""), *rows], "<<")]
 
 
 def _settings(state: Answer) -> list[Paragraph]:

@@ -230,9 +230,13 @@ class Client:
     def label(self, name: str, ids: Any, labels: Any = None, **fields: Any) -> Answer:
         """Joins late labels to logged predictions, and counts them: `matched`, `waiting` and so on.
 
-        A missing value in an array or a data frame is skipped. `excluded` marks an outcome that will never be known.
+        A missing value in an array or a data frame is a label that has not come, and is skipped.
         """
         return self._send(path_of(name, "labels"), {"ids": ids, "labels": labels}, fields)
+
+    def exclude(self, name: str, ids: Any) -> Answer:
+        """Marks logged predictions whose outcome will never be known, such as payments that were blocked."""
+        return self.label(name, ids, excluded=[True] * len(ids))
 
     def observe(
         self, name: str, scores: Any, labels: Any = None, *, idempotency_key: str | None = None, **fields: Any
