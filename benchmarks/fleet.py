@@ -13,11 +13,12 @@ from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import calibrators, versions
 from calibrd.server.db.tables.events import events
 from calibrd.server.migrate import migrate
-from calibrd.server.services.status import refresh_statuses
+from calibrd.server.services.status import refresh_statuses, statuses
 from tests.harness.postgres import Postgres
 from tests.harness.server import Server
 
 COPIED = (calibrators, versions, events)
+COPIES_AT_ONCE = 250
 WITH_ROWS = 200  # one calibrator in so many has a month of labelled rows
 
 
@@ -25,14 +26,14 @@ def fill(database, count):
     """Copies one fitted calibrator, which is far quicker than fitting each."""
     random, now, names = np.random.default_rng(0), now_ms(), [f"calibrator-{number:05}" for number in range(count)]
     Traffic(database, names[0], now).fit(draw(random, 500))
-    with database.write() as connection:
+    with database.read() as connection:
         calibrator, version, event = (connection.execute(table.select()).first()._asdict() for table in COPIED)
-        copies = list(enumerate(names[1:], 1000))
-        connection.execute(calibrators.insert(), [calibrator | {"id": key, "name": name} for key, name in copies])
-        connection.execute(versions.insert(), [version | {"calibrator_id": key} for key, _ in copies])
-        connection.execute(
-            events.insert(), [event | {"id": key, "calibrator_id": key, "name": name} for key, name in copies]
-        )
+    for first in range(1, count, COPIES_AT_ONCE):
+        copies = list(enumerate(names[first : first + COPIES_AT_ONCE], 1000 + first))
+        with database.write() as connection:
+            connection.execute(calibrators.insert(), [calibrator | {"id": key, "name": name} for key, name in copies])
+            connection.execute(versions.insert(), [version | {"calibrator_id": key} for key, _ in copies])
+            connection.execute(events.insert(), [event | {"id": key, "calibrator_id": key} for key, _ in copies])
     for name in names[::WITH_ROWS]:
         Traffic(database, name, now).observe(draw(random, 3000), now - random.integers(0, 30 * DAY, 3000))
 
@@ -41,9 +42,10 @@ def measure(url, count):
     database = Database(url)
     migrate(database)
     fill(database, count)
-    for title in ("judging every calibrator", "finding that none is due"):
+    steps = {"judging every calibrator": refresh_statuses, "finding that none is due": refresh_statuses}
+    for title, step in (steps | {"listing the statuses": statuses}).items():
         began = time.process_time()
-        refresh_statuses(database)
+        step(database)
         print(f"  {title:32}{1000 * (time.process_time() - began):9.0f} ms of CPU", flush=True)
     database.close()
     with Server(url, "--no-jobs") as server:

@@ -26,7 +26,7 @@ _CHANCE_INDEX = 40  # with no shift the index is about χ²₉·(1/rows + 1/fitt
 # Tuned on the simulated traffic of `benchmarks/alarm.py`.
 _PREVALENCE_ODDS = 2  # the change that is worth a flag
 _LEAST_MOVE = 0.04  # standard deviations, since under a weak model any move implies a large change
-_RECENT_ERRORS, _FITTED_ERRORS, _DAILY_ERRORS = 4.3, 3.3, 3.5  # recent rows are looked at often, and the fit's once
+_RECENT_ERRORS, _FITTED_ERRORS, _DAILY_ERRORS = 5.0, 3.5, 3.5  # recent rows are looked at often, and the fit's once
 _LEAST_ROWS = 200  # for the mean of skewed rates to be normal
 
 
