@@ -166,7 +166,7 @@ def backtest(
     fields |= {"positive_label": positive_label, "classes": classes}
     form, batch = read_call(BacktestForm, columns, fields | checked_headers(headers))
     signature = infer_signature(form, batch, None, [known.kind for known in METHODS if known.name == form.method])
-    if schedule.silence_is_negative and signature.kind != "binary":
+    if schedule.silence_is_negative and not signature.traits.has_event:
         raise BadData("wrong_kind", "`missing_label` can be negative only for binary scores.", "missing_label")
     rule = parse_rule(form.decision, signature.kind)
 

@@ -189,6 +189,11 @@ def test_seasons_are_learnt_in_their_time_zone_and_dropped_with_the_setting(live
     answer = result.calibrator.predict(np.full(len(times), 0.3), timestamps=times)
     assert np.abs(logit(answer) - logit(0.3) - offsets).mean() < 0.05
     assert "times as high on S" in result.reason
+    adjusted = calibrd.adjust(result.calibrator, odds_ratio=3)
+    adjusted = adjusted.derive(adjusted.params, adjusted_at=None, fitted_through=None)
+    mended = refitted(adjusted, sample.take(slice(2_000)), span=1, seasonal=timezone).calibrator
+    answer = mended.predict(np.full(len(times), 0.3), timestamps=times)
+    assert np.abs(logit(answer) - logit(0.3) - offsets).mean() < 0.1
     plain = refitted(result.calibrator, sample).calibrator
     assert np.ptp(plain.predict(np.full(len(times), 0.3), timestamps=times)) == 0
 

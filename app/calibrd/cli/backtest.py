@@ -47,7 +47,7 @@ def run_backtest(arguments: Namespace) -> None:
 def _served(result: Backtest) -> pa.Table:
     """If multiclass, `probability` is the likeliest class's, and each class has a column of its own too."""
     probabilities, signature = result.probabilities, result.calibrator.signature
-    if signature.kind == "binary":
+    if signature.traits.has_event:
         positive = probabilities[:, signature.positive_column] if signature.two_columns else probabilities
         return pa.table({"probability": positive, "version": result.versions})
     names = signature.classes or range(probabilities.shape[1])

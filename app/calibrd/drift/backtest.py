@@ -238,7 +238,7 @@ def _seasons(version: Calibrator, later: Sample) -> dict[str, Any] | None:
     )
     plain = load_map(with_correction(version.params, replace(correction, weekly=None)))
     before, after = plain(rows.scores, rows.groups), version.apply(rows.scores, rows.groups, rows.times)
-    gain = expected_gain(before, after, row_weights(rows), evidence=np.inf, at_rest=1)
+    gain = expected_gain(before, after, row_weights(rows))
     if gain.expected <= gain.needed:
         return None
     return {"timezone": correction.timezone, "pattern": describe_seasons(correction.weekly), "gain": gain.expected}

@@ -15,12 +15,13 @@ from calibrd.drift.timeline import HOURS, Timeline
 from calibrd.methods.binary.locator import Locator
 from calibrd.numerics.links import logit, sigmoid
 
-# The curve's coefficients are a shift, a slope and four bends. Tuned on the streams of benchmarks/drift_streams.py.
+# The curve's coefficients are a shift, a slope and four bends. Tuned on simulated streams.
 PRIORS = Priors(
     scale=np.array([1, 0.32, 0.5, 0.06, 0.06, 0.06]),
     error=np.array([1, 0.3, 0.0125, 0.005, 0.005, 0.005]),
     volatility=np.array([1, 0.5, 0.3, 0.05, 0.05, 0.05]),
 )
+FREE_COEFFICIENTS = 4  # the last two bends hardly move
 CELL_QUANTILES = np.linspace(-2.7, 2.7, 31)  # in standard normal deviations
 BEND_REACH = 2.3  # likewise; beyond it the bends are level
 SUREST = 16.0  # log-odds beyond this are compressed, so that a slope can mend a model that answers 0 or 1
@@ -33,7 +34,7 @@ _KNOTS = np.union1d([0, 1], np.append(_COARSE_EDGES, sigmoid(np.arange(-SUREST, 
 
 class Tracking(NamedTuple):
     correction: Correction
-    at_rest: float  # the chance that nothing is on the move
+    at_rest: Floats  # for each coefficient that is free to move, the chance that it is not on the move
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,15 @@ def track_binary(rows: Sample, origin: Correction, guess: Correction, setting: S
 
     filtered = _averaged_over_noise(cells.log_odds(ahead.mean), ahead.spread @ shapes.T**2)
     log_odds = stack(filtered, cells.counts, cells.positives, cells.start, shapes, setting.timeline.ahead)
-    at_rest, groups = float(ahead.at_rest[-1].min()), guess.groups
+    at_rest, groups = ahead.at_rest[-1, :FREE_COEFFICIENTS], guess.groups
     if rows.groups:
         changes = (cells.log_odds(fitted) - compressed_logit(probabilities))[setting.timeline.day_of_row(), cell_of_row]
         if weekly is not None and setting.timezone is not None:
             changes += weekly[setting.timeline.hours_of_week(setting.timezone).ravel(), 0][
                 setting.timeline.hour_of_row()
             ]
-        groups = track_groups(rows, compressed_logit(rows.scores) + changes, guess.groups, setting)
+        groups, groups_at_rest = track_groups(rows, compressed_logit(rows.scores) + changes, guess.groups, setting)
+        at_rest = np.append(at_rest, groups_at_rest)
     if weekly is not None:
         weekly = weekly / np.sqrt(1 + np.pi / 8 * ahead.spread[-1, 0])  # as `_averaged_over_noise` flattens the curve
     curve = _curve(origin, probabilities, log_odds - at_origin, shares)

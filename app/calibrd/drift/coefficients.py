@@ -48,6 +48,7 @@ class Setting:
 
     timeline: Timeline
     timezone: str | None  # of the seasons, if they are wanted
+    known_weekly: Floats | None  # the offsets that an adjusted version brought along, to which the rows' own are added
     fit_share: float  # the rows behind the starting map, as a multiple of the rows here, which do not include them
     has_own_rows: bool  # whether the rows here begin with those of the fit
 
@@ -99,19 +100,11 @@ def follow(measured: Measured, priors: Priors, setting: Setting) -> Forecast:
 
 def track(model: M, start: Floats, priors: Priors, setting: Setting, *, varying: int, seasonal: int) -> Tracked[M]:
     """Forecasts the coefficients from a first guess `start` (J,). The first `seasonal` of them may have seasons."""
-    timeline, plain = setting.timeline, model
+    timeline = setting.timeline
     measured = measure(model, np.tile(start, (timeline.days, 1)), priors, varying)
     weekly = None
-    if setting.timezone is not None and timeline.days > 1 and seasonal:
-        hours, weekly = timeline.hours_of_week(setting.timezone), np.zeros((HOURS_IN_WEEK, seasonal))
-        for _ in range(SEASON_ROUNDS):
-            residuals, information = (values[..., :seasonal] for values in model.hourly(measured.fitted))
-            weekly = weekly_offsets(weekly, hours, measured.values[:, :seasonal], residuals, information)
-            if not weekly.any():
-                model, weekly = plain, None
-                break
-            model = plain.with_offsets(weekly[hours], measured.fitted)
-            measured = measure(model, measured.fitted, priors, varying)
+    if setting.timezone is not None and seasonal:
+        model, measured, weekly = _with_seasons(model, measured, priors, setting, varying, seasonal)
     # A weekly rhythm that the version may not serve is still no lasting change. It counts as a passing error.
     rhythm = np.zeros_like(measured.values)
     if setting.timezone is None and timeline.days > 7 and seasonal:
@@ -121,6 +114,28 @@ def track(model: M, start: Floats, priors: Priors, setting: Setting, *, varying:
     ahead = ahead._replace(spread=ahead.spread + rhythm.var(axis=0))
     mean = _with_late_jumps(ahead.mean, measured.values, *model.hourly(measured.fitted), priors)
     return Tracked(model, measured.fitted, ahead._replace(mean=mean), weekly)
+
+
+def _with_seasons(
+    plain: M, measured: Measured, priors: Priors, setting: Setting, varying: int, seasonal: int
+) -> tuple[M, Measured, Floats | None]:
+    """Fits the days' coefficients and the seasons' offsets by turns. The offsets are None if there are none."""
+    assert setting.timezone is not None
+    model, hours = plain, setting.timeline.hours_of_week(setting.timezone)
+    learnt = np.zeros((HOURS_IN_WEEK, seasonal))
+    weekly = known = learnt if setting.known_weekly is None else setting.known_weekly
+    applied = learnt
+    for turn in range(SEASON_ROUNDS + 1):
+        if not np.array_equal(weekly, applied):
+            model, applied = plain.with_offsets(weekly[hours], measured.fitted), weekly
+            measured = measure(model, measured.fitted, priors, varying)
+        elif turn:
+            break
+        if turn < SEASON_ROUNDS and setting.timeline.days > 1:
+            residuals, information = (values[..., :seasonal] for values in model.hourly(measured.fitted))
+            learnt = weekly_offsets(learnt, hours, measured.values[:, :seasonal], residuals, information)
+            weekly = known + learnt
+    return model, measured, weekly if weekly.any() else None
 
 
 def _with_late_jumps(means: Floats, values: Floats, slopes: Floats, information: Floats, priors: Priors) -> Floats:

@@ -5,8 +5,8 @@ which of these a stream does, so a bank of Kalman filters holds one guess each, 
 have predicted. The filters hand their states to each other as in the interacting multiple model algorithm (Blom and
 Bar-Shalom 1988), so a filter for quiet times starts afresh from where a jump has left the level.
 
-Sizes are in log-odds a day, times the coefficient's `scale`. They and the chances were tuned on the simulated streams
-of benchmarks/drift_streams.py.
+Sizes are in log-odds a day, times the coefficient's `scale`. They and the chances were tuned on simulated streams, such as
+those of benchmarks/drift_streams.py.
 """
 
 from functools import cache
@@ -17,7 +17,7 @@ import numpy as np
 from calibrd.data.sample import Floats
 
 WALKS = {0.0: 1.0, 0.02: 0.12, 0.06: 0.12, 0.18: 0.024}  # the level's daily step, and its prior weight
-WOBBLES = {0.0: 1.0, 0.08: 0.03, 0.17: 0.03, 0.4: 0.02}  # an error that is gone the next day
+WOBBLES = {0.0: 1.0, 0.08: 0.04, 0.17: 0.05, 0.4: 0.02}  # an error that is gone the next day
 LINGERING = (0.15, 0.35, 0.8, 1.8)  # errors of which a share is left the next day
 LINGERING_SHARES = (0.4, 0.75)
 LINGERING_WEIGHT = 0.005

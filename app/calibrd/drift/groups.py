@@ -30,9 +30,13 @@ class _Totals(NamedTuple):
         return self.excess - self.trials * (rates - sigmoid(self.log_odds)), self.trials * rates * (1 - rates)
 
 
-def track_groups(rows: Sample, log_odds: Floats, guess: Offsets, setting: Setting) -> Offsets:
-    """`log_odds` are the rows' under their own day's curve. Each attribute explains what those before it have left."""
+def track_groups(rows: Sample, log_odds: Floats, guess: Offsets, setting: Setting) -> tuple[Offsets, list[float]]:
+    """The offsets, and each tracked group's chance of being at rest.
+
+    `log_odds` are the rows' under their own day's curve. Each attribute explains what those before it have left.
+    """
     day_of_row, days, weights = setting.timeline.day_of_row(), setting.timeline.days, row_weights(rows)
+    at_rest: list[float] = []
     tracked = {name: dict(offsets) for name, offsets in guess.items()}
     for name, offsets in guess.items():
         if name in rows.groups:
@@ -49,12 +53,13 @@ def track_groups(rows: Sample, log_odds: Floats, guess: Offsets, setting: Settin
         totals = _totals(keys, (days, len(largest) + 1), weights, rows.labels * weights, sigmoid(log_odds))
         priors = Priors(*np.outer([SCALE, ERROR, VOLATILITY / (len(largest) + 1)], np.ones(len(largest) + 1)))
         measured = measure(totals, np.zeros_like(totals.excess), priors, varying=len(largest) + 1)
-        changes = follow(measured, priors, setting).mean[-1]
+        ahead = follow(measured, priors, setting)
+        at_rest += ahead.at_rest[-1, :-1].tolist()
         log_odds = log_odds + measured.fitted.ravel()[keys]
         offsets = tracked.setdefault(name, {})
-        for code, change in zip(largest, changes.tolist(), strict=False):
+        for code, change in zip(largest, ahead.mean[-1, :-1].tolist(), strict=True):
             offsets[values[code]] = offsets.get(values[code], 0.0) + change
-    return tracked
+    return tracked, at_rest
 
 
 def _totals(keys: Ints, shape: tuple[int, int], weights: Floats, positives: Floats, rates: Floats) -> _Totals:

@@ -11,13 +11,13 @@ from calibrd.data.weights import row_weights
 from calibrd.drift.binary import Tracking, track_binary
 from calibrd.drift.coefficients import Setting, track
 from calibrd.drift.filters import Priors
-from calibrd.drift.timeline import Timeline
+from calibrd.drift.timeline import HOURS, Timeline
 
 # As in `Priors`: for a class, then for the power and the boost. With more classes, each is less likely to move.
 CLASS_PRIOR, CLASS_VOLATILITY = (0.8, 0.3), 2.0
 SHARPNESS_PRIORS = np.array([[0.4, 0.3, 0.7], [0.2, 0.05, 0.3]])
 LEAST_POWER = 0.01
-SHAPE_VALUES = 100_000  # enough to tell how the coefficients are correlated
+SHAPE_VALUES = 25_000  # enough to tell how the coefficients are correlated
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Rows:
     offsets: int
 
     def probabilities(self, coefficients: Floats) -> Floats:
-        of_rows = coefficients.T.astype(self.start.dtype).repeat(np.diff(self.timeline.bounds[::24]), axis=1)
+        of_rows = coefficients.T.astype(self.start.dtype).repeat(np.diff(self.timeline.bounds[::HOURS]), axis=1)
         logits = self.start + np.einsum("skn,sn->kn", self.shapes, of_rows[self.offsets :])
         if self.offsets:
             logits += of_rows[: self.offsets]
@@ -98,6 +98,7 @@ def track_classes(rows: Sample, answer: Calibrated, guess: Correction, setting: 
         weekly=weekly,
         timezone=setting.timezone or "UTC",
     )
+    at_rest = ahead.at_rest[-1]
     top = answer.probabilities[np.arange(len(rows)), answer.predicted]
     if not known.all() or not np.allclose(top, answer.confidence):
         # The confidence allows for unknown classes, whose share can drift too. It is a binary forecast of its own.
@@ -106,8 +107,8 @@ def track_classes(rows: Sample, answer: Calibrated, guess: Correction, setting: 
         is_right = (corrected.argmax(axis=0) == rows.labels).astype(np.int8)
         forecasts = Sample(confidence, is_right, "probability", rows.weights)
         tracked = track_binary(forecasts, Correction(), Correction(curve=guess.curve), replace(setting, timezone=None))
-        correction = replace(correction, curve=tracked.correction.curve)
-    return Tracking(correction, float(ahead.at_rest[-1].min()))
+        correction, at_rest = replace(correction, curve=tracked.correction.curve), np.append(at_rest, tracked.at_rest)
+    return Tracking(correction, at_rest)
 
 
 def _softmax(logits: Floats) -> Floats:

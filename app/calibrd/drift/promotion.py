@@ -14,12 +14,7 @@ from calibrd.drift.history import class_name
 from calibrd.drift.timeline import HOURS
 from calibrd.numerics.links import clip_to_open_interval, logit
 
-# Tuned on the streams of benchmarks/drift_streams.py. A gain must be this share of the log-loss to be noticed.
-NOTICEABLE = 2e-5
-# Summed over the rows, it must also reach so many nats. That is about what chance gives a right map's refit, and it
-# keeps a steady stream's versions few. Once the map is clearly on the move, each step along with it is a real gain.
-EVIDENCE, EVIDENCE_ON_THE_MOVE = 2.0, 0.15
-CLEARLY_MOVING = 0.4  # the chance of being at rest, below which less is asked
+NOTICEABLE = 2e-5  # as a share of the log-loss, the least gain that anybody would notice
 WORTH_SAYING = 0.02  # in log-odds, or as a share of a slope
 
 
@@ -33,14 +28,13 @@ class Gain(NamedTuple):
         return f"expected to lower log-loss by {self.expected:.2g}, where {self.needed:.2g} is needed"
 
 
-def expected_gain(before: Calibrated, after: Calibrated, weights: Floats, evidence: float, at_rest: float) -> Gain:
-    """The Kullback–Leibler divergence of the live answers from the forecast ones. `evidence` is in rows."""
+def expected_gain(before: Calibrated, after: Calibrated, weights: Floats, least_gain: float = 0) -> Gain:
+    """The Kullback–Leibler divergence of the live answers from the forecast ones."""
     gain, loss = _divergence(before.probabilities, after.probabilities, weights)
     if before.confidence is not None and after.confidence is not None:
         # The confidence allows for unknown classes, so it can be wrong while the probabilities are right.
         gain = max(gain, _divergence(before.confidence, after.confidence, weights)[0])
-    nats = max(EVIDENCE * min(at_rest / CLEARLY_MOVING, 1), EVIDENCE_ON_THE_MOVE)
-    return Gain(max(gain, 0), max(NOTICEABLE * loss, nats / evidence))
+    return Gain(max(gain, 0), max(NOTICEABLE * loss, least_gain))
 
 
 def _divergence(old: Floats, new: Floats, weights: Floats) -> tuple[float, float]:

@@ -157,14 +157,12 @@ class _Attempt:
     def _track(self, rows: History) -> Refitted:
         live, seasonal = self.live, self.policy.seasonal
         origin = Origin.of(live, self.created_at)
-        params, sample, evidence, at_rest = forecast_map(
-            live, origin, rows, self.span, self.serves, seasonal, self.notes
-        )
+        params, sample, least_gain = forecast_map(live, origin, rows, self.span, self.serves, seasonal, self.notes)
         assert sample.times is not None
         recent = sample.take(slice(sample.times.searchsorted(sample.times[-1] - RECENT, side="right"), None))
         some, calibrate = _some_of(recent), load_map(params)
         before, after = (answer(some.scores, some.groups, some.times) for answer in (live.apply, calibrate))
-        gain = expected_gain(before, after, row_weights(some), evidence, at_rest)
+        gain = expected_gain(before, after, row_weights(some), least_gain)
         if gain.expected > gain.needed:
             change = describe_change(live, Correction.from_params(params), some, before, after)
             reason = f"{change} The new map is {gain}."

@@ -11,7 +11,7 @@ from calibrd.data.sample import Floats
 from calibrd.drift.timeline import HOURS
 from calibrd.numerics.links import sigmoid
 
-# Tuned on the streams of benchmarks/drift_streams.py and on three real ones.
+# Tuned on simulated streams and three real ones.
 HALF_LIVES = np.array([1.5, 10, 40])  # in days, of the rows in the plain refits
 REFIT_PRIOR = (3.0, 1.5, 0.5)  # standard deviations of their shift, their slope and each of their bends
 LAST_HOURS = (1, 3, 8)

@@ -14,6 +14,7 @@ HOURS = 24
 MOST_DAYS = 400  # older rows are pooled with the oldest day's
 LONGEST_LEAD = 200  # in days
 THINNING_OFFSET = 3  # a day's share of the rows kept goes as 1 / (its age + this)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which mixes a hash's bits well (Knuth)
 
 
 @dataclass(frozen=True)
@@ -82,14 +83,23 @@ class Timeline:
 
 
 def thin_by_age(times: Ints, most_rows: int) -> Selection:
-    """A random choice of at most about `most_rows` rows, which keeps more of each day the newer it is."""
+    """A random choice of at most about `most_rows` rows, which keeps more of each day the newer it is.
+
+    A row's luck depends on its time alone, and its place among the rows of that time. So tomorrow's choice is nearly
+    today's, and a map does not change with it.
+    """
     if len(times) <= most_rows:
         return slice(None)
     ages = np.minimum((times[-1] - times) // DAY, MOST_DAYS)
     counts = np.bincount(ages)
     claims = (counts > 0) / (np.arange(len(counts)) + THINNING_OFFSET)
     shares = most_rows * claims / claims.sum() / np.maximum(counts, 1)
-    return np.flatnonzero(np.random.default_rng(0).random(len(times), np.float32) < shares[ages])
+    rows = np.arange(len(times))
+    places = rows - np.maximum.accumulate(rows * np.append(True, times[1:] > times[:-1]))
+    luck = (times + (places << 42)).view(np.uint64) * _GOLDEN
+    luck ^= luck >> np.uint64(32)
+    luck *= _GOLDEN
+    return np.flatnonzero(luck < shares[ages] * 2.0**64)
 
 
 def block_bounds(times: Ints, blocks: int, fewest_rows: int) -> Ints:

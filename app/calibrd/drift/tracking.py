@@ -11,9 +11,9 @@ import numpy as np
 
 from calibrd.calibrator import Calibrator
 from calibrd.corrections import Correction
-from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Sample, Selection
+from calibrd.data.sample import UNKNOWN_CLASS, Calibrated, Floats, Sample, Selection
 from calibrd.data.weights import row_weights
-from calibrd.drift.binary import compressed_logit, track_binary
+from calibrd.drift.binary import FREE_COEFFICIENTS, compressed_logit, track_binary
 from calibrd.drift.coefficients import Setting
 from calibrd.drift.history import History, Unfit, sketch_of_fit, sound_rows, weights_as_counts
 from calibrd.drift.multiclass import track_classes
@@ -23,11 +23,16 @@ from calibrd.methods.method import Params, nest, unnest
 from calibrd.methods.table import find_method
 
 FEWEST_ROWS = 20
-# Multiclass rows cannot be pooled, so beyond this many scores the older days are thinned.
-MOST_VALUES, FEWEST_THINNED_ROWS = 600_000, 15_000
+# Multiclass rows cannot be pooled, so the older days are thinned: to a tenth of all scores, within these bounds.
+KEPT_VALUES, FEWEST_THINNED_ROWS = (300_000, 4_000_000), 10_000
 DISAGREEMENT = 14.0  # a χ² with two degrees of freedom exceeds this once in a thousand
-SUSPECT_WORTH = 0.25  # what the rows count for while the newest look as if the feed had just broken
 ADJUSTED_ROWS = 1_000  # a stated prevalence is trusted as far as so many rows would be
+
+# Summed over the rows, a gain must reach so many nats. That is about what chance gives a right map's refit, and keeps a
+# steady stream's versions few. Once the map is clearly on the move, each step along with it is a real gain. While the
+# newest labels are suspect, more is asked. Tuned on simulated streams.
+EVIDENCE, EVIDENCE_ON_THE_MOVE, SUSPECT_EVIDENCE = 2.0, 0.15, 8.0
+CLEARLY_MOVING = 0.4  # the chance of being at rest, below which less is asked
 
 _TOO_FEW = f"A refit needs {FEWEST_ROWS} rows with sound labels that the last fit has not seen."
 
@@ -64,8 +69,7 @@ class Origin:
 class Forecasted(NamedTuple):
     params: Params
     sample: Sample  # the rows that it learnt from
-    evidence: float  # what they are worth, in independent rows of equal weight
-    at_rest: float  # the chance that nothing is on the move
+    least_gain: float  # in log-loss per row, below which the map may differ from the live one by chance
 
 
 def forecast_map(
@@ -83,9 +87,10 @@ def forecast_map(
     if len(history) < FEWEST_ROWS:
         raise Unfit(_TOO_FEW)
     available = len(history)
-    if history.sample.kind == "multiclass":
+    if live.signature.traits.picks_class:
+        values = int(np.clip(history.sample.scores.size // 10, *KEPT_VALUES))
         history = history.take(
-            thin_by_age(history.times, max(MOST_VALUES // history.sample.class_count, FEWEST_THINNED_ROWS))
+            thin_by_age(history.times, max(values // history.sample.class_count, FEWEST_THINNED_ROWS))
         )
     answer = load_method_map(live.params)(history.sample.scores, history.sample.groups)
     kept, own_rows = _without_overruled_rows(history, answer, origin, origin.rows * len(history) // available)
@@ -100,7 +105,9 @@ def forecast_map(
 
     rows = replace(sample, weights=weights_as_counts(sample, answer.probabilities))
     timeline = Timeline.of(history.times, window.stop, serves, timezone)
-    setting = Setting(timeline, timezone, max(origin.rows - own_rows, 0) / len(sample), own_rows > origin.rows / 2)
+    known_weekly = origin.correction.weekly if origin.correction.timezone == timezone else None
+    fit_share = max(origin.rows - own_rows, 0) / len(sample)
+    setting = Setting(timeline, timezone, known_weekly, fit_share, has_own_rows=own_rows > origin.rows / 2)
     # What was learnt from rows that have left the window lives on in the live version.
     latest = Correction.from_params(live.params)
     guess = latest if window.start > origin.created_at else origin.correction
@@ -109,10 +116,17 @@ def forecast_map(
     else:
         tracked = track_classes(rows, answer, guess, setting, _keeps_class(live))
     params = with_correction(live.params, tracked.correction) | origin.to_params()
-    evidence = len(rows) if rows.weights is None else float(rows.weights.sum())
+    worth = len(rows) if rows.weights is None else float(rows.weights.sum())
+    return Forecasted(params, sample, _needed_evidence(tracked.at_rest, is_suspect) / worth)
+
+
+def _needed_evidence(at_rest: Floats, is_suspect: bool) -> float:
+    """The more coefficients there are, the more chance gives them, and the likelier one is to seem to move."""
+    multiplicity = max(len(at_rest) / FREE_COEFFICIENTS, 1)
     if is_suspect:
-        return Forecasted(params, sample, evidence * SUSPECT_WORTH, at_rest=1)
-    return Forecasted(params, sample, evidence, tracked.at_rest)
+        return SUSPECT_EVIDENCE * multiplicity
+    stillness = min(float(at_rest.min()) * multiplicity / CLEARLY_MOVING, 1)
+    return max(EVIDENCE * stillness, EVIDENCE_ON_THE_MOVE) * multiplicity
 
 
 def _keeps_class(version: Calibrator) -> bool:
