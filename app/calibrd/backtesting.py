@@ -12,7 +12,7 @@ from calibrd.clock import Duration, duration_ms
 from calibrd.cron import check_cron, check_timezone
 from calibrd.data.arrays import read_arrays
 from calibrd.data.conform import infer_signature, to_sample
-from calibrd.data.forms import FitForm, Form
+from calibrd.data.forms import Form
 from calibrd.data.sample import Sample
 from calibrd.data.signature import Label, SentScoreType
 from calibrd.decisions.rules import parse_rule
@@ -26,11 +26,15 @@ from calibrd.methods.table import METHODS
 Zone = Annotated[str, AfterValidator(check_timezone)]
 
 
-class BacktestForm(FitForm, frozen=True, kw_only=True):
+class BacktestForm(Form, frozen=True, kw_only=True):
     required_columns = ("scores", "labels", "timestamps")
     optional_columns = ("weights", "groups", "clusters", "excluded")
     unused_columns = ("ids", "probabilities")
     labels_may_be_missing = True
+
+    method: str = "auto"
+    options: dict[str, Any] | None = None
+    decision: dict[str, Any] | None = None
 
 
 class _StartForm(Form, frozen=True, kw_only=True):
@@ -162,7 +166,7 @@ def backtest(
         raise BadData("bad_value", "`window` must be longer than zero.", "window")
     columns = {"scores": scores, "labels": labels, "timestamps": timestamps, "weights": weights}
     columns |= {"groups": groups, "clusters": clusters, "excluded": excluded}
-    fields = {"method": method, "options": options, "decision": decision, "score_type": score_type}
+    fields: dict[str, Any] = {"method": method, "options": options, "decision": decision, "score_type": score_type}
     fields |= {"positive_label": positive_label, "classes": classes}
     form, batch = read_call(BacktestForm, columns, fields | checked_headers(headers))
     signature = infer_signature(form, batch, None, [known.kind for known in METHODS if known.name == form.method])

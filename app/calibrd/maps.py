@@ -72,5 +72,5 @@ def _with_curve_in_table(params: Params) -> tuple[Params, Correction]:
     correction = Correction.from_params(params)
     if correction.curve is None or not _is_table(params):
         return params, correction
-    values = limit_slopes(params["knots"], np.interp(params["values"], *correction.curve))
+    values = limit_slopes(params["knots"], np.interp(np.array(params["values"]), *correction.curve))
     return params | {"values": values}, replace(correction, curve=None)

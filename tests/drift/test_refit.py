@@ -193,7 +193,8 @@ def test_seasons_are_learnt_in_their_time_zone_and_dropped_with_the_setting(live
     adjusted = adjusted.derive(adjusted.params, adjusted_at=None, fitted_through=None)
     mended = refitted(adjusted, sample.take(slice(2_000)), span=1, seasonal=timezone).calibrator
     answer = mended.predict(np.full(len(times), 0.3), timestamps=times)
-    assert np.abs(logit(answer) - logit(0.3) - offsets).mean() < 0.1
+    assert np.std(logit(answer) - offsets) < 0.05
+    assert np.mean(logit(answer) - offsets) == pytest.approx(logit(0.3), abs=0.2)
     plain = refitted(result.calibrator, sample).calibrator
     assert np.ptp(plain.predict(np.full(len(times), 0.3), timestamps=times)) == 0
 

@@ -122,7 +122,7 @@ def _with_seasons(
     """Fits the days' coefficients and the seasons' offsets by turns. The offsets are None if there are none."""
     assert setting.timezone is not None
     model, hours = plain, setting.timeline.hours_of_week(setting.timezone)
-    learnt = np.zeros((HOURS_IN_WEEK, seasonal))
+    learnt: Floats = np.zeros((HOURS_IN_WEEK, seasonal))
     weekly = known = learnt if setting.known_weekly is None else setting.known_weekly
     applied = learnt
     for turn in range(SEASON_ROUNDS + 1):
@@ -152,7 +152,8 @@ def _with_late_jumps(means: Floats, values: Floats, slopes: Floats, information:
 
     def usual(terms: Floats, prior: Floats | float) -> Floats:
         weighted = weights * terms
-        return (weighted.cumsum(axis=0) - weighted + prior) / (weights.cumsum(axis=0) - weights + 1)
+        mean: Floats = (weighted.cumsum(axis=0) - weighted + prior) / (weights.cumsum(axis=0) - weights + 1)
+        return mean
 
     differences -= usual(differences, 0)
     noise = variances + np.maximum(usual(differences**2 - variances, spread), 0)

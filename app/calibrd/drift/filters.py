@@ -5,8 +5,8 @@ which of these a stream does, so a bank of Kalman filters holds one guess each, 
 have predicted. The filters hand their states to each other as in the interacting multiple model algorithm (Blom and
 Bar-Shalom 1988), so a filter for quiet times starts afresh from where a jump has left the level.
 
-Sizes are in log-odds a day, times the coefficient's `scale`. They and the chances were tuned on simulated streams, such as
-those of benchmarks/drift_streams.py.
+Sizes are in log-odds a day, times the coefficient's `scale`. They and the chances were tuned on simulated streams,
+such as those of benchmarks/drift_streams.py.
 """
 
 from functools import cache
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import Floats
+from calibrd.data.sample import Bools, Floats
 
 WALKS = {0.0: 1.0, 0.02: 0.12, 0.06: 0.12, 0.18: 0.024}  # the level's daily step, and its prior weight
 WOBBLES = {0.0: 1.0, 0.08: 0.04, 0.17: 0.05, 0.4: 0.02}  # an error that is gone the next day
@@ -72,11 +72,11 @@ class _Bank(NamedTuple):
     stepping: Floats  # (M, 10, 10): from yesterday's moments to today's
     wobble: Floats  # (M, 1), as a variance
     spread: Floats  # (M,)
-    is_surprise: Floats  # (M, 1)
+    is_surprise: Bools  # (M, 1)
     at_rest: Floats  # (M,)
     first_weight: Floats  # (M, 1)
     first_variance: Floats  # (3, M, 1)
-    is_doubt: Floats  # (M, 1): whether the filter starts from the guess that the fit does not hold
+    is_doubt: Bools  # (M, 1): whether the filter starts from the guess that the fit does not hold
 
 
 def forecast(values: Floats, information: Floats, priors: Priors, leads: range, doubt: float) -> Forecast:
@@ -208,6 +208,6 @@ def _bank() -> _Bank:
         is_surprise=np.array([[mode.is_surprise] for mode in modes]),
         at_rest=at_rest,
         first_weight=(prior + doubted)[:, None],
-        first_variance=np.square([first_size, trend, passing])[:, :, None],
+        first_variance=np.square(np.array([first_size, trend, passing]))[:, :, None],
         is_doubt=doubted[:, None] > 0,
     )

@@ -65,7 +65,7 @@ def track_groups(rows: Sample, log_odds: Floats, guess: Offsets, setting: Settin
 def _totals(keys: Ints, shape: tuple[int, int], weights: Floats, positives: Floats, rates: Floats) -> _Totals:
     expected = weights * rates
     counts, positives, expected, variances = (
-        np.bincount(keys, terms, shape[0] * shape[1]).reshape(shape)
+        np.bincount(keys, terms, shape[0] * shape[1]).astype(np.float64).reshape(shape)
         for terms in (weights, positives, expected, expected * (1 - rates))
     )
     excess = positives - expected

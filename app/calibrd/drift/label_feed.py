@@ -85,7 +85,7 @@ def _stuck_runs(labels: Ints, times: Ints, expected_shares: Floats) -> Iterator[
     for kind in np.unique(kinds[surprises > needed]):
         own, share = np.sort(surprises[kinds == kind]), totals[kind] / rows
         if len(own) >= USUAL_RUN:
-            by_chance = math.log(max(rows * share * (1 - share) / USUAL_RUN, 1)) + 1
+            by_chance = math.log(max(rows * float(share * (1 - share)) / USUAL_RUN, 1)) + 1
             clumping[kinds == kind] = max(own[-USUAL_RUN] / by_chance, 1)
     for run in np.flatnonzero(surprises > needed * clumping**SUSPECT_POWER):
         is_sure = surprises[run] > needed[run] * clumping[run] ** SURE_POWER

@@ -70,7 +70,7 @@ def lost_class(probabilities: Floats, labels: Ints, weights: Floats) -> int | No
     if clearness[span, lost] <= CLEAR_EXCESS or has_label[rows].all():
         return None
     evidence = _loss_evidence(
-        probabilities[rows, lost], has_label[rows], labels[rows] == lost, weights[rows], shortfalls[span, lost]
+        probabilities[rows, lost], has_label[rows], labels[rows] == lost, weights[rows], shortfalls.item(span, lost)
     )
     return int(lost) if evidence > LOSS_EVIDENCE else None
 

@@ -143,7 +143,7 @@ def _uncorrelated(
     weighted = probabilities * shares
 
     def centred(values: Floats) -> Floats:
-        return values - (values * probabilities).sum(axis=-2, keepdims=True)
+        return np.asarray(values - (values * probabilities).sum(axis=-2, keepdims=True))
 
     by_class = np.zeros((2, len(start)))
     curvature = 1.5 * (weighted * (1 - probabilities)).sum(axis=1) + 1 / len(some)

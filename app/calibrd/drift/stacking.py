@@ -36,12 +36,13 @@ def stack(filtered: Floats, counts: Floats, positives: Floats, start: Floats, sh
     """
     days = len(filtered)
     later_counts, later_positives = (_sums_ahead(values, ahead) for values in (counts, positives))
+    stacked: Floats = filtered[-1]
     if not later_counts[WARM_UP:].any():
-        return filtered[-1]
+        return stacked
     refits = _plain_refits(counts.sum(axis=1), positives.sum(axis=1), start, shapes, filtered)
     moves = np.concatenate([refits - filtered, _last_hours(filtered, counts, positives)])
     weights = 0.5 ** (np.arange(days)[::-1] / MEMORY) * (np.arange(days) >= WARM_UP)
-    shares = np.zeros(len(moves))
+    shares: Floats = np.zeros(len(moves))
     for _ in range(2):
         rates = sigmoid(filtered + np.tensordot(shares, moves, 1))
         slopes = np.vecdot(moves, later_positives - later_counts * rates)
@@ -55,7 +56,7 @@ def stack(filtered: Floats, counts: Floats, positives: Floats, start: Floats, sh
         if not shares.any():
             break
     shares[: len(refits)] /= max(shares[: len(refits)].sum(), 1)
-    stacked: Floats = filtered[-1] + shares @ moves[:, -1]
+    stacked = stacked + shares @ moves[:, -1]
     return stacked
 
 
@@ -77,7 +78,7 @@ def _plain_refits(counts: Floats, positives: Floats, start: Floats, shapes: Floa
     precision = np.append(REFIT_PRIOR, [REFIT_PRIOR[-1]] * size)[:size] ** -2
     pairs = (shapes[:, :, None] * shapes[:, None]).reshape(len(shapes), -1)
     # Each step solves for the coefficients afresh, so the first can start from log-odds outside their span.
-    log_odds = discounts @ guess / discounts.sum(axis=-1, keepdims=True)
+    log_odds: Floats = discounts @ guess / discounts.sum(axis=-1, keepdims=True)
     for _ in range(3):
         rates = sigmoid(log_odds)
         information = counts * rates * (1 - rates)
@@ -97,7 +98,8 @@ def _last_hours(filtered: Floats, counts: Floats, positives: Floats) -> Floats:
         rows = counts[:, -hours:].sum(axis=1)
         excess = positives[:, -hours:].sum(axis=(1, 2)) - np.vecdot(rows, rates)
         shifts.append(excess / (variance * rows.sum(axis=1) + 0.25))
-    return np.array(shifts)[..., None] * np.ones_like(filtered)
+    moves: Floats = np.array(shifts)[..., None] * np.ones_like(filtered)
+    return moves
 
 
 def _best_shares(slope: Floats, curvature: Floats) -> Floats:
