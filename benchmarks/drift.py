@@ -105,7 +105,7 @@ def loss(stream: Stream, probabilities: np.ndarray) -> float:
 
 def streams(options: argparse.Namespace) -> Iterator[tuple[str, Stream]]:
     if options.streams:
-        for path in sorted(options.streams.glob(f"*{options.only}*.npz")):
+        for path in sorted(path for path in options.streams.glob("*.npz") if options.only in path.stem):
             with np.load(path) as file:
                 yield (
                     path.stem,

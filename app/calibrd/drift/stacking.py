@@ -56,8 +56,7 @@ def stack(filtered: Floats, counts: Floats, positives: Floats, start: Floats, sh
         if not shares.any():
             break
     shares[: len(refits)] /= max(shares[: len(refits)].sum(), 1)
-    stacked = stacked + shares @ moves[:, -1]
-    return stacked
+    return np.asarray(stacked + shares @ moves[:, -1])
 
 
 def _sums_ahead(values: Floats, ahead: range) -> Floats:
