@@ -28,11 +28,13 @@ def test_the_demo_is_a_whole_service_that_leaves_the_users_database_alone(runnin
     before = users.stat().st_mtime_ns, users.read_bytes()
     server = running(Server(f"sqlite:///{users}", "--demo", "--workers", "2", cwd=home))
     client = server.client
-    for words in ("ALARM", "Refit promoted version 2", "temporary", f"Open {server.url}/ "):
+    for words in ("ALARM", "Refit promoted version", "temporary", f"Open {server.url}/ "):
         assert words in server.log
     assert [row["name"] for row in ok(client.get("/status")) if row["alarm"]] == ["demo-fraud"]
-    assert "The alarm at that time" in client.get("/?name=demo-returns").text
+    assert "The last alarm began on" in client.get("/?name=demo-returns").text
     assert refit(client, "demo-fraud")["outcome"] == "promoted"  # by the job worker and its child
+    assert ok(client.get("/status?name=demo-fraud"))[0]["state"] == "ok"
+    assert "logistic-2" in client.get("/?name=demo-tickets").text
     fit(client, "churn")
     assert calibrate(client, "churn", [0.5], ids=["a"])["version"] == 1
     assert list(temporary.glob("calibrd-demo-*/demo.db"))

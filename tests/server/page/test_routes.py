@@ -1,12 +1,14 @@
 """The page over plain HTTP: headers, bad parameters, odd data and many calibrators."""
 
 import re
+from html import unescape
+from urllib.parse import urljoin
 
 import pytest
 
 from calibrd.clock import now_ms
 from calibrd.data.batch import Upload
-from calibrd.server.api.page.periods import PERIODS
+from calibrd.server.api.page.windows import PERIODS
 from calibrd.server.db.engine import Database
 from calibrd.server.migrate import migrate
 from calibrd.server.services.context import Context
@@ -63,11 +65,17 @@ def test_every_window_is_drawn_whatever_the_label_delay(client, name, delay):
     assert "".join(count for found in counts for count in found) == expected
 
 
-def test_the_live_version_is_listed_however_old(sqlite_client, name):
+def test_the_live_version_is_listed_however_old_and_the_rest_are_paged(sqlite_client, name):
     for number in range(23):
         fit(sqlite_client, name, ODD_FITS["six rows"], method="identity", promote="never" if number else "always")
-    listed = re.findall(r">v(\d+)</a>", text_of(sqlite_client, name=name))
-    assert list(map(int, listed)) == [*range(23, 3, -1), 1]
+    first = text_of(sqlite_client, name=name)
+    assert list(map(int, re.findall(r">v(\d+)</a>", first))) == [*range(23, 13, -1), 1]
+    for section, pattern in (("versions", r">v(\d+)</a>"), ("events", r"Version (\d+) was fitted")):
+        text, found = first, re.findall(pattern, first)
+        while onwards := re.search(rf'rel="next" href="([^"]*)#{section}"', text):
+            text = sqlite_client.get("/" + unescape(onwards[1])).text
+            found += re.findall(pattern, text)
+        assert set(map(int, found)) == set(range(1, 24))
 
 
 def test_the_policy_allows_nothing_but_the_pages_own_style(sqlite_client):
@@ -77,9 +85,36 @@ def test_the_policy_allows_nothing_but_the_pages_own_style(sqlite_client):
     assert not re.search("unsafe|script|http", re.sub(r"sha256-\S+", "", policy))
 
 
-@pytest.mark.parametrize("query", ["name=%00", "name=<b>", "window=2d", "version=0", "version=x", "page=0", "axes=x"])
+@pytest.mark.parametrize("query", ["form=2026-01-01", "window=2d", "version=0", "version=x", "page=0", "axes=x"])
 def test_bad_parameters_are_named(sqlite_client, query):
     assert problem(sqlite_client.get(f"/?{query}"), 422)["field"].startswith(query.partition("=")[0])
+
+
+def test_any_window_is_drawn_or_refused_by_name(client, name):
+    fit(client, name)
+    observe(client, name, binary_rows(50))
+    ok(client.patch(f"/calibrators/{name}", json={"label_delay": "PT1S"}))
+    for start, end in [
+        ("1971-01-01", "2199-01-01"),
+        (ago(90_000), ""),
+        ("2001-01-01", "2001-01-02"),
+        ("", "1971-01-01"),
+    ]:
+        assert "Predictions from" in text_of(client, name=name, **{"from": start, "to": end})
+    for start, end in [("last week", ""), ("2026-02-01", "2026-01-01"), (ago(-DAY), "")]:
+        assert problem(client.get("/", params={"name": name, "from": start, "to": end}), 422)["field"] == "from"
+
+
+def test_links_and_hints_hold_behind_a_path_prefix(running, sqlite_url):
+    server = running(Server(sqlite_url, "--no-jobs", root_path="/ml/calibrd"))
+    fit(server.client, "churn")
+    fit(server.client, "churn")
+    root = f"{server.url}/ml/calibrd/"
+    for query in ("", "?name=absent", "?name=churn"):
+        text = server.client.get(root + query).text
+        addresses = {urljoin(root, unescape(link)) for link in re.findall(r'(?:<a [^>]*href|action)="([^"]*)"', text)}
+        assert all(address.startswith(root) and server.client.get(address).is_success for address in addresses)
+    assert f"<span>{root[:-1]}</span>" in text
 
 
 def test_among_a_thousand_calibrators_the_alarm_comes_first(running, sqlite_url):
@@ -95,9 +130,11 @@ def test_among_a_thousand_calibrators_the_alarm_comes_first(running, sqlite_url)
     problem(client.get("/"), 401)
     client.headers["authorization"] = "Bearer secret"
     observe(client, "model-777", binary_rows(2000, odds=4))
+    ok(client.get("/status", params={"name": "model-777"}))  # as a worker would have, within seconds
 
     def names(**parameters):
         return re.findall(r">model-(\d+)</a>", text_of(client, **parameters))
 
+    assert names(show="miscalibrated") == ["777"]
     assert names() == ["777", *(f"{number:03}" for number in range(23))]
     assert names(search="model-1", page=99) == ["196", "197", "198", "199"]

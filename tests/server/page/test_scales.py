@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from calibrd.server.api.page.formats import duration, number, percent
 from calibrd.server.api.page.scales import linear_scale, log_odds_scale, log_scale
+from calibrd.server.schemas.words import cron_in_words
 
 FLOATS = st.lists(st.floats(-1e300, 1e300), min_size=1, max_size=4)
 PROBABILITIES = st.lists(st.floats(0, 1), min_size=1, max_size=4)
@@ -38,3 +39,16 @@ def test_small_and_nearly_certain_figures_keep_their_digits():
     ]
     assert [*map(percent, (0.00002, 0.1234, 0.99991, 1))] == ["0.002%", "12.3%", "99.991%", "100%"]
     assert [*map(duration, ("PT0S", "P1D", "PT90M", "PT5S"))] == ["none", "1 day", "1 hour and 30 minutes", "5 seconds"]
+
+
+@pytest.mark.parametrize(
+    ("cron", "words"),
+    [
+        ("30 4 * * *", "at 04:30, every day"),
+        ("*/15 * * * *", "every 15 minutes"),
+        ("0 0 1 * 1", "at 00:00, on day 1 of the month, or on Monday"),
+        ("0 3 L * *", "at 03:00, on the last day of the month"),
+    ],
+)
+def test_schedules_are_put_in_words(cron, words):
+    assert cron_in_words(cron) == words

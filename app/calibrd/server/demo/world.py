@@ -9,7 +9,6 @@ from scipy.special import softmax
 from calibrd.data.sample import Floats, Ints
 
 Columns = dict[str, Any]  # a batch, as a client would send it
-GroupOdds = Mapping[str, Mapping[str, float]]  # by attribute and value, a factor on the odds of the last class
 
 _CAUSES = 4
 _COPIES = 3
@@ -17,32 +16,30 @@ _TRAINING_ROWS = 4000
 
 
 class World:
-    """Labels follow a few hidden causes. The classifier sees noisy copies of each cause, and never the groups."""
+    """Labels follow a few hidden causes. The classifier sees noisy copies of each cause."""
 
-    def __init__(self, classifier: Any, intercepts: Sequence[float], groups: GroupOdds, seed: int) -> None:
+    def __init__(
+        self, classifier: Any, intercepts: Sequence[float], groups: Mapping[str, Sequence[str]], seed: int
+    ) -> None:
         self.random = np.random.default_rng(seed)
         self._intercepts = np.array(intercepts)
         self._effects = np.eye(len(intercepts), _CAUSES) * 1.1
         self._groups = groups
-        features, labels, _ = self._draw(_TRAINING_ROWS, 1.0)
+        features, labels = self._draw(_TRAINING_ROWS, 1.0)
         self._classifier = classifier.fit(features, labels)
 
     def cases(self, rows: int, odds: float = 1.0) -> Columns:
         """`odds` multiplies the odds of the last class: a drift that the scores know nothing of."""
-        features, labels, groups = self._draw(rows, odds)
+        features, labels = self._draw(rows, odds)
+        groups = {attribute: self.random.choice(values, rows).tolist() for attribute, values in self._groups.items()}
         scores = self._classifier.predict_proba(features)
         columns = {"scores": (scores[:, 1] if scores.shape[1] == 2 else scores).tolist(), "labels": labels.tolist()}
         return columns | ({"groups": groups} if groups else {})
 
-    def _draw(self, rows: int, odds: float) -> tuple[Floats, Ints, dict[str, list[str]]]:
+    def _draw(self, rows: int, odds: float) -> tuple[Floats, Ints]:
         causes = self.random.normal(size=(rows, _CAUSES))
         features = np.tile(causes, _COPIES) + self.random.normal(0, 0.4, (rows, _CAUSES * _COPIES))
         logits = causes @ self._effects.T + self._intercepts
         logits[:, -1] += np.log(odds)
-        groups = {}
-        for attribute, factors in self._groups.items():
-            members = self.random.integers(len(factors), size=rows)
-            logits[:, -1] += np.log(list(factors.values()))[members]
-            groups[attribute] = np.array(list(factors))[members].tolist()
         below = softmax(logits, axis=1).cumsum(axis=1)[:, :-1] < self.random.random((rows, 1))
-        return features, below.sum(axis=1), groups
+        return features, below.sum(axis=1)

@@ -10,7 +10,14 @@ from calibrd.server.schemas.events import Event
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.events import as_event, newest_event_id
 
-_IS_ROUTINE = sa.func.coalesce(events.c.outcome, "").in_(["kept", "skipped"])
+_WENT_LIVE = events.c.outcome == "promoted"
+_IS_REFIT = events.c.type == "refit"
+# Under a drift the schedule promotes most days, which would bury alarms and people's changes as surely as idle refits.
+_IS_ROUTINE = sa.func.coalesce(
+    events.c.outcome.in_(["kept", "skipped"])
+    | ((events.c.actor == "schedule") & (_WENT_LIVE | (events.c.type == "promotion"))),
+    False,
+)
 _LAST_ENDS = (
     sa.select(events.c.calibrator_id, sa.func.max(events.c.time).label("time"))
     .where(events.c.type == "alarm_off", events.c.time >= sa.bindparam("since"))
@@ -36,11 +43,14 @@ class Alarm(NamedTuple):
 
 
 class RoutineRefits(NamedTuple):
-    """A run of refits that changed nothing."""
+    """A run of refits that changed nothing, or that the schedule promoted."""
 
     refits: int
+    promoted: int
     since: int
     newest: Event
+    newest_promoted: Event | None
+    last_id: int
 
 
 class EventPage(NamedTuple):
@@ -50,7 +60,7 @@ class EventPage(NamedTuple):
 
 def last_alarm_ends(connection: sa.Connection, since: int) -> dict[str, int]:
     """By name, when an alarm last ended, for the calibrators where one has since that time."""
-    return dict(connection.execute(_LAST_ENDS_BY_NAME, {"since": since}).tuples().all())
+    return dict(connection.execute(_LAST_ENDS_BY_NAME, {"since": since}).all())
 
 
 def list_alarms(connection: sa.Connection, calibrator: StoredCalibrator) -> list[Alarm]:
@@ -91,11 +101,20 @@ def page_of_events(
 def _routine_between(
     connection: sa.Connection, ours: sa.ColumnElement[bool], lower: int, upper: int
 ) -> list[RoutineRefits]:
-    summary = sa.select(sa.func.count(), sa.func.min(events.c.time), sa.func.max(events.c.id))
-    refits, since, newest = connection.execute(summary.where(ours, events.c.id > lower, events.c.id < upper)).one()
+    summary = sa.select(
+        sa.func.count().filter(_IS_REFIT),
+        sa.func.count().filter(_WENT_LIVE),
+        sa.func.min(events.c.time),
+        sa.func.max(events.c.id).filter(_IS_REFIT),
+        sa.func.max(events.c.id).filter(_WENT_LIVE),
+        sa.func.max(events.c.id),
+    ).where(ours, events.c.id > lower, events.c.id < upper)
+    refits, promoted, since, newest, newest_promoted, last_id = connection.execute(summary).one()
     if not refits:
         return []
-    return [RoutineRefits(refits, since, as_event(connection.execute(events.select().filter_by(id=newest)).one()))]
+    rows = connection.execute(events.select().where(events.c.id.in_([newest, newest_promoted or newest])))
+    found = {row.id: as_event(row) for row in rows}
+    return [RoutineRefits(refits, promoted, since, found[newest], found.get(newest_promoted), last_id)]
 
 
 def predecessor(connection: sa.Connection, calibrator: StoredCalibrator, number: int, model: str | None) -> int | None:

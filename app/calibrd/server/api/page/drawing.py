@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from calibrd.server.api.page.scales import Scale
 from calibrd.server.store.history import Alarm
 
-Style = Literal["served", "raw", "floor", "ideal"]
+Style = Literal["served", "raw", "other", "floor", "ideal", "target"]
 Point = tuple[float, float]
 
 _NARROWEST_BAND = 1.0
@@ -28,10 +28,18 @@ class Trace(NamedTuple):
 
 
 class Marker(NamedTuple):
+    """A change of the live version."""
+
     x: float
     label: str
     tooltip: str
-    after_alarm: bool
+
+
+class Table(NamedTuple):
+    """A chart's numbers, for those who cannot hover or cannot see it."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 class Band(NamedTuple):
@@ -54,6 +62,9 @@ class Frame:
         """A line through each run of points."""
         return "".join("M" + "L".join(f"{self.x.at(x)} {self.down(y)}" for x, y in run) for run in runs)
 
+    def level(self, y: float) -> str:
+        return self.path([(self.x.low, y), (self.x.high, y)])
+
     def down(self, y: float) -> float:
         return round(100 - self.y.at(y), 2)
 
@@ -62,7 +73,9 @@ class Frame:
 class Chart:
     frame: Frame
     traces: Sequence[Trace]  # the last is drawn on top
+    tables: Sequence[Table]
     markers: Sequence[Marker] = ()
+    bands: Sequence[Band] = ()
 
 
 def bands_of(alarms: Iterable[Alarm], axis: Scale, now: int) -> list[Band]:

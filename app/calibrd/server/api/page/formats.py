@@ -44,6 +44,17 @@ def moment(time: int | str) -> str:
     return f"{when.day}\N{NO-BREAK SPACE}{when:%b}\N{NO-BREAK SPACE}{when:%Y, %H:%M}"
 
 
+def day_or_hour(time: int, step: int) -> str:
+    """The start of a step of that length, in short."""
+    when = to_datetime(time)
+    return f"{when.day}\N{NO-BREAK SPACE}{when:%b}" + (f" {when:%H:%M}" if step < DAY else "")
+
+
+def form_time(time: int) -> str:
+    """As a `datetime-local` field takes it."""
+    return f"{to_datetime(time):%Y-%m-%dT%H:%M}"
+
+
 def duration(length: int | str) -> str:
     """Of milliseconds or an ISO 8601 duration."""
     length = length if isinstance(length, int) else duration_ms(length)
@@ -62,5 +73,5 @@ def counted(value: float, noun: str) -> str:
 
 FILTERS = {
     function.__name__: function
-    for function in (number, count, percent, p_value, moment, duration, until, counted, cron_in_words)
+    for function in (number, count, percent, p_value, moment, form_time, duration, until, counted, cron_in_words)
 }

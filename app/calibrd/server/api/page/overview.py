@@ -8,6 +8,7 @@ from typing import Any
 from calibrd.clock import DAY
 from calibrd.server.api.page.drawing import bands_of
 from calibrd.server.api.page.scales import Scale
+from calibrd.server.api.page.view import View
 from calibrd.server.db.engine import Database
 from calibrd.server.services.status import statuses
 from calibrd.server.store.calibrators import find_calibrator
@@ -17,9 +18,8 @@ CARDS_A_PAGE = 24
 LATELY = 30 * DAY
 
 
-def overview(database: Database, search: str, show: str | None, page: int, now: int) -> dict[str, Any]:
-    """`show` is a state, or "drifted" for those whose alarm has been on lately."""
-    everything, part = statuses(database), search.strip().lower()
+def overview(database: Database, view: View, now: int) -> dict[str, Any]:
+    everything, part, show = statuses(database), view.search.strip().lower(), view.show
     found = [status for status in everything if part in status["name"].lower()]
     axis = Scale(now - LATELY, now, [])
     with database.read() as connection:
@@ -28,7 +28,7 @@ def overview(database: Database, search: str, show: str | None, page: int, now: 
         shown = drifted if show == "drifted" else [status for status in found if show in (None, status["state"])]
         shown.sort(key=lambda status: _urgency(status, ends), reverse=True)
         pages = max(1, math.ceil(len(shown) / CARDS_A_PAGE))
-        page, cards = min(page, pages), []
+        page, cards = min(view.page, pages), []
         for status in shown[(page - 1) * CARDS_A_PAGE : page * CARDS_A_PAGE]:
             if calibrator := find_calibrator(connection, status["name"]):  # unless it has just been deleted
                 alarms = list_alarms(connection, calibrator) if status["alarm_since"] or calibrator.name in ends else []

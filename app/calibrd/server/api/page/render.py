@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,9 @@ from urllib.parse import urlencode
 from fastapi.responses import HTMLResponse
 
 from calibrd import __version__
+from calibrd.metrics.table import METRICS, metric_names
 from calibrd.server.api.page.formats import FILTERS
-from calibrd.server.api.page.periods import PERIODS
+from calibrd.server.api.page.windows import PERIODS
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -46,8 +48,9 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters.update(FILTERS)
+    templates.filters.update(FILTERS, shell_quoted=shlex.quote)
     templates.globals.update(stylesheet=_stylesheet(), release=__version__, periods=PERIODS, link=_link)
+    templates.globals.update(metrics=METRICS, metric_names=metric_names)
     return templates
 
 

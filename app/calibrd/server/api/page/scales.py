@@ -5,12 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from calibrd.clock import DAY, to_datetime
+from calibrd.clock import DAY, HOUR, to_datetime
+from calibrd.cron import MINUTE
 from calibrd.server.api.page.formats import percent
 
-_MOST_TICKS = 6  # as many labels as a phone has room for
+RAREST = 1e-6  # where axes of probabilities end
+# How many characters of a label fit along a plot: on a phone of 320 px, and wherever charts.css shows spare labels.
+PHONE_CHARACTERS = 25
+_ROOMY_CHARACTERS = 48
+
+_MOST_TICKS = 6
+_TIME_STEPS = (MINUTE, 10 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 2 * DAY, 7 * DAY, 21 * DAY, 91 * DAY)
+_YEAR = 365 * DAY
 _SMALLEST = 1e-300
-_RAREST = 1e-6
 
 
 class Tick(NamedTuple):
@@ -29,6 +36,21 @@ class Scale:
         """A value beyond the axis lies on its end."""
         low, high = self.warp(self.low), self.warp(self.high)
         return round((self.warp(min(max(value, self.low), self.high)) - low) / (high - low) * 100, 2)
+
+    def spaced_ticks(self) -> list[tuple[Tick, bool]]:
+        """The ticks whose labels fit side by side, each with whether it is one that a phone has no room for."""
+        roomy = self._fitting(self.ticks, _ROOMY_CHARACTERS)
+        narrow = self._fitting(roomy, PHONE_CHARACTERS)
+        return [(tick, tick not in narrow) for tick in roomy]
+
+    def _fitting(self, ticks: Sequence[Tick], characters: int) -> list[Tick]:
+        kept, free_from = [], -math.inf
+        for tick in ticks:
+            middle, half = self.at(tick.value) * characters / 100, (len(tick.label) + 1) / 2
+            if middle - half >= free_from:
+                kept.append(tick)
+                free_from = middle + half
+        return kept
 
 
 def _plain(value: float) -> str:
@@ -52,7 +74,7 @@ def linear_scale(values: Sequence[float], label: Callable[[float], str] = _plain
 
 def log_scale(values: Iterable[float]) -> Scale:
     """For errors, which lie in [0, 1]."""
-    bounded = [max(value, _RAREST) for value in values]
+    bounded = [max(value, RAREST) for value in values]
     low, high = min(bounded) / 1.5, max(bounded) * 1.5
     ticks = [Tick(10.0**-power, _plain(10.0**-power)) for power in range(7) if low <= 10.0**-power <= high]
     return Scale(low, high, ticks, math.log)
@@ -60,7 +82,7 @@ def log_scale(values: Iterable[float]) -> Scale:
 
 def log_odds_scale(probabilities: Iterable[float]) -> Scale:
     """Spreads out what a linear axis would crowd into a corner: rare events, and near certainties."""
-    bounded = [min(max(value, _RAREST), 1 - _RAREST) for value in probabilities]
+    bounded = [min(max(value, RAREST), 1 - RAREST) for value in probabilities]
     low, high = _log_odds(min(bounded)) - 0.4, _log_odds(max(bounded)) + 0.4
     for digits in ((1, 2, 5), (1, 3), (1,)):
         small = [digit / 10**power for power in range(1, 8) for digit in digits]
@@ -72,11 +94,16 @@ def log_odds_scale(probabilities: Iterable[float]) -> Scale:
     return Scale(next(ends), next(ends), [Tick(value, percent(value)) for value in ticks], _log_odds)
 
 
-def time_scale(start: int, end: int, tick_step: int) -> Scale:
-    last = end - end % min(tick_step, DAY)
-    times = [(time, to_datetime(time)) for time in reversed(range(last, start - 1, -tick_step))]
-    ticks = [Tick(time, f"{when:%H:%M}" if when.hour else f"{when.day} {when:%b}") for time, when in times]
-    return Scale(start, end, ticks)
+def time_scale(start: int, end: int) -> Scale:
+    shortest = (end - start) / (_MOST_TICKS - 1)
+    step = next((step for step in _TIME_STEPS if step >= shortest), math.ceil(shortest / _YEAR) * _YEAR)
+    last = end - end % min(step, DAY)
+    return Scale(start, end, [Tick(time, _time(time, step)) for time in reversed(range(last, start - 1, -step))])
+
+
+def _time(time: int, step: int) -> str:
+    when = to_datetime(time)
+    return f"{when:%b %Y}" if step >= _YEAR else f"{when:%H:%M}" if time % DAY else f"{when.day} {when:%b}"
 
 
 def _log_odds(probability: float) -> float:
