@@ -127,7 +127,7 @@ def _play_tickets(player: Player, now: int, tell: Tell) -> None:
     player.fit(world.cases(1500), start, model="naive-bayes-1", **fields)
     player.observe(_observations(world, start, now, 250), now)
     world = World(LogisticRegression(), [0.0] * len(classes), {}, seed=4)
-    player.fit(world.cases(1200), trial, model="logistic-2", promote="model", reason="A canary for the new model", **fields)
+    player.fit(world.cases(1200), trial, model="logistic-2", promote="model", reason="Try the new model", **fields)
     player.observe(_observations(world, trial, now, 100), now, model="logistic-2")
     tell(f"{player.name}: support tickets in {len(classes)} classes, with no drift. A second model is on trial.")
     tell(f"  today   {_told(player.status(now))}")
