@@ -1,10 +1,15 @@
+import gzip
+import struct
 import subprocess
+from contextlib import closing
 
 from alembic import command
 
+from calibrd.server.db import sqlite
 from calibrd.server.db.engine import Database
 from calibrd.server.migrate import alembic_config
-from tests.harness.server import CALIBRD, environment
+from tests.harness.api import ago, label, ok
+from tests.harness.server import CALIBRD, ROOT, Server, environment
 
 
 def test_replicas_may_migrate_together_and_the_result_is_the_schema(new_database):
@@ -15,3 +20,28 @@ def test_replicas_may_migrate_together_and_the_result_is_the_schema(new_database
     with database.write() as connection:
         command.check(alembic_config(connection))
     database.close()
+
+
+def test_the_first_releases_undo_history_survives_and_its_faults_do_not(running, tmp_path):
+    file = tmp_path / "calibrd.db"
+    file.write_bytes(gzip.decompress((ROOT / "tests/golden/0.1.0/sqlite.db.gz").read_bytes()))
+    with closing(sqlite.driver().connect(file)) as old, old:
+        [(owner,)] = old.execute("SELECT id FROM calibrators WHERE name = 'binary'")
+        old.execute(
+            "INSERT INTO batches (id, calibrator_id, created_at, rows, first_time, last_time) "
+            "VALUES (99, ?, 0, 1, 0, ?)",
+            (owner, ago(0)),
+        )
+        ours = f"WHERE calibrator_id = {owner} AND id ="
+        replaced = struct.pack("<hd", 1, -1), struct.pack("<qhd", 0, 0, 7)
+        old.execute(f"UPDATE predictions SET label = ?, earlier_labels = ?, label_batch = 99 {ours} 'row-1'", replaced)
+        old.execute(f"UPDATE predictions SET label_time = 3218832000000 {ours} 'row-2'")  # the year 2072
+        old.execute(f"UPDATE predictions SET id = 'erased-long-ago' {ours} 'row-5'")
+    client = running(Server(f"sqlite:///{file}", "--no-jobs")).client
+    assert not any(b"erased-long-ago" in each.read_bytes() for each in tmp_path.iterdir())
+    assert label(client, "binary", ["row-2", "erased-long-ago"], [None, 1], timestamps=[ago(0)] * 2) == {
+        "corrected": 1,
+        "erased": 1,
+    }
+    ok(client.delete("/calibrators/binary/observations/99"), 204)
+    assert ok(client.get("/calibrators/binary/predictions?id=row-1")).items() >= {"label": 0, "weight": 7}.items()
