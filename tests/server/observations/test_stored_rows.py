@@ -63,7 +63,9 @@ def test_a_row_keeps_all_that_was_said_of_it(client, name):
 
 
 @pytest.mark.parametrize("media_type", READERS)
-@pytest.mark.parametrize(("kind", "ids"), [("binary", "all"), ("named", "all"), ("multiclass", "all")])
+@pytest.mark.parametrize(
+    ("kind", "ids"), [("binary", "all"), ("binary", "none"), ("named", "some"), ("multiclass", "all")]
+)
 def test_the_file_gives_the_same_report_in_another_calibrator(client, name, media_type, kind, ids):
     rows, fields = multiclass_rows(300) if kind == "multiclass" else binary_rows(300), {"method": "temperature"}
     if kind == "named":
