@@ -16,7 +16,8 @@ from calibrd.data.forms import Form
 from calibrd.data.sample import Sample
 from calibrd.data.signature import Label, SentScoreType
 from calibrd.decisions.rules import parse_rule
-from calibrd.drift.backtest import Backtest, Progress, Schedule, replay
+from calibrd.drift.backtest import Progress, Schedule, replay
+from calibrd.drift.backtest_result import Backtest
 from calibrd.drift.refit import Policy, Promote
 from calibrd.errors import BadData
 from calibrd.fits import fit_sample

@@ -248,6 +248,15 @@ class TestWhichRowsCount:
         live = fitted(replace(own, times=None), prevalence=np.array([0.98, 0.02]))
         assert self.after(live, own, FITTED_AT + 1).outcome == "skipped"
 
+    def test_a_fits_own_rows_sent_again_do_not_pass_for_the_newest(self):
+        own, drifted = rows(5_000, seed=1), rows(5_000, shift=1)
+        times = FITTED_AT + np.append(np.arange(5_000) * 10_000, np.full(5_000, DAY - 1))
+        both = Sample(
+            np.append(drifted.scores, own.scores), np.append(drifted.labels, own.labels), "probability", times=times
+        )
+        result = self.after(fitted(own), both, times)
+        assert served(result, 0.3) == pytest.approx(expit(logit(0.3) + 1), abs=0.03)
+
     def test_a_fits_own_rows_cannot_test_another_method_against_it(self):
         own = self.older(2_000, 0)
         assert "has seen all" in self.after(fitted(own, "isotonic"), own, FITTED_AT + 1, method="auto").reason

@@ -11,7 +11,7 @@ from pyarrow import csv, parquet
 from calibrd.backtesting import backtest
 from calibrd.cli.commands import given_fields
 from calibrd.cli.terminal import output_of, show
-from calibrd.drift.backtest import Backtest
+from calibrd.drift.backtest_result import Backtest
 from calibrd.formats.arguments import TableFile
 
 

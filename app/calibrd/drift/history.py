@@ -51,11 +51,14 @@ class History:
 
     def repeat_fit(self, sketch: Sketch | None) -> Bools:
         """Marks the rows of each minute in which most of those that arrived were a fit's own, sent again."""
-        if not sketch:
+        if not sketch or not len(self):
             return np.zeros(len(self), bool)
-        _, of_row, counts = np.unique(self.known_at // 60_000, return_inverse=True, return_counts=True)
-        can_tell = counts * (np.asarray(sketch["limit"]) / 2**32) >= 2  # the sketch samples so many of a minute's rows
-        is_own: Bools = (can_tell & (own_shares(sketch, self.sample, of_row, len(counts)) >= OWN_SHARE))[of_row]
+        minutes = (self.known_at - self.known_at.min()) // 60_000
+        # The sketch holds only a share of the scores, so it can tell nothing of a minute with few rows.
+        can_tell = np.bincount(minutes) * (np.asarray(sketch["limit"]) / 2**32) >= 2
+        if can_tell.any():
+            can_tell &= own_shares(sketch, self.sample, minutes, len(can_tell)) >= OWN_SHARE
+        is_own: Bools = can_tell[minutes]
         return is_own
 
 

@@ -70,9 +70,9 @@ def _stuck_runs(labels: Ints, times: Ints, expected_shares: Floats) -> Iterator[
     totals = np.bincount(kinds, lengths, len(expected_shares) + 1)
     # One row of another label, as rare as the map expects, stands in if there is none.
     stand_in = 1 / np.maximum(1 - np.append(0.5, expected_shares), 1e-9)
-    is_long = (lengths * -np.log((totals + 0.5) / (rows + 1))[kinds] > min(math.log(rows) - 4, STUCK_NOW)) | (
-        4 * lengths > rows
-    )
+    rough_surprises = lengths * -np.log((totals + 0.5) / (rows + 1))[kinds]
+    # A run that holds most of its label's rows makes that label look common, so it is kept whatever its figure.
+    is_long = (rough_surprises > min(math.log(rows) - 4, STUCK_NOW)) | (4 * lengths > rows)
     first, end, kinds = starts[is_long], (starts + lengths)[is_long], kinds[is_long]
     # Rows of one time are in no order, so a time counts only if all of its rows are in the run.
     first = np.where(first > 0, times.searchsorted(times[first - 1], side="right"), 0)
@@ -142,10 +142,8 @@ def _collapses(
     `choices` is the number of such tests from which this one was picked.
     """
     dispersion = _dispersion(leads)
-    precisions, sure = (
-        leads.precisions / dispersion**SUSPECT_POWER,
-        UNRELATED_NOW * dispersion**SURE_POWER / dispersion**SUSPECT_POWER,
-    )
+    precisions = leads.precisions / dispersion**SUSPECT_POWER
+    sure = UNRELATED_NOW * dispersion ** (SURE_POWER - SUSPECT_POWER)
     # An overconfident map expects too much, so the yardstick is no more than the oldest rows surely reached.
     totals = precisions.cumsum() + 1e-12
     means, errors = (precisions * leads.values).cumsum() / totals, totals**-0.5

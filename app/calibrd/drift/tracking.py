@@ -45,7 +45,7 @@ class Origin:
     rows: int
     created_at: int
     fitted_through: int | None
-    sketch: str | None  # of the fit's rows as JSON, if they were sampled by label and would undo its prevalence
+    sketch: str | None  # of the fit's rows, as JSON
 
     @classmethod
     def of(cls, version: Calibrator, created_at: int) -> Self:
@@ -54,12 +54,12 @@ class Origin:
             return cls(
                 correction, stored["rows"], stored["created_at"], stored.get("fitted_through"), stored.get("sketch")
             )
-        correction, rows, sketch = Correction.from_params(version.params), version.rows or 0, None
+        correction, rows, sketch = Correction.from_params(version.params), version.rows or 0, sketch_of_fit(version)
         if correction.shift is not None:
-            rows, sketch = min(rows, ADJUSTED_ROWS), json.dumps(sketch_of_fit(version))
+            rows = min(rows, ADJUSTED_ROWS)
         elif version.method == "identity":  # it has learnt nothing from any row
-            rows = 0
-        return cls(correction, rows, created_at, version.fitted_through, sketch)
+            rows, sketch = 0, None
+        return cls(correction, rows, created_at, version.fitted_through, json.dumps(sketch) if sketch else None)
 
     def to_params(self) -> Params:
         known = {name: value for name, value in vars(self).items() if isinstance(value, int | str)}
@@ -82,8 +82,7 @@ def forecast_map(
     notes: list[str],
 ) -> Forecasted:
     """`history` holds the labelled rows of the span of time `window`. The map is for the span `serves`."""
-    if origin.sketch is not None:
-        history = history.take(~history.repeat_fit(json.loads(origin.sketch)))
+    history = _with_repeats_as_seen(history, origin)
     if len(history) < FEWEST_ROWS:
         raise Unfit(_TOO_FEW)
     available = len(history)
@@ -118,6 +117,15 @@ def forecast_map(
     params = with_correction(live.params, tracked.correction) | origin.to_params()
     worth = len(rows) if rows.weights is None else float(rows.weights.sum())
     return Forecasted(params, sample, _needed_evidence(tracked.at_rest, is_suspect) / worth)
+
+
+def _with_repeats_as_seen(history: History, origin: Origin) -> History:
+    """The fit's own rows are no news when they are sent again. If they were stamped anew, they are left out."""
+    is_repeat = history.repeat_fit(json.loads(origin.sketch or "null"))
+    if not is_repeat.any():
+        return history
+    history = replace(history, known_at=np.where(is_repeat, origin.created_at - 1, history.known_at))
+    return history.take(~is_repeat | (history.times < origin.created_at))
 
 
 def _needed_evidence(at_rest: Floats, is_suspect: bool) -> float:
