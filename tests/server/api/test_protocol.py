@@ -17,6 +17,7 @@ from calibrd.formats.media import ARROW
 from tests.harness.api import calibrate, fit, ok, problem
 from tests.harness.programs import find_program
 from tests.harness.server import Server
+from tests.harness.waiting import wait_for
 
 
 def request(body, headers=""):
@@ -43,6 +44,17 @@ def test_pipelined_requests_are_answered_in_order(connection, name):
     answers = read_to_the_end(connection)
     assert re.findall(r"HTTP/1.1 (\d+)", answers) == ["200", "200", "200", "422", "200"]
     assert re.findall(r'"probabilities":\[(.*?)\]', answers) == ["0.1", "0.2", "0.3", "0.5"]
+
+
+@pytest.mark.parametrize("pause", [0, 0.002])
+def test_a_request_behind_a_logged_one_changes_nothing_in_its_answer(connection, name, pause):
+    for follower in (b"HEAD /healthz HTTP/1.1\r\n\r\n", b"GET /healthz HTTP/1.0\r\n\r\n"):
+        connection.sendall(request({"name": name, "scores": [0.25], "ids": ["a"]}) + follower[:2])
+        time.sleep(pause)
+        connection.sendall(follower[2:])
+    answers = read_to_the_end(connection)
+    assert re.findall(r"HTTP/1.1 (\d+)", answers) == ["200"] * 4
+    assert re.findall(r'"probabilities":\[(.*?)\]|"status"', answers) == ["0.25", "0.25", ""]
 
 
 @pytest.mark.parametrize("pause", [0.05, 1.3])
@@ -102,7 +114,10 @@ def test_small_requests_take_the_short_cut_and_no_others_do(direct):
     assert skips_asgi(json=body | {"version": 1, "ids": ["x"], "log": False})
     assert skips_asgi(content=gzip.compress(json.dumps(body).encode()), headers={"content-encoding": "gzip"})
     assert skips_asgi("/calibrate?name=a", content=table.getvalue(), headers={"content-type": ARROW, "accept": ARROW})
-    assert not skips_asgi(json=body | {"ids": ["x"]})
+    # One that waits a second for the disk goes on through ASGI, so a busy machine may need several tries.
+    wait_for(lambda: skips_asgi(json=body | {"ids": ["x"]}))
+    wait_for(lambda: skips_asgi("/calibrators/a/labels", json={"ids": ["x"], "labels": [1]}))
+    assert not skips_asgi("/calibrators/a/labels?positive_label=1", json={"ids": ["x"], "labels": [1]})
     assert not skips_asgi(json=body | {"scores": [0.5] * 100_000})
 
 

@@ -2,7 +2,7 @@ import subprocess
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness.api import binary_rows, calibrate, fit, observe, refit
+from tests.harness.api import binary_rows, calibrate, fit, label, observe, refit
 from tests.harness.programs import find_program
 from tests.harness.server import Server
 from tests.harness.waiting import wait_for
@@ -16,7 +16,9 @@ def scrape(client):
 def test_requests_rows_fits_and_status_are_counted(client, name):
     before = scrape(client)
     fit(client, name, method="identity")
-    calibrate(client, name, [0.1, 0.2, 0.3])
+    calibrate(client, name, [0.1, 0.2])
+    calibrate(client, name, [0.3], ids=["a"])
+    label(client, name, ["a"], [1])
     client.post("/calibrate", content="{")
     observe(client, name, binary_rows(5000, odds=3))
     after = scrape(client)
@@ -25,7 +27,8 @@ def test_requests_rows_fits_and_status_are_counted(client, name):
     assert growth["calibrd_fits_total",] == 1
     assert growth["calibrd_requests_total", "POST", "/calibrate", "422"] == 1
     assert growth["calibrd_requests_total", "POST", "/calibrators/{name}/fit", "201"] == 1
-    assert growth["calibrd_request_duration_seconds_count", "POST", "/calibrate"] == 2
+    assert growth["calibrd_request_duration_seconds_count", "POST", "/calibrate"] == 3
+    assert growth["calibrd_requests_total", "POST", "/calibrators/{name}/labels", "200"] == 1
     assert after["calibrd_live_version", name] == after["calibrd_alarm", name] == 1
     assert after["calibrd_state", name, "miscalibrated"] == 1
 

@@ -1,7 +1,8 @@
 """The door that every request passes: its route, access, the body's limits, and metrics."""
 
+import asyncio
 import re
-from collections.abc import Awaitable
+from dataclasses import dataclass
 from http import HTTPStatus
 from time import perf_counter
 
@@ -25,9 +26,19 @@ from calibrd.server.api.turns import QueuedApplication
 from calibrd.server.services.calibrate import Reply
 from calibrd.server.services.runtime import Services
 
-_LABELS = "/calibrators/{name}/labels"
+# The two requests that a scorer makes for every row. In these forms FastAPI would have no parameter to check.
+DIRECT_TARGETS = re.compile(rb"/calibrate(\?.*)?|/calibrators/%b/labels" % NAME_PATTERN.strip("^$").encode())
 _SMALL_BODY_BYTES = 2**16
 _CLIENT_LEFT = 499  # as nginx counts it
+
+
+@dataclass(frozen=True, slots=True)
+class Begun:
+    """A request whose work is under way before ASGI has heard of it."""
+
+    destination: Destination
+    started: float
+    work: asyncio.Future[Reply]
 
 
 def _upload(headers: Headers, query: bytes | bytearray, body: bytes | bytearray) -> Upload:
@@ -52,34 +63,49 @@ class Gateway:
         self._root_path = services.settings.root_path
         self._application = QueuedApplication(application, self._bodies)
         self._calibrate = self._routes.find("POST", "/calibrate")
+        self._labels = self._routes.find("POST", "/calibrators/any/labels")
         self._counters = services.counters
 
-    def begin_calibrate(
-        self, client: Client, headers: Headers, query: bytearray, body: bytes
-    ) -> Reply | Awaitable[Reply]:
-        """For a POST /calibrate that has come whole, over HTTP/1.1. Anything to be awaited must go on to `handle`."""
+    def begin(self, client: Client, target: bytearray, headers: Headers, body: bytes) -> Reply | Begun:
+        """For a POST to one of the `DIRECT_TARGETS` that has come whole, over HTTP/1.1.
+
+        What is `Begun` must end in `count_answered`, or go on to `handle`.
+        """
         started = perf_counter()
+        path, _, query = target.partition(b"?")
+        destination = self._calibrate if path == b"/calibrate" else self._labels
         try:
-            self._access.check(self._calibrate.policy, client, "POST", "1.1", headers)
+            self._access.check(destination.policy, client, "POST", "1.1", headers)
             if len(body) > self._max_body_bytes:
                 raise body_too_large(self._max_body_bytes)
-            accept = headers.get(b"accept", b"").decode("latin-1")
-            reply = calibrate(self._services, _upload(headers, query, body), accept)
+            upload = _upload(headers, query, body)
+            if destination is self._calibrate:
+                reply = calibrate(self._services, upload, headers.get(b"accept", b"").decode("latin-1"))
+            else:
+                reply = self._add_labels(path.split(b"/")[2].decode(), upload)
         except Exception as error:
-            return _raise(error)
-        if isinstance(reply, tuple):
-            self._counters.count_calibrated(reply[3], perf_counter() - started)
+            reply = _raise(error)
+        if not isinstance(reply, tuple):
+            return Begun(destination, started, asyncio.ensure_future(reply))
+        self._counters.count_calibrated(reply[3], perf_counter() - started)
         return reply
 
+    def count_answered(self, begun: Begun) -> None:
+        seconds = perf_counter() - begun.started
+        if begun.destination is self._calibrate:
+            self._counters.count_calibrated(begun.work.result()[3], seconds)
+        else:
+            self._counters.count("POST", begun.destination.template, HTTPStatus.OK, seconds)
+
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = perf_counter()
         if self._root_path:
             scope["root_path"] = self._root_path
         begun = scope.get("state", {}).get("begun")
-        destination = self._calibrate if begun else self._routes.find(scope["method"], route_path(scope))
+        started = begun.started if begun else perf_counter()
+        destination = begun.destination if begun else self._routes.find(scope["method"], route_path(scope))
         try:
             if begun:
-                status = await self._send_reply(await begun, send)
+                status = await self._send_reply(await begun.work, send)
             else:
                 status = await self._admit(destination, scope, receive, send)
         except ClientDisconnect:
@@ -104,17 +130,16 @@ class Gateway:
             if destination == self._calibrate:
                 reply = calibrate(self._services, upload, headers.get(b"accept", b"").decode("latin-1"))
                 return await self._send_reply(reply if isinstance(reply, tuple) else await reply, send, len(body))
-            name = destination.calibrator or ""
-            if destination.template == _LABELS and not upload.query and re.fullmatch(NAME_PATTERN, name):
-                # FastAPI would have nothing to check, and would cost as much as the write.
-                counts = await add_labels(name, upload, self._services)
-                return await self._send_reply((counts.model_dump_json().encode(), JSON.encode(), [], 0), send)
             # A small body can only be JSON, whatever `curl -d` says that it is.
             scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
             to_parse = b"" if policy.body == "batch" else bytes(body)
             return await self._application.answer(destination, scope, to_parse, receive, send)
         finally:
             self._bodies.release(len(body))
+
+    async def _add_labels(self, name: str, upload: Upload) -> Reply:
+        counts = await add_labels(name, upload, self._services)
+        return counts.model_dump_json().encode(), JSON.encode(), [], 0
 
     async def _redirect_or_refuse(self, scope: Scope, receive: Receive, send: Send) -> int:
         path = route_path(scope)

@@ -1,14 +1,15 @@
 """uvicorn's HTTP protocol, with three changes.
 
-A small /calibrate is begun as soon as it is parsed, since ASGI's scope, task, messages and two writes cost more than
-its whole work. If the answer is not ready at once, uvicorn takes over the request with the work that is under way.
+A small /calibrate, or delivery of labels, is begun as soon as it is parsed and answered from here, since ASGI's scope,
+messages and two writes cost more than its whole work. If it fails, takes a second, or has another request pipelined
+behind it, uvicorn takes it over with the work that is under way.
 
 A request's head is limited in size and in time. And an offer to change protocol, such as `Upgrade: h2c`, is declined
 by parsing the head again without it, since the parser would otherwise skip the body.
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 
@@ -17,12 +18,13 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from calibrd.errors import Problem, TimedOut
 from calibrd.server.api.access import Headers
-from calibrd.server.api.gateway import Gateway
+from calibrd.server.api.gateway import DIRECT_TARGETS, Begun, Gateway
 from calibrd.server.api.problems import PROBLEM_TYPE, BadRequest, HeadTooLarge, problem_json
 from calibrd.server.services.calibrate import INLINE_BYTES, Reply
 
 MAX_HEAD_BYTES = 2**16
 _ANSWER = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n%b\r\n%b"
+_LARGEST_ANSWER_BYTES = 2**20
 _TICK_SECONDS = 1
 
 
@@ -34,6 +36,7 @@ class DirectProtocol(HttpToolsProtocol):
         self._sent_headers: Headers = {}  # as they were spelt
         self._headers: Headers = {}
         self._held: list[bytes] | None = None  # the body so far, of a request that has not been handed over
+        self._begun: Begun | None = None
         self._is_declining = False
         self._head_bytes = 1  # not 0, so that a new connection that stays silent is timed as a slow head is
         self._head_seconds = 0
@@ -41,7 +44,6 @@ class DirectProtocol(HttpToolsProtocol):
         # The parser calls these without entering Python. Of a repeated header the last stands, as in the gateway.
         self.on_url = self._target.extend  # type: ignore[method-assign, assignment]
         self.on_header = self._sent_headers.__setitem__  # type: ignore[method-assign, assignment]
-        self.on_message_begin = None  # type: ignore[method-assign, assignment]
         super().__init__(*arguments, **options)
         self._gateway: Gateway = self.app_state["gateway"]
 
@@ -74,6 +76,10 @@ class DirectProtocol(HttpToolsProtocol):
         if self._head_bytes > MAX_HEAD_BYTES:
             self._refuse(_head_too_large())
 
+    def on_message_begin(self) -> None:
+        if self._begun is not None:  # uvicorn keeps answers in order. The parser still describes the earlier request.
+            self._hand_over()
+
     def on_headers_complete(self) -> None:
         parser, target, sent = self.parser, self._target, self._sent_headers
         headers = self._headers = dict(zip(map(bytes.lower, sent), sent.values()))  # noqa: B905
@@ -85,7 +91,7 @@ class DirectProtocol(HttpToolsProtocol):
             return
         self._held = []
         if not (
-            (target == b"/calibrate" or target.startswith(b"/calibrate?"))
+            DIRECT_TARGETS.fullmatch(target)
             and parser.get_method() == b"POST"
             and 0 < int(headers.get(b"content-length", 0)) <= INLINE_BYTES
             and parser.should_keep_alive()
@@ -107,34 +113,54 @@ class DirectProtocol(HttpToolsProtocol):
             return
         if self._held is None:
             super().on_message_complete()
+            self._forget_head()
+            return
+        reply = self._gateway.begin(self.client, self._target, self._headers, b"".join(self._held))
+        if isinstance(reply, tuple):
+            self._answer(reply)
         else:
-            query, body = self._target[len(b"/calibrate?") :], b"".join(self._held)
-            reply = self._gateway.begin_calibrate(self.client, self._headers, query, body)
-            if isinstance(reply, tuple):
-                body, content_type, headers, _ = reply
-                self._held = None
-                self.transport.write(_ANSWER % (content_type, len(body), _lines(headers) if headers else b"", body))
-            else:
-                self._hand_over(reply)
-                super().on_message_complete()
-        self._forget_head()
+            self._begun = reply
+            reply.work.add_done_callback(self._answer_if_held)
 
     def shutdown(self) -> None:
         self._hand_over()
         super().shutdown()
 
-    def _hand_over(self, begun: Awaitable[Reply] | None = None) -> None:
+    def _answer(self, reply: Reply) -> None:
+        body, content_type, headers, _ = reply
+        self.transport.write(_ANSWER % (content_type, len(body), _lines(headers) if headers else b"", body))
+        self._held = self._begun = None
+        self._forget_head()
+
+    def _answer_if_held(self, work: asyncio.Future[Reply]) -> None:
+        """Refusals, and answers that must count against the budget of memory, are the gateway's to send."""
+        if self._begun is None or self._begun.work is not work or work.cancelled():
+            return
+        is_plain = work.exception() is None and len(work.result()[0]) <= _LARGEST_ANSWER_BYTES
+        if self.transport.is_closing():
+            return
+        if is_plain:
+            self._gateway.count_answered(self._begun)
+            self._answer(work.result())
+        else:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
         """Tells uvicorn of the request, as if it had never been held back."""
-        held, self._held = self._held, None
-        if held is not None:
-            super().on_message_begin()
-            self.scope["state"]["begun"] = begun
-            super().on_url(bytes(self._target))
-            for name, value in self._headers.items():
-                super().on_header(name, value)
-            super().on_headers_complete()
-            for piece in held:
-                super().on_body(piece)
+        held, begun, self._held, self._begun = self._held, self._begun, None, None
+        if held is None:
+            return
+        super().on_message_begin()
+        self.scope["state"]["begun"] = begun
+        super().on_url(bytes(self._target))
+        for name, value in self._headers.items():
+            super().on_header(name, value)
+        super().on_headers_complete()
+        for piece in held:
+            super().on_body(piece)
+        if begun is not None:
+            super().on_message_complete()
+            self._forget_head()
 
     def _forget_head(self) -> None:
         """Once the request has ended, so that its trailers go too."""
