@@ -143,7 +143,7 @@ def test_onnx_gives_the_maps_probabilities(method, score_type):
 
 @pytest.mark.parametrize(("method", "score_type"), [("auto", "margin"), ("venn_abers", "probability")])
 def test_the_manuals_javascript_reads_an_export(method, score_type):
-    manual = (Path(__file__).parents[2] / "docs" / "exports.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/exports.md").read_text()
     reader = re.search(r"```js\n(.*?)```", manual, re.DOTALL)[1]
     driver = """
         const [{table}, scores] = JSON.parse(require("fs").readFileSync(0, "utf8"));

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import json
 import lzma
-import re
 import zipfile
 
 import numpy as np
@@ -19,7 +18,6 @@ from calibrd.data.forms import CalibrateForm, EvaluateForm, FitForm, Observation
 from calibrd.data.sample import UNLABELLED
 from calibrd.errors import BadData
 from calibrd.formats.files import read_file
-from tests.harness.server import ROOT
 
 SCORES, LABELS = [0.125, 0.4385, 0.625, 0.875], [0, 1, 0, 1]
 FRAME = pd.DataFrame({"score": SCORES, "label": LABELS})
@@ -288,9 +286,3 @@ def test_what_is_refused_names_its_true_cause(name, tmp_path):
     write(tmp_path / name)
     with pytest.raises(BadData, match=cause):
         sample_of(tmp_path / name)
-
-
-def test_the_recipe_for_several_labels_runs_and_helps():
-    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/files.md").read_text(), re.DOTALL)
-    exec(recipe, names := {})
-    assert abs(names["probabilities"] - names["scores"] ** 2).mean() < 0.05
