@@ -47,7 +47,10 @@ def service(tmp_path_factory):
         yield server
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh")], ids=title)
+# The demo's commands need the demo's own service.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python", "sh") and page.stem != "demo"], ids=title
+)
 def test_the_examples_run(page, service, tmp_path, monkeypatch):
     find_program("curl")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
