@@ -175,10 +175,11 @@ def test_the_rows_of_the_fit_are_no_evidence_for_it(traffic, random, classes):
     assert store(traffic, draw(random, 3000, classes=classes)).state == "ok"
 
 
-def test_the_rows_of_a_fit_do_not_end_an_alarm(traffic, random):
-    assert store_days(traffic.fit(draw(random, 500)), random, [3] * 3, newest=2 * DAY).alarm == 1
-    old_file = draw(random, 5000)
-    assert store(traffic.fit(old_file, "platt"), old_file).alarm == 1
+@pytest.mark.parametrize("age", [0, 2 * DAY])
+def test_the_rows_of_a_fit_neither_end_nor_dilute_an_alarm(traffic, random, age):
+    assert store(traffic.fit(draw(random, 500)), draw(random, 3000, odds=3), age, age).alarm == 1
+    old_file = draw(random, 20_000)
+    assert store(traffic.fit(old_file, "platt"), old_file, 0).alarm == 1
 
 
 def test_the_usual_wobble_is_learnt(traffic, random):

@@ -81,7 +81,7 @@ class Assessor:
     was_on: Collection[str]
 
     def assess(self) -> Assessment:
-        tally, self._served_by = self._read()
+        tally, self._served_by = self._read(self.versions)
         if not len(tally.keys):
             return NO_ROWS
         counts = np.array(count_labels(tally, View.ALARM, len(self._boundaries) - 1))
@@ -110,12 +110,12 @@ class Assessor:
         days = max(_GROUP_DAYS // max(len(self._group_numbers), 1), _FEWEST_GROUP_DAYS)
         return int(within_days(self._boundaries, days).argmax())
 
-    def _read(self) -> Window:
+    def _read(self, versions: Collection[int] | None) -> Window:
         boundaries, first = self._boundaries, self._first_group_slot
-        later = read_window(self.connection, self.calibrator, boundaries[first:], _PARTS, self.versions)
+        later = read_window(self.connection, self.calibrator, boundaries[first:], _PARTS, versions)
         if not first:
             return later
-        earlier = read_window(self.connection, self.calibrator, boundaries[: first + 1], [Part.WATCH], self.versions)
+        earlier = read_window(self.connection, self.calibrator, boundaries[: first + 1], [Part.WATCH], versions)
         tally = joined([earlier.tally, later.tally.moved(np.arange(first, len(boundaries)))])
         return Window(tally, earlier.versions | later.versions)
 
@@ -136,7 +136,11 @@ class Assessor:
         assessment = self._assess_history(served)
         if served is None or assessment.alarms or not (own := self._own_slots(served)).any():
             return assessment
-        assessment = self._assess_history(Served.of(_in_slots(tally, ~own), self._boundaries))
+        tally = _in_slots(tally, ~own)
+        if others := self._served_by - {self.live_version}:
+            theirs = labelled(self._read(others).tally, self.silence_is_negative)
+            tally = joined([tally, _in_slots(theirs, own & np.isin(range(len(own)), served.slots))])
+        assessment = self._assess_history(Served.of(tally, self._boundaries))
         note = f"The rows that version {self.live_version} was fitted on are no evidence for it, and are left out."
         return assessment._replace(reason=f"{assessment.reason} {note}")
 
@@ -259,7 +263,7 @@ class Assessor:
         return [alarm for alarm in alarms if alarm.name in remaining or not is_mended(alarm)]
 
     def _own_slots(self, served: Served) -> Bools:
-        """The slots that hold mostly the rows of the live version's fit."""
+        """The slots in which the live version served mostly the rows of its own fit."""
         own = np.zeros(len(self._boundaries) - 1, np.bool_)
         if self.live_version not in self._served_by:
             return own

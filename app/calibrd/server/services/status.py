@@ -76,9 +76,8 @@ def statuses(
     if _for_a_reader(due, time_now, seconds):
         with _catching_up:
             time_now, due = _due(database, now)
-            chosen = _for_a_reader(due, time_now, seconds)
-            _refresh(database, chosen, now)
-            due = list(set(due) - set(chosen))
+            _refresh(database, _for_a_reader(due, time_now, seconds), now)
+            time_now, due = _due(database, now)
     with database.read() as connection:
         return list_statuses(connection, time_now, due, after=after, state=state, limit=limit)
 

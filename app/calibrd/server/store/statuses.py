@@ -35,11 +35,11 @@ _DUE = (
 )
 _STORED = sa.select(statuses).where(_c.calibrator_id == sa.bindparam("owner"))
 _UPDATE = statuses.update().where(_c.calibrator_id == sa.bindparam("owner"))
-# The weakest lock, which holds off a delete and no other change.
+# The weakest lock, which holds off a delete and no other change. One locked calibrator must not stall the rest.
 _KEEP_CALIBRATOR = (
     sa.select(calibrators.c.id)
     .where(calibrators.c.id == sa.bindparam("owner"))
-    .with_for_update(read=True, key_share=True)
+    .with_for_update(read=True, key_share=True, skip_locked=True)
 )
 _EVENT_ID = sa.select(_NEWEST_EVENT).where(calibrators.c.id == sa.bindparam("owner"))
 
@@ -72,7 +72,7 @@ def find_status(connection: sa.Connection, calibrator_id: int) -> sa.Row[Any] | 
 def put_status(
     connection: sa.Connection, calibrator_id: int, status: Status, basis: Mapping[str, Any]
 ) -> dict[str, list[str]] | None:
-    """Returns the alarms that were on before, or None if a newer status stands or the calibrator is gone.
+    """Returns the alarms that were on before, or None if a newer status stands or the calibrator is going.
 
     `basis` holds the table's other columns. The status stays locked until the commit, but the calibrator does not.
     """
