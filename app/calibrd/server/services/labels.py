@@ -11,7 +11,6 @@ from calibrd.formats.decode import decode, unpacked_size
 from calibrd.server.db.engine import Database
 from calibrd.server.schemas.events import NOBODY, Author
 from calibrd.server.schemas.observations import LabelCounts, Prediction
-from calibrd.server.services.calibrate import INLINE_BYTES
 from calibrd.server.services.context import Context
 from calibrd.server.services.runtime import Services
 from calibrd.server.services.stored_rows import as_sent, label_names
@@ -23,13 +22,14 @@ from calibrd.server.store.rows.removal import OVERWRITE_SECONDS, erase
 from calibrd.server.store.rows.row_numbers import UNKNOWN, find_erased, find_numbers
 from calibrd.server.store.rows.segments import Segments
 
+_SHARED_COMMIT_BYTES = 2**14  # larger deliveries gain little by it, and a crowd of them would overfill the queue
 _COUNT_NAMES = [outcome.name.lower() for outcome in Outcome]
 
 
 async def deliver_labels(services: Services, upload: Upload, name: str) -> LabelCounts:
     """Small deliveries are decoded on the event loop and share a commit, as logged predictions do."""
     size = unpacked_size(upload)
-    if size is None or size > INLINE_BYTES:
+    if size is None or size > _SHARED_COMMIT_BYTES:
         return await services.store(_decode_and_add, upload, name)
     form, batch = decode(upload, LabelsForm, services.settings)
     return _as_counts(await services.committer.label(Delivery(name, form, batch)), batch)

@@ -3,8 +3,10 @@
 import asyncio
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import accumulate
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, NamedTuple
 
 from calibrd.errors import Unavailable
@@ -35,7 +37,9 @@ class GroupCommitter:
         self._pending_rows = 0
         # A queue for each calibrator that is being written, so that one whose lock is held delays no other.
         self._queues: dict[Hashable, list[_Waiting]] = {}
-        self._threads = ThreadPoolExecutor(_THREADS, "commit")
+        # An executor's futures and locks would cost a tenth of a small request.
+        self._commits: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._thread_count = 0
 
     def log(self, predictions: Predictions) -> asyncio.Future[Answer]:
         rows = max(predictions.batch.rows, predictions.scores.size // _VALUES_PER_ROW)
@@ -45,7 +49,13 @@ class GroupCommitter:
         return self._submit(label_together, delivery.name, delivery, delivery.batch.rows)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for _ in range(self._thread_count):
+            self._commits.put(None)
+
+    def _run_commits(self) -> None:
+        while commit := self._commits.get():
+            with suppress(RuntimeError):  # the event loop has closed
+                commit()
 
     def _submit(self, write: Write, key: Hashable, request: object, rows: int) -> asyncio.Future[Any]:
         queue = self._queues.get(key)
@@ -63,7 +73,10 @@ class GroupCommitter:
         count = max(1, bisect_right(list(accumulate(waiting.rows for waiting in queued)), _ROWS_PER_COMMIT))
         group, self._queues[key] = queued[:count], queued[count:]
         loop, requests = asyncio.get_running_loop(), [waiting.request for waiting in group]
-        self._threads.submit(
+        if self._thread_count < min(len(self._queues), _THREADS):
+            self._thread_count += 1
+            Thread(target=self._run_commits, name="commit", daemon=True).start()
+        self._commits.put(
             lambda: loop.call_soon_threadsafe(self._finish, write, key, group, self._commit(write, requests))
         )
 
