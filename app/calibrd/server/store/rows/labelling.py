@@ -12,7 +12,6 @@ from calibrd.data.forms import Form
 from calibrd.data.sample import UNLABELLED, Floats, Ints
 from calibrd.data.validate import check_not_ahead
 from calibrd.server.db.engine import Database
-from calibrd.server.store.rows.backlog import note_label_change
 from calibrd.server.store.rows.label_deliveries import note_delivery
 from calibrd.server.store.rows.ledger import Ledger, open_ledger
 from calibrd.server.store.rows.row_numbers import UNKNOWN, claim_numbers, find_numbers
@@ -112,7 +111,7 @@ def attach_labels(ledger: Ledger, ids: list[str], sent: SentLabels, batch: int =
         if segments.keys[0] < 0:
             outcomes[served] = Outcome.WAITING
         elif len(tallied := changed[old_entries["number"][changed] < ledger.tallied_rows]):
-            note_label_change(ledger.connection, ledger.id, held.take(places[tallied]), old_entries.take(tallied))
+            ledger.note_relabelled(held.take(places[tallied]), old_entries.take(tallied))
     return outcomes
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -15,7 +16,14 @@ from calibrd.server.db.dialects import Statement
 from calibrd.server.db.engine import Database
 from calibrd.server.store.calibrators import StoredCalibrator, lock_same_calibrator, unknown_calibrator
 from calibrd.server.store.rollups.updates import update_rollups
-from calibrd.server.store.rows.backlog import WORK_PER_WRITE, Change, clear_label_changes, most_work, read_backlog
+from calibrd.server.store.rows.backlog import (
+    WORK_PER_WRITE,
+    Change,
+    clear_label_changes,
+    most_work,
+    note_label_change,
+    read_backlog,
+)
 from calibrd.server.store.rows.records import Records, slice_rows
 from calibrd.server.store.rows.row_numbers import UNKNOWN, find_erased, find_numbers, forget_numbers
 from calibrd.server.store.rows.segments import (
@@ -94,6 +102,14 @@ class Ledger:
             clear_label_changes(self.connection, self.id)
             self.tallied_rows, self._work = self._next_row, 0
         update_rollups(self.connection, self.calibrator, changes)
+
+    def note_relabelled(self, rows: LoggedRows, old_entries: Records) -> None:
+        """For rows that the roll-ups hold, once saved. Many are cheaper to tally now than to copy to the backlog."""
+        if len(rows) < most_work(self.signature) // 4:
+            note_label_change(self.connection, self.id, rows, old_entries)
+        else:
+            old = replace(rows, entries=old_entries)
+            self.tally([(-1, old.as_piece().as_rows()), (1, rows.as_piece().as_rows())])
 
     def take_numbers(self, count: int) -> int:
         """The first of so many unused numbers."""
