@@ -9,6 +9,7 @@ from calibrd.server.api.policy import policy_of
 from calibrd.server.api.problems import PROBLEM_TYPE
 
 _PROBLEMS = {
+    400: "The request is not valid HTTP, or its body was lost.",
     401: "No valid key.",
     403: "The key's role, or a client without keys, may not do this.",
     404: "An unknown name, version, id or job.",
@@ -17,9 +18,10 @@ _PROBLEMS = {
     413: "Over a limit.",
     415: "An unknown format.",
     422: "Bad data. Nothing was changed.",
+    431: "The address and headers take more than 64 KiB.",
     503: "Overloaded, or the database is lost. Retry after `Retry-After` seconds.",
 }
-_BODY_PROBLEMS = (408, 409, 415)
+_BODY_PROBLEMS = (400, 408, 415)
 
 
 class ProblemDocument(BaseModel):
