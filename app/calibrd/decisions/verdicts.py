@@ -6,8 +6,10 @@ A row's *verdict* is a small number that says what kind of decision it met, what
 import numpy as np
 
 from calibrd.data.sample import Calibrated, Floats, Ints
-from calibrd.decisions.decision import Decision, Figures
+from calibrd.decisions.decision import SELECTS_NOTHING, Decision, Figures
+from calibrd.decisions.expected import expected_figures
 from calibrd.decisions.rates import Weights
+from calibrd.decisions.reference import Reference, watched
 
 # The first verdict of each kind of decision. Verdicts are stored, so these may never change.
 NO_VERDICT, _BINARY, _CLASS, _SET = -1, 0, 4, 8
@@ -17,13 +19,13 @@ _IF_SELECTED = Decision(0.5)
 
 
 def verdicts_of(decision: Decision, answer: Calibrated, labels: Ints) -> tuple[Ints, Floats]:
-    """Each row's verdict, and the size of its set or 0: (n,)."""
+    """Each row's verdict, and the size of its set or else the probability that was decided on: (n,)."""
     selected = decision.selects(answer)
     if decision.gives_sets:
         is_covered = selected[np.arange(len(labels)), labels] & (labels >= 0)
         return _SET + _HIT * is_covered, selected.sum(axis=1, dtype=np.float64)
     first, hit = (_BINARY, 1) if answer.predicted is None else (_CLASS, answer.predicted)
-    return first + _SELECTED * selected + _HIT * (labels == hit), np.zeros(len(labels))
+    return first + _SELECTED * selected + _HIT * (labels == hit), watched(answer)
 
 
 def verdict_figures(verdicts: Ints, set_sizes: Floats, weights: Weights) -> Figures:
@@ -44,6 +46,25 @@ def verdict_figures(verdicts: Ints, set_sizes: Floats, weights: Weights) -> Figu
             answer = Calibrated(selected) if first == _BINARY else Calibrated(selected, np.ones_like(hits), selected)
             figures |= _IF_SELECTED.figures(answer, hits, weights.take(rows))
     return figures
+
+
+def expected_of_verdicts(verdicts: Ints, chances: Floats, weights: Weights, reference: Reference | None) -> Figures:
+    """The `expected_figures` of the decisions that were made, on rows or pools. Sets give none."""
+    rows = np.flatnonzero((verdicts >= _BINARY) & (verdicts < _SET))
+    if not len(rows):
+        return {}
+    answer = Calibrated(chances[rows].clip(0, 1))
+    if verdicts[rows[0]] >= _CLASS:
+        answer, reference = confidence_alone(answer.probabilities, reference)
+    as_decided = Decision(np.where(verdicts[rows] & _SELECTED, 0.0, SELECTS_NOTHING))
+    figures = expected_figures(answer, weights.take(rows), as_decided, reference)
+    return {name: value for name, value in figures.items() if not name.startswith(("accuracy", "event_rate"))}
+
+
+def confidence_alone(confidence: Floats, reference: Reference | None) -> tuple[Calibrated, Reference | None]:
+    """A multiclass answer of which nothing else is known, and the reference as it can be applied to that."""
+    answer = Calibrated(confidence[:, None], np.zeros(len(confidence), np.intp), confidence)
+    return answer, reference and reference._replace(log_ratios=np.zeros(1))
 
 
 def shown_threshold(decision: Decision) -> float | None:

@@ -200,3 +200,17 @@ def test_a_multiclass_calibrator_of_two_classes_is_judged_as_binary(sqlite_clien
     rates = [stored["expected"]["event_rate"], unlabelled["expected"]["event_rate"]]
     assert rates == pytest.approx([served.mean()] * 2)
     assert ok(sqlite_client.get("/status", params={"name": name}))[0]["state"] == "ok"
+
+
+@pytest.mark.parametrize("count", [2000, 26_000], ids=["rows", "rollups"])
+@pytest.mark.parametrize(
+    ("make_rows", "rule", "figure"),
+    [(binary_rows, "top_share", "precision"), (multiclass_rows, "error_rate", "error_rate")],
+)
+def test_each_row_is_expected_to_fare_by_its_own_versions_decision(sqlite_client, name, make_rows, rule, figure, count):
+    for seed, target in enumerate([0.25, 0.1]):
+        fit(sqlite_client, name, make_rows(3000), method="identity", decision={rule: target})
+        observe(sqlite_client, name, make_rows(count, seed=seed + 1))
+    report = stored_report(sqlite_client, name)
+    assert report["expected"]["selected"] == pytest.approx(report["selected"])
+    assert report["expected"][figure] == pytest.approx(report[figure], abs=0.04)

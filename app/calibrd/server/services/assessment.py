@@ -82,6 +82,7 @@ class Assessor:
 
     def assess(self) -> Assessment:
         tally, self._served_by = self._read(self.versions)
+        self._own: Bools = np.zeros(len(self._boundaries) - 1, np.bool_)  # the `_own_slots`, once they are left out
         if not len(tally.keys):
             return NO_ROWS
         counts = np.array(count_labels(tally, View.ALARM, len(self._boundaries) - 1))
@@ -136,7 +137,7 @@ class Assessor:
         assessment = self._assess_history(served)
         if served is None or assessment.alarms or not (own := self._own_slots(served)).any():
             return assessment
-        tally = _in_slots(tally, ~own)
+        tally, self._own = _in_slots(tally, ~own), own
         if others := self._served_by - {self.live_version}:
             theirs = labelled(self._read(others).tally, self.silence_is_negative)
             tally = joined([tally, _in_slots(theirs, own & np.isin(range(len(own)), served.slots))])
@@ -201,6 +202,7 @@ class Assessor:
 
     def _newest_rows(self, first: int, versions: Collection[int] | None) -> StoredRows:
         rows = newest_rows(self.connection, self.calibrator, self._boundaries[first], self.end, versions)
+        rows = rows.take(np.flatnonzero((rows.versions != self.live_version) | ~self._own[self._slots_of(rows)]))
         return counted(rows, self.calibrator.signature.score_type, self.silence_is_negative)
 
     def _slots_of(self, rows: StoredRows) -> Ints:

@@ -15,7 +15,7 @@ from calibrd.decisions.decision import Decision
 from calibrd.decisions.expected import expected_figures
 from calibrd.decisions.rates import Weights
 from calibrd.decisions.reference import Reference
-from calibrd.decisions.verdicts import shown_threshold, verdict_figures
+from calibrd.decisions.verdicts import confidence_alone, expected_of_verdicts, shown_threshold, verdict_figures
 from calibrd.evaluation import OWN_ROWS, check_threshold, decision_figures, judged_kind
 from calibrd.metrics.binned import DEFAULT_BINNING, Binning
 from calibrd.metrics.figures import Analysis, Figures, TopLabel, group_figures, overall_figures
@@ -201,23 +201,28 @@ def _decisions_on_tally(tally: Tally, served: Pools, asked: Decision | None, clu
 def _expected(
     connection: sa.Connection, calibrator: StoredCalibrator, stored: _Stored, asked: Decision | None
 ) -> Figures | None:
-    """What all the predictions will show if they are right, by the decision of the newest version among them."""
-    if not stored.versions:
+    """What all the predictions will show if they are right. The map's own error is that of the newest version."""
+    (source, versions), signature = stored, calibrator.signature
+    if not versions:
         return None
-    params = load_calibrator(connection, calibrator, max(stored.versions)).params
+    params = load_calibrator(connection, calibrator, max(versions)).params
     decision, reference = Decision.load(params), Reference.load(params)
-    signature = calibrator.signature
-    if judged_kind(signature) != signature.kind:  # judged as binary, which neither of these describes
-        decision = reference = None
-    if isinstance(stored.source, StoredRows):
-        rows = as_judged(stored.source, signature.score_type)
-        return expected_figures(
-            rows.served, Weights.of(as_sample(rows, signature.score_type)), asked or decision, reference
-        )
-    sums = sums_by_cell(stored.source.of_view(View.SERVED))[2]
-    answer = Calibrated(chances := sums.means.clip(0, 1))
-    if TRAITS[judged_kind(signature)].picks_class:  # roll-ups keep only the confidence
-        answer = Calibrated(chances[:, None], np.zeros(len(chances), np.intp), chances)
-        decision = None if decision is None or decision.gives_sets else decision
-        reference = reference and reference._replace(log_ratios=np.zeros(1))
-    return expected_figures(answer, sums.as_weights(), asked or decision, reference)
+    decisions = scheme_of(connection, calibrator, versions, {}).decisions
+    if judged_kind(signature) != signature.kind:  # judged as binary, which none of these describes
+        decision, reference, decisions = None, None, {}
+    # Where several versions decided, each row counts as its own version decided it.
+    are_several = asked is None and len(versions) > 1 and bool(decisions)
+    if isinstance(source, StoredRows):
+        rows = as_judged(source, signature.score_type)
+        answer, weights = rows.served, Weights.of(as_sample(rows, signature.score_type))
+        made = (*verdicts_by_version(rows, decisions), weights) if are_several else None
+    else:
+        _, _, sums = sums_by_cell(source.of_view(View.SERVED))
+        _, verdicts, decided = sums_by_cell(source.of_view(View.DECISIONS))
+        answer, weights = Calibrated(sums.means.clip(0, 1)), sums.as_weights()
+        made = (verdicts, decided.means, decided.as_weights()) if are_several else None
+        if TRAITS[judged_kind(signature)].picks_class:
+            answer, reference = confidence_alone(answer.probabilities, reference)
+            decision = None if decision is None or decision.gives_sets else decision
+    figures = expected_figures(answer, weights, asked or decision, reference)
+    return figures if made is None else figures | expected_of_verdicts(*made, reference)

@@ -38,7 +38,7 @@ class View(IntEnum):
     SERVED = Part.OVERALL << 16
     RAW = SERVED + 1
     SCORES = SERVED + 2  # x is the watched score. Cells keep unlike sizes apart, as scales do for weights
-    DECISIONS = SERVED + 3  # its cells are verdicts, and x is the size of a set
+    DECISIONS = SERVED + 3  # its cells are verdicts, and x is a set's size, or else the probability
     ALARM = Part.WATCH << 16
     SCORE_BANDS = ALARM + 1  # its cells are the bands of the serving version's score reference
     CLUSTERED = ALARM + 2  # one cell, of the rows that name a cluster

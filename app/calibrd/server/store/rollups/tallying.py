@@ -92,8 +92,8 @@ def tally_rows(rows: StoredRows, slots: Ints, scheme: Scheme, parts: Collection[
         values = watched(scores, claimed).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
         tallies.append(strata.by_cell(View.SCORES, np.frexp(values)[1].clip(0) // _SCORE_CELL_BITS, values))
         if scheme.decisions:
-            verdicts, set_sizes = verdicts_by_version(rows, scheme.decisions)
-            tallies += strata.by_cell_among(verdicts != NO_VERDICT, View.DECISIONS, verdicts, set_sizes)
+            verdicts, values = verdicts_by_version(rows, scheme.decisions)
+            tallies += strata.by_cell_among(verdicts != NO_VERDICT, View.DECISIONS, verdicts, values)
     if Part.WATCH in parts:
         tallies.append(strata.by_cell(View.ALARM, coarse, served.probabilities))
         zeros = np.zeros(len(rows))
@@ -127,11 +127,11 @@ def filled_labels(rows: StoredRows) -> Ints:
 
 def verdicts_by_version(rows: StoredRows, decisions: Mapping[int, Decision]) -> tuple[Ints, Floats]:
     """`verdicts_of` each row by the decision of the version that served it, or `NO_VERDICT` if that has none."""
-    verdicts, set_sizes, labels = np.full(len(rows), NO_VERDICT), np.zeros(len(rows)), filled_labels(rows)
+    verdicts, values, labels = np.full(len(rows), NO_VERDICT), np.zeros(len(rows)), filled_labels(rows)
     for version, decision in decisions.items():
         its = np.flatnonzero(rows.versions == version)
-        verdicts[its], set_sizes[its] = verdicts_of(decision, rows.served.take(its), labels[its])
-    return verdicts, set_sizes
+        verdicts[its], values[its] = verdicts_of(decision, rows.served.take(its), labels[its])
+    return verdicts, values
 
 
 @dataclass(frozen=True, slots=True)
