@@ -39,7 +39,7 @@ def renew(params: Params, rule: Rule | None, recent: Sample, budget: Sample | No
     if rule is None or budget is None:
         return complete_fit(params, recent, rule, is_forecast=True)
     if (budget.labels > UNLABELLED).all():
-        return complete_fit(params, budget, rule)
+        return complete_fit(params, budget, rule, is_forecast=True)
     params = complete_fit(params, recent).params
     answer = load_map(params)(budget.scores, budget.groups, budget.times)
     decision, warnings = learn_decision(rule, Evidence(answer, budget.labels, Weights.of(budget)))
