@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from calibrd.data.answers import class_names
 from calibrd.data.clusters import NO_CLUSTER
-from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, Attribute, Floats
+from calibrd.data.sample import EXCLUDED, UNKNOWN_CLASS, Attribute, Floats, Ints
 from calibrd.data.signature import Label, Signature
 from calibrd.formats.media import ARROW, CSV
 from calibrd.formats.tables.answers import write_csv
@@ -113,8 +113,7 @@ def _columns(
     columns["label"] = labels.take(pa.array(rows.labels.astype(np.int32) % len(names), mask=has_no_label))
     columns["excluded"] = pa.array(rows.labels == EXCLUDED)
     columns["weight"] = pa.array(rows.weights)
-    clusters = np.full(count, NO_CLUSTER) if rows.clusters is None else rows.clusters
-    columns["cluster"] = pa.array(clusters, mask=clusters == NO_CLUSTER)
+    columns["cluster"] = _texts(_NO_VALUES if rows.clusters is None else _spelt_clusters(rows.clusters), count)
     columns["model"] = _texts(rows.models or _NO_VALUES, count)
     if rows.served.predicted is not None:
         columns["predicted"] = labels.take(pa.array(rows.served.predicted))
@@ -126,6 +125,13 @@ def _columns(
             header = f"group_{header}"
         columns[header] = _texts(rows.groups.get(attribute, _NO_VALUES), count)
     return columns
+
+
+def _spelt_clusters(clusters: Ints) -> Attribute:
+    """In the spelling that `cluster_keys` reads back as the same keys."""
+    keys, codes = np.unique(clusters, return_inverse=True)
+    values = tuple(f"blake2b:{key.to_bytes(8, 'little', signed=True).hex()}" for key in keys.tolist())
+    return Attribute(values, np.where(clusters == NO_CLUSTER, -1, codes))
 
 
 def _texts(attribute: Attribute, count: int) -> pa.Array:
