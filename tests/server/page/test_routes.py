@@ -1,5 +1,6 @@
 """The page over plain HTTP: headers, bad parameters, odd data and many calibrators."""
 
+import gzip
 import re
 from html import unescape
 from urllib.parse import urljoin
@@ -16,7 +17,7 @@ from calibrd.server.services.fit import fit_upload, store_fit
 from calibrd.server.settings import Settings
 from calibrd.server.store.version_cache import VersionCache
 from tests.harness.api import DAY, ago, binary_rows, fit, multiclass_rows, observe, ok, problem
-from tests.harness.server import Server
+from tests.harness.server import ROOT, Server
 
 LABELS = [0, 0, 1, 0, 1, 1]
 ODD_FITS = {
@@ -138,3 +139,13 @@ def test_among_a_thousand_calibrators_the_alarm_comes_first(running, sqlite_url)
     assert names(show="miscalibrated") == ["777"]
     assert names() == ["777", *(f"{number:03}" for number in range(23))]
     assert names(search="model-1", page=99) == ["196", "197", "198", "199"]
+
+
+def test_what_release_0_1_0_stored_is_shown(running, tmp_path):
+    stored = tmp_path / "old.db"
+    stored.write_bytes(gzip.decompress((ROOT / "tests/golden/0.1.0/sqlite.db.gz").read_bytes()))
+    client = running(Server(f"sqlite:///{stored}", "--no-jobs")).client
+    names = re.findall(r'<h2><a href="\./\?name=([^"]*)"', text_of(client))
+    assert names
+    for name in names:
+        assert '<path class="served"' in text_of(client, name=name, **{"from": "2020-01-01"})

@@ -121,12 +121,12 @@ def _play_fraud(player: Player, now: int, tell: Tell) -> None:
 def _play_tickets(player: Player, now: int, tell: Tell) -> None:
     """Classes, a guaranteed error rate, and a new model that is tried on a part of the traffic."""
     classes = ["billing", "delivery", "account", "other"]
-    fields = {"classes": classes, "decision": {"error_rate": 0.2}}
+    fields = {"classes": classes, "decision": {"error_rate": 0.1}}
     start, trial = now - DAYS * DAY, now - _CANARY_DAYS_AGO * DAY
-    world = World(GaussianNB(), [0.0] * len(classes), {}, seed=3)
+    world = World(GaussianNB(), [0.0] * len(classes), {}, seed=3, effect=3)
     player.fit(world.cases(1500), start, model="naive-bayes-1", **fields)
     player.observe(_observations(world, start, now, 250), now)
-    world = World(LogisticRegression(), [0.0] * len(classes), {}, seed=4)
+    world = World(LogisticRegression(), [0.0] * len(classes), {}, seed=4, effect=3)
     player.fit(world.cases(1200), trial, model="logistic-2", promote="model", reason="Try the new model", **fields)
     player.observe(_observations(world, trial, now, 100), now, model="logistic-2")
     tell(f"{player.name}: support tickets in {len(classes)} classes, with no drift. A second model is on trial.")

@@ -22,6 +22,7 @@ from calibrd.server.services.observe import observe
 from calibrd.server.services.status import fresh_status
 from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.jobs import list_jobs
+from calibrd.server.store.loaded_versions import LoadedVersion, fetch_version
 from calibrd.server.store.rows.predictions import Predictions, log_together
 from calibrd.server.store.schedules import put_schedule, queue_due_ticks
 
@@ -42,7 +43,6 @@ class Player:
     def fit(self, columns: Columns, now: int, **fields: Any) -> None:
         fit = fit_upload(self._context, _upload(columns, **fields), self.name, None)
         store_fit(self._database, self.name, fit, now, self._by)
-        self._context.versions.refresh()
 
     def configure(self, settings: CalibratorSettings, schedule: ScheduleRequest, now: int) -> None:
         with self._database.write() as connection:
@@ -51,7 +51,7 @@ class Player:
 
     def predict(self, columns: Columns, now: int) -> None:
         form, batch = decode(_upload(columns, name=self.name), CalibrateForm, self._context.settings)
-        version = self._context.versions.find(self.name, None)
+        version = self._live_version(None)
         log_together(self._database, [Predictions.of(version, form, batch, *version.calibrate(form, batch), now)])
 
     def label(self, columns: Columns, now: int) -> None:
@@ -60,7 +60,7 @@ class Player:
 
     def observe(self, columns: Columns, now: int, **fields: Any) -> None:
         form, batch = decode(_upload(columns, **fields), ObservationsForm, self._context.settings)
-        observe(self._database, self._context.versions.find(self.name, None, form.model), form, batch, now)
+        observe(self._database, self._live_version(form.model), form, batch, now)
 
     def status(self, now: int) -> Status:
         """As a worker's look does, this records an alarm that has begun or ended."""
@@ -71,9 +71,13 @@ class Player:
             if not queue_due_ticks(connection, now):
                 return None
         Runner(self._database, "demo", self._run_here, clock=lambda _: now).run_queued_jobs()
-        self._context.versions.refresh()
         with self._database.read() as connection:
             return list_jobs(connection, get_calibrator(connection, self.name), limit=1)[0]
+
+    def _live_version(self, model: str | None) -> LoadedVersion:
+        """From the database, since the cache would learn of a promotion only after many simulated days."""
+        with self._database.read() as connection:
+            return LoadedVersion(fetch_version(connection, get_calibrator(connection, self.name), None, model))
 
     def _run_here(self, task: Callable[..., Any], *arguments: Any) -> Any:
         return task(self._context, *arguments)

@@ -1,6 +1,7 @@
 """The demo's temporary database, and what the terminal is told."""
 
 import os
+import shlex
 import shutil
 import signal
 import sys
@@ -51,10 +52,10 @@ def play_demo(settings: Settings, database: Database, host: str, port: int) -> N
         sys.exit("calibrd: the demo was interrupted.")
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    key = ' -H "Authorization: Bearer KEY"' if settings.api_keys else ""
+    key = ", with an admin's key in CALIBRD_KEY" if settings.api_keys else ""
     print(
         f"\nOpen {address}/ to see them all, or {address}/?name={RETURNS} for the story above."
-        f"\nMend {FRAUD} yourself: curl -X POST{key} {address}/calibrators/{FRAUD}/refit"
+        f"\nMend {FRAUD} yourself{key}: calibrd refit {FRAUD} --wait --url {shlex.quote(address)}"
         "\nThe data is temporary: everything on this server is deleted when it stops. Ctrl+C stops it.\n",
         flush=True,
     )

@@ -16,14 +16,22 @@ _TRAINING_ROWS = 4000
 
 
 class World:
-    """Labels follow a few hidden causes. The classifier sees noisy copies of each cause."""
+    """Labels follow a few hidden causes. The classifier sees noisy copies of each cause.
+
+    `effect` is what one standard deviation of a cause adds to the logit of its class.
+    """
 
     def __init__(
-        self, classifier: Any, intercepts: Sequence[float], groups: Mapping[str, Sequence[str]], seed: int
+        self,
+        classifier: Any,
+        intercepts: Sequence[float],
+        groups: Mapping[str, Sequence[str]],
+        seed: int,
+        effect: float = 1.1,
     ) -> None:
         self.random = np.random.default_rng(seed)
         self._intercepts = np.array(intercepts)
-        self._effects = np.eye(len(intercepts), _CAUSES) * 1.1
+        self._effects = np.eye(len(intercepts), _CAUSES) * effect
         self._groups = groups
         features, labels = self._draw(_TRAINING_ROWS, 1.0)
         self._classifier = classifier.fit(features, labels)

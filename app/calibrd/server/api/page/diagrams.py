@@ -36,7 +36,8 @@ def reliability_diagram(served: Sequence[Figures], raw: Sequence[Figures] | None
     shown += [row["observed_rate"] for row in rows if row["observed_rate"]]
     scale = log_odds_scale(shown) if axes == "log-odds" else linear_scale([0, max(*shown, RAREST)], percent)
     frame = Frame(scale, scale)
-    traces, tables = [_diagonal(frame, "Perfect")], []
+    traces = [_diagonal(frame, "Perfect")]
+    tables: list[Table] = []
     for style, legend, bins in sides:
         points = [(row["mean_predicted"], row["observed_rate"]) for row in bins]
         intervals = [(row["observed_low"], row["observed_high"]) for row in bins]
