@@ -1,5 +1,6 @@
 """The application: `uvicorn calibrd.server:app`."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -34,6 +35,7 @@ class Calibrd(FastAPI):
     """FastAPI behind the gateway. Settings are read, and the database is opened, when it starts."""
 
     gateway: Gateway
+    _documenting: asyncio.Future[dict[str, Any]] | None = None
 
     def __init__(self) -> None:
         super().__init__(
@@ -59,6 +61,11 @@ class Calibrd(FastAPI):
 
     def openapi(self) -> dict[str, Any]:
         return self.openapi_schema or complete(super().openapi(), ROUTES)
+
+    async def document(self) -> dict[str, Any]:
+        """The OpenAPI document. It is first made in a thread, as that is long enough to stall every request."""
+        self._documenting = self._documenting or asyncio.ensure_future(asyncio.to_thread(self.openapi))
+        return await asyncio.shield(self._documenting)
 
 
 @asynccontextmanager

@@ -31,9 +31,8 @@ async def refuse_unknown_parameters(request: Request) -> None:
     route = request.scope["route"]
     if not request.query_params or not route.include_in_schema:
         return
-    operation = request.app.openapi()["paths"][route.path_format][
-        "get" if request.method == "HEAD" else request.method.lower()
-    ]
+    document = await request.app.document()
+    operation = document["paths"][route.path_format]["get" if request.method == "HEAD" else request.method.lower()]
     known = [parameter["name"] for parameter in operation.get("parameters", ()) if parameter["in"] == "query"]
     for name in request.query_params:
         if name not in known:

@@ -36,7 +36,7 @@ _POLICY = (
 @allow("read")
 async def read_openapi(request: Request) -> JSONResponse:
     prefix = request.scope.get("root_path")
-    return JSONResponse(request.app.openapi() | ({"servers": [{"url": prefix}]} if prefix else {}))
+    return JSONResponse(await request.app.document() | ({"servers": [{"url": prefix}]} if prefix else {}))
 
 
 @router.get("/docs")
