@@ -33,7 +33,9 @@ _RIVAL_COMMAND = (
 )
 
 
-def measure(_plan: Plan | None = None, databases=("SQLite", "PostgreSQL"), rows=(*REQUESTS,), clients=(1, 64)):
+def measure(plan: Plan | None = None, databases=("SQLite", "PostgreSQL"), rows=(*REQUESTS,), clients=(1, 64)):
+    if plan and not plan.wants("logged"):
+        return
     for database in databases:
         with ExitStack() as stack:
             ours, theirs = (_Service(stack, database, is_ours) for is_ours in (True, False))
