@@ -55,13 +55,13 @@ if TYPE_CHECKING:
     from calibrd.backtesting import backtest
     from calibrd.calibrator import Calibrator
     from calibrd.client import Client
-    from calibrd.drift.backtest import Backtest
+    from calibrd.drift.backtest_result import Backtest
     from calibrd.library import adjust, compare, evaluate, fit, load
     from calibrd.report import Report
 else:
     # Each is imported on first use, so that a command starts without numpy, and a fit without an HTTP client.
     _MODULES = {
-        "Backtest": "drift.backtest",
+        "Backtest": "drift.backtest_result",
         "Calibrator": "calibrator",
         "Client": "client",
         "Report": "report",
