@@ -126,3 +126,11 @@ def test_an_erasure_leaves_one_event_without_the_id(client, name):
     [event] = [event for event in ok(client.get(f"/calibrators/{name}/events")) if event["type"] == "erasure"]
     assert (event["actor"], event["reason"]) == ("admin", "[erased] asked")
     assert "ann-7" not in str(event)
+
+
+def test_moved_rows_stay_in_the_cluster_of_later_ones(client, name):
+    fit(client, name, method="identity")
+    observe(client, name, {"scores": [0.1, 0.2], "labels": [0, 1], "clusters": ["ann", None]})
+    ok(post_table(client, f"/calibrators/{name}/observations", download(client, name), PARQUET), 201)
+    first, second, *moved = (row["cluster"] for row in rows_of(client, name))
+    assert (first is None, second, moved) == (False, None, [first, None])
