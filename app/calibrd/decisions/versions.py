@@ -76,8 +76,9 @@ def complete_fit(
     if rule is None:
         return Completed(params | reference.params(), None, (), details)
     decision, warnings = learn_decision(rule, evidence) if has_rows else unreachable(rule)
-    if is_forecast and rule.needs_held_out:
+    if is_forecast:
         evidence = as_forecast(evidence)
+    if is_forecast and rule.needs_held_out:
         decision, warnings = more_cautious(rule, Learnt(decision, warnings), learn_decision(rule, evidence))
     params |= reference.params() | decision.params()
     return Completed(params, describe(rule, decision, evidence), warnings, details)
