@@ -91,7 +91,7 @@ class DirectProtocol(HttpToolsProtocol):
             return
         self._held = []
         if not (
-            DIRECT_TARGETS.fullmatch(target)
+            (target == b"/calibrate" or DIRECT_TARGETS.fullmatch(target))
             and parser.get_method() == b"POST"
             and 0 < int(headers.get(b"content-length", 0)) <= INLINE_BYTES
             and parser.should_keep_alive()
