@@ -1,7 +1,7 @@
 """The manual's examples run, and its links lead somewhere.
 
 A page's `python` and `sh` blocks run in order, against one service, in a folder that holds `examples/`. A `console`
-block installs, starts or backs up something, so only its `calibrd` commands are checked, by the parser.
+block installs something or needs a service of its own, so only its `calibrd` commands are checked, by the parser.
 """
 
 import os
@@ -47,10 +47,7 @@ def service(tmp_path_factory):
         yield server
 
 
-# The demo's commands need the demo's own service.
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python", "sh") and page.stem != "demo"], ids=title
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh")], ids=title)
 def test_the_examples_run(page, service, tmp_path, monkeypatch):
     find_program("curl")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -71,7 +68,7 @@ def test_the_examples_run(page, service, tmp_path, monkeypatch):
         names["client"].close()
 
 
-def test_the_commands_that_start_the_service_parse():
+def test_the_commands_that_are_not_run_parse():
     text = "".join(code for page in PAGES for _, code in blocks(page, "console"))
     commands = re.findall(r"^calibrd (.*)", text.replace("scripts/run", "calibrd serve "), re.MULTILINE)
     assert commands
