@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -42,7 +43,15 @@ def test_an_installed_calibrd_serves_from_anywhere(running, tmp_path, source):
             run(*git, *arguments)
         requirement = f"git+{project.as_uri()}"
     run(sys.executable, "-m", "venv", environment)
-    run(environment / "bin/pip", "install", "--constraint", ROOT / "constraints.txt", requirement)
+    run(
+        environment / "bin/pip",
+        "install",
+        "--only-binary",
+        ":all:",
+        "--constraint",
+        ROOT / "constraints.txt",
+        requirement,
+    )
     shutil.rmtree(project)
     (elsewhere / "app").mkdir(parents=True)
     (elsewhere / "app/__init__.py").write_text("raise SystemExit('the user has a package called app too')")
@@ -56,6 +65,11 @@ def test_an_installed_calibrd_serves_from_anywhere(running, tmp_path, source):
     assert (elsewhere / "calibrd.db").exists()
     _, *health_check = json.loads(re.search(r"^\s+CMD (\[.*\])", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[1])
     run(environment / "bin/python", *(part.replace(":8000", f":{server.port}") for part in health_check))
+    library = "import calibrd; print(calibrd.fit([0.1, 0.3, 0.6, 0.9], [0, 1, 0, 1]).predict(0.5), calibrd.__file__)"
+    probability, location = run(environment / "bin/python", "-c", library, cwd=elsewhere, env={}).split()
+    assert 0 < float(probability) < 1
+    assert Path(location).is_relative_to(environment)
+    assert Path(location).with_name("py.typed").exists()
     assert server.terminate() == 0
     shutil.rmtree(environment)
 

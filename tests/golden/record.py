@@ -53,10 +53,35 @@ def store_the_loop(client):
         yield "POST", f"{path}/labels", {"ids": ["row-1", "row-5", "waiting"], "labels": [rows["labels"][1], 0, 0]}
 
 
+def store_drift_and_models(client):
+    """A tracked, seasonal version with a decision; a canary; an adjustment; and rows in clusters, some excluded."""
+    name, path = "drifting", "/calibrators/drifting"
+    fit(client, name, binary_rows(3000), model="first", decision={"top_share": 0.1}, reason="The first model")
+    ok(client.patch(path, json={"seasonal": "Europe/Berlin"}))
+    for hours, odds in ((range(12), 6), (range(12, 24), 1)):
+        times = [START + (day * 24 + hour) * HOUR for day in range(14) for hour in hours for _ in range(12)]
+        rows = binary_rows(len(times), odds=odds, seed=odds)
+        more = {"clusters": [row // 2 for row in range(len(times))], "excluded": [True] + [False] * (len(times) - 1)}
+        observe(client, name, rows, timestamps=times, model="first", **more)
+    assert refit(client, name, window="P30000D")["outcome"] == "promoted"
+    assert ok(client.get(f"{path}/versions/2"))["details"]["seasonal"]
+    ok(client.post(f"{path}/adjust", json={"prevalence": 0.1, "promote": "never"}), 201)
+    fit(client, name, binary_rows(300), model="second", promote="model")
+    scores = {"name": name, "scores": [0.1, 0.9], "timestamps": [START + 3 * HOUR, START + 15 * HOUR]}
+    for choice in ({}, {"version": 1}, {"version": 3}, {"model": "second"}):
+        yield "POST", "/calibrate", scores | choice
+    for tail in ("", "/versions", "/versions/2", "/events", "/models"):
+        yield "GET", path + tail, None
+    yield "GET", f"/evaluate?name={name}&{WINDOW}", None
+    classes = multiclass_rows(300, temperature=2) | {"classes": ["a", "b", "c"]}
+    fit(client, "sets", classes, decision={"coverage": 0.9})
+    yield "POST", "/calibrate", {"name": "sets", "scores": classes["scores"][:5]}
+
+
 def record(url):
     with Server(url) as server:
         client = server.client
-        requests = [*store_every_method(client), *store_the_loop(client)]
+        requests = [*store_every_method(client), *store_the_loop(client), *store_drift_and_models(client)]
         answers = [[*request, ok(client.request(request[0], request[1], json=request[2]))] for request in requests]
         server.terminate()
     return json.dumps(answers).encode()

@@ -26,7 +26,7 @@ def assert_holds(now, then, place):
     elif isinstance(then, list):
         for position, pair in enumerate(zip(now, then, strict=True)):
             assert_holds(*pair, (*place, position))
-    elif place[-1] == "p_value" and then is not None:  # release 0.1.0 solved for it to only three digits
+    elif (place[0], place[-1]) == ("0.1.0", "p_value") and then is not None:  # then solved to only three digits
         assert now == pytest.approx(then, rel=1e-3), place
     else:
         assert now == (pytest.approx(then, rel=1e-6, abs=1e-12) if isinstance(then, float) else then), place
@@ -56,7 +56,7 @@ def test_a_stored_database_answers_as_it_did(request, running, tmp_path, release
     for method, path, body, answer in json.loads(read(release, f"{kind}.json")):
         if "/series" in path and release.name == "0.1.0":
             answer = with_the_reports_bins(client, path, answer)
-        assert_holds(ok(client.request(method, path, json=body)), answer, (path, body))
+        assert_holds(ok(client.request(method, path, json=body)), answer, (release.name, path, body))
     versions = ok(client.get("/calibrators/binary/versions"))
     assert fit(client, "binary")["version"] == len(versions) + 1
     ok(client.post("/calibrators/binary/refit"), 202)

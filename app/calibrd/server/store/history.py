@@ -126,4 +126,5 @@ def predecessor(connection: sa.Connection, calibrator: StoredCalibrator, number:
     earlier = earlier.where(
         live_periods.c.id < (connection.scalar(its_last) or 0), versions.c.number != number, versions.c.model == model
     )
-    return connection.scalar(earlier.order_by(live_periods.c.id.desc()).limit(1))
+    found: int | None = connection.scalar(earlier.order_by(live_periods.c.id.desc()).limit(1))
+    return found
