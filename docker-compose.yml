@@ -1,4 +1,4 @@
-# Needs POSTGRES_PASSWORD, GRAFANA_PASSWORD and the three CALIBRD_*_KEY variables: see docs/operations.md.
+# Needs POSTGRES_PASSWORD, GRAFANA_PASSWORD and the three CALIBRD_*_KEY variables: see docs/how-to/postgresql.md.
 x-calibrd: &calibrd
   build: .
   restart: unless-stopped

@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds index.json and the .npz files that it lists")
     folder = parser.parse_args().folder
     if not (folder / "index.json").is_file():
-        parser.error(f"{folder} has no index.json; docs/papers.md gives the format")
+        parser.error(f"{folder} has no index.json; docs/results/data.md gives the format")
     tasks = list(read_tasks(folder))
     if svms := [task for task in tasks if task.name in PUBLISHED]:
         print("## Martino et al. (2019)", *map(martino_table, svms), sep="\n\n", end="\n\n")

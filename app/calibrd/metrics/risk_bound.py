@@ -52,7 +52,7 @@ def _scaled(factor: float, function: CalibrationFunction) -> CalibrationFunction
 
 
 def calibration_function(family: Family, loss: Loss | None, classes: int) -> CalibrationFunction:
-    """The δ of a loss, normalised as in docs/risk-bound.md. Raises `BadData` where none is known."""
+    """The δ of a loss, normalised as in docs/reference/risk-bound.md. Raises `BadData` where none is known."""
     if family == "liu" and loss in (None, "hinge"):
         return _LINEAR
     if family in ("liu", "log_loss", "brier"):

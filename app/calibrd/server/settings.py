@@ -25,7 +25,7 @@ class Caller(NamedTuple):
 
 
 class Settings(BaseSettings, Limits):
-    """Everything that an operator can set. docs/settings.md explains each."""
+    """Everything that an operator can set. docs/reference/settings.md explains each."""
 
     model_config = SettingsConfigDict(env_prefix="CALIBRD_", env_ignore_empty=True, hide_input_in_errors=True)
 

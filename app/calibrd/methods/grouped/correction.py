@@ -22,7 +22,7 @@ from calibrd.numerics.links import logit
 from calibrd.numerics.newton import fit_logistic
 
 # How large coefficients tend to be: a pair's beside a group's, and basis function k's as (1 + k) to this power.
-# Both were tuned on the real scores of docs/groups.md, and on simulated groups.
+# Both were tuned on the real scores of docs/results/fits.md, and on simulated groups.
 PAIR_SIZE = 0.25
 ORDER_DECAY = -1.2
 OVERALL_VARIANCE = 1.0  # the prior of everyone's coefficients, which are left nearly free

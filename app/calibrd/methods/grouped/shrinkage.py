@@ -14,7 +14,7 @@ import scipy
 
 from calibrd.data.sample import Floats, Ints
 
-# The priors were tuned on the real scores of docs/groups.md, and on simulated groups.
+# The priors were tuned on the real scores of docs/results/fits.md, and on simulated groups.
 LEVELS = np.geomspace(0.0125, 0.8, 7)  # in log-odds
 LEVEL_PRIOR = np.array([1, 1, 2, 6, 8, 6, 2]) / 26
 EFFECT_ODDS = 9  # that groups matter at all, given that the user has asked for them

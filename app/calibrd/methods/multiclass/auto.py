@@ -35,7 +35,7 @@ _TOLERANCE, _ROW_TOLERANCES = 2.0, (5e-5, 3e-4)
 _MOST_STEPS = 40
 _LEAST_LIKELIHOOD = 1e-6  # one absurd row does not decide a prior or a share
 
-# The rest were tuned on the tasks of docs/multiclass-results.md, whole and on draws of 100 and 400 rows.
+# The rest were tuned on the tasks of docs/results/fits.md, whole and on draws of 100 and 400 rows.
 # Prior standard deviations of the coefficients, in the order in which they are tried.
 _DIAGONAL_SDS = 0.015 * 3.0 ** np.arange(7)
 _MATRIX_SDS = 0.3 * 3.0 ** np.arange(6)

@@ -18,7 +18,7 @@ _KNOTS = 48  # spread as they are, each is at least a tenth further out than the
 _GRID_BITS = 4  # so a grid of 16 steps to each doubling has at most one knot in a step
 _RANKED_RIVALS, _RIVAL_GROUPS = 8, 16
 
-# The rest were tuned on the tasks of docs/multiclass-results.md, and on simulated ones.
+# The rest were tuned on the tasks of docs/results/fits.md, and on simulated ones.
 _HINGES = 6
 _CLOSE_CALLS = (0.05, 0.1, 0.2)  # quantiles of the distance from a label to its best rival
 _LINEAR_REACH = 30  # in typical gaps; beyond it a gap counts by its logarithm, so that no outlier flattens the curve

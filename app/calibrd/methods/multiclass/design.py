@@ -22,7 +22,7 @@ _LEAST_VARIANCE = 1e-3  # nearly constant scores are not magnified into noise
 _LEAST_COMPONENT = 1e-4  # of the largest variance; a ridge would leave little of a smaller component
 _LEAST_EIGENVALUE = 1e-4  # of the largest; smaller ones would magnify float32's rounding
 
-# These were tuned on the tasks of docs/multiclass-results.md.
+# These were tuned on the tasks of docs/results/fits.md.
 _LANDMARKS = 224
 _VARIANCES = np.array([0.55, 0.15])  # of each table's values, summed over the classes: this sets the kernel's width
 _CHANCE_IF_RIGHT = 0.15  # of being a landmark, to which a row's chance of error is added

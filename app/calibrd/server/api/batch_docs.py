@@ -15,7 +15,7 @@ from calibrd.formats.media import ARROW, CSV, JSON, JSON_LINES, PARQUET, TSV
 
 Schema = dict[str, Any]
 
-# What one row of each column holds. Other spellings, such as quoted numbers, are read too: see docs/files.md.
+# What one row of each column holds. Other spellings, such as quoted numbers, are read too: see the manual.
 _ROW_TYPES: dict[str, Any] = {
     "scores": float | str | list[float | str | dict[str, Any]] | dict[str, Any],
     "probabilities": float | str | list[float | str | dict[str, Any]] | dict[str, Any],
