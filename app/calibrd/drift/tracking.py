@@ -132,7 +132,7 @@ def _needed_evidence(at_rest: Floats, is_suspect: bool) -> float:
     """The more coefficients there are, the more chance gives them, and the likelier one is to seem to move."""
     multiplicity = max(len(at_rest) / FREE_COEFFICIENTS, 1)
     if is_suspect:
-        return SUSPECT_EVIDENCE * multiplicity
+        return SUSPECT_EVIDENCE + EVIDENCE * (multiplicity - 1)
     stillness = min(float(at_rest.min()) * multiplicity / CLEARLY_MOVING, 1)
     return max(EVIDENCE * stillness, EVIDENCE_ON_THE_MOVE) * multiplicity
 
