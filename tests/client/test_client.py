@@ -96,7 +96,7 @@ def test_a_weeks_work_calls_every_route(client, proxy, service, name, tmp_path):
     assert client.promote(name, 3).live_version == 3
     assert client.rollback(name).live_version == 1
     assert client.push(name, calibrd.fit(**BINARY, model="new/2"), promote="model").live
-    assert [entry.model for entry in client.models(name)] == ["new/2", "old"]
+    assert [entry.model for entry in client.models(name)] == ["old", "new/2"]
     assert client.load(name, model="new/2").model == "new/2"
     client.drop_model(name, "new/2")
     assert [version.version for version in client.versions(name)] == [1, 2, 3, 4]

@@ -40,7 +40,13 @@ class Backtest:
 
     Examples
     --------
-    See `calibrd.backtest`.
+    >>> import numpy as np, calibrd
+    >>> random, day = np.random.default_rng(0), np.arange(2_000) // 200
+    >>> scores = random.random(len(day))
+    >>> labels, times = random.random(len(day)) < scores, np.datetime64("2026-01-01") + day
+    >>> result = calibrd.backtest(scores, labels, times, start="2026-01-08")
+    >>> result.probabilities.shape, int(result.versions[0])
+    ((600,), 1)
     """
 
     probabilities: Floats

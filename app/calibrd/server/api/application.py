@@ -77,8 +77,8 @@ async def _lifespan(application: Calibrd) -> AsyncIterator[dict[str, Gateway]]:
     services = application.state.services = Services(settings, database)
     application.gateway = Gateway(services, super(Calibrd, application).__call__, ROUTES)
     services.start()
-    threadpool_limits(1)  # spinning BLAS threads cost a server more CPU than they save
     tune_process()
+    threadpool_limits(1)  # spinning BLAS threads cost a server more CPU than they save
     try:
         yield {"gateway": application.gateway}
     finally:

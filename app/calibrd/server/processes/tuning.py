@@ -4,12 +4,17 @@ import ctypes
 import gc
 import platform
 import sys
+from importlib import import_module
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# The library loads these on first use. In a server, that would hold up every request for half a second.
+_SCIPY_PACKAGES = ("fft", "linalg", "optimize", "sparse", "special")
 
 
 def tune_process() -> None:
     """Call once the imports are done."""
+    for package in _SCIPY_PACKAGES:
+        import_module(f"scipy.{package}")
     # The event loop waits this long for a busy thread, several times in each request; the default is 5 ms.
     sys.setswitchinterval(0.0002)
     gc.freeze()  # a full collection over the libraries' objects would stall requests for tens of milliseconds
