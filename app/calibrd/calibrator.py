@@ -133,7 +133,8 @@ class Calibrator:
             probability: Floats = self.predict(np.array((scores,)), groups=groups, timestamps=timestamps)[0]
             return probability
         batch = read_arrays(_SCORES_FORM, scores=scores, groups=groups, timestamps=timestamps)
-        return self.signature.as_answered(self._answer(batch)).probabilities
+        _, calibrated = self.apply_batch(_SCORES_FORM, batch)
+        return self.signature.as_answered(calibrated).probabilities
 
     def calibrate(self, scores: Any, *, groups: Any = None, timestamps: Any = None) -> Answer:
         """As `predict`, with all else that the service's `/calibrate` answers.
@@ -145,7 +146,8 @@ class Calibrator:
             (a fit with a `decision`), `lower` and `upper` (`venn_abers`), and `unseen_groups`.
         """
         batch = read_arrays(_SCORES_FORM, scores=scores, groups=groups, timestamps=timestamps)
-        answer = Answer.of_columns(answer_fields(self._answer(batch), self._signature_for(batch)))
+        _, calibrated = self.apply_batch(_SCORES_FORM, batch)
+        answer = Answer.of_columns(answer_fields(calibrated, self._signature_for(batch)))
         if self.find_unseen_groups and (unseen := self.find_unseen_groups(batch.groups)):
             answer["unseen_groups"] = unseen
         return answer
@@ -280,9 +282,6 @@ class Calibrator:
         scores = conform_scores(batch, infer_signature(form, batch, self._signature_for(batch)))
         times = batch.certain_timestamps() if self._is_seasonal else None
         return scores, self.apply(scores, batch.groups, times)
-
-    def _answer(self, batch: Batch) -> Calibrated:
-        return self.apply_batch(_SCORES_FORM, batch)[1]
 
     def _signature_for(self, batch: Batch) -> Signature:
         if self.signature.class_count != _ANY_CLASS_COUNT:

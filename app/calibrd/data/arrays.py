@@ -21,6 +21,7 @@ from calibrd.limits import LOCAL_LIMITS
 Array = NDArray[Any]
 
 _NUMBERS = ("scores", "probabilities", "weights")
+_NOT_JSON = (np.generic, np.ndarray, tuple, date)
 _BLANK = ""
 _COUNTED_RANGE = 2**16  # integers within such a range are counted, which is many times faster than sorting them
 
@@ -49,7 +50,7 @@ def _groups(groups: Any) -> dict[str, Categories]:
 
 
 def _column(column: str, argument: Any, field: str) -> Any:
-    if type(argument) is list and argument and not isinstance(argument[0], np.generic | np.ndarray | tuple | date):
+    if type(argument) is list and argument and not isinstance(argument[0], _NOT_JSON):
         return read_values(column, argument, field, LOCAL_LIMITS)
     array = _as_array(argument, field)
     is_numeric = array.dtype.kind in "iuf"
