@@ -14,7 +14,7 @@ import pytest
 from calibrd.cli.main import main
 from calibrd.formats.media import ARROW, CSV, FILE_FORMATS
 from tests.batch_bodies import WRITERS, as_arrow
-from tests.harness.api import calibrate, fit, multiclass_rows, ok, problem
+from tests.harness.api import DAY, ago, binary_rows, calibrate, fit, label, multiclass_rows, observe, ok, problem
 from tests.harness.server import ROOT, Server
 from tests.harness.waiting import free_port
 
@@ -198,3 +198,17 @@ def test_a_failed_download_leaves_the_earlier_file(calibrd, name, tmp_path):
     earlier = saved(tmp_path, "kept", "out.csv")
     calibrd("calibrate", name, EXAMPLE, "-o", earlier, code=1)
     assert earlier.read_text() == "kept"
+
+
+@pytest.mark.parametrize("file", ["rows.parquet", "rows.csv"])
+def test_saved_rows_feed_a_backtest(calibrd, sqlite_client, name, tmp_path, file):
+    """With and without ids, and with labels that are missing or excluded."""
+    fit(sqlite_client, name)
+    times = [ago(10 * DAY) + row * DAY // 200 for row in range(2000)]
+    observe(sqlite_client, name, binary_rows(1000), timestamps=times[::2], groups={"side": ["a", "b"] * 500})
+    logged, ids = binary_rows(1000, seed=1), [f"row-{row}" for row in range(1000)]
+    calibrate(sqlite_client, name, logged["scores"], ids=ids, timestamps=times[1::2], weights=[2] * 1000)
+    label(sqlite_client, name, ids[:990], [None, *logged["labels"][1:990]])
+    calibrd("rows", name, "-o", tmp_path / file)
+    calibrd("backtest", tmp_path / file, "--start", times[1200], "-o", tmp_path / "served.csv")
+    assert pyarrow.csv.read_csv(tmp_path / "served.csv").num_rows == 800

@@ -106,7 +106,7 @@ def test_a_weeks_work_calls_every_route(client, proxy, service, name, tmp_path):
     assert [row.name for row in client.status()] == [row.name for row in client.calibrators()]
     assert client.events(name, type=["fit"])[0].reason == "launch"
     assert "auto" in [method.name for method in client.methods()]
-    assert client.risk_bound(loss="logistic", excess_risk=0.01)
+    assert client.risk_bound(family="log_loss", classes=10, excess_risk=0.01)
     assert (client.health().status, client.readiness().database) == ("ok", "up")
     assert "calibrd_" in client.metrics()
     client.delete(name)

@@ -76,9 +76,9 @@ async def _lifespan(application: Calibrd) -> AsyncIterator[dict[str, Gateway]]:
     migrate(database)
     services = application.state.services = Services(settings, database)
     application.gateway = Gateway(services, super(Calibrd, application).__call__, ROUTES)
-    services.start()
-    tune_process()
+    tune_process()  # before the first child starts, whose own imports would compete with these
     threadpool_limits(1)  # spinning BLAS threads cost a server more CPU than they save
+    services.start()
     try:
         yield {"gateway": application.gateway}
     finally:
