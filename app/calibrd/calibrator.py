@@ -104,6 +104,7 @@ class Calibrator:
     score_reference: dict[str, Any]
 
     def __init__(self, params: Params, signature: Signature | None = None) -> None:
+        """`signature` is for params of format 1, which hold none."""
         self.params = params  # flat, and the whole of it: the map's numbers, with its signature and findings as JSON
         self.method: str = params["method"]
         self.signature = signature or _read_signature(params)
@@ -245,11 +246,6 @@ class Calibrator:
         return [*super().__dir__(), *_NO_FINDINGS]
 
     # The rest is what the service, refits and adjustments build on.
-
-    @classmethod
-    def from_params(cls, params: Params, signature: Signature | None = None) -> Self:
-        """`signature` is for params of format 1, which hold none."""
-        return cls(params, signature)
 
     @classmethod
     def from_bytes(cls, data: bytes, signature: Signature | None = None) -> Self:

@@ -50,7 +50,7 @@ class LoadedVersion:
     @cached_property
     def calibrator(self) -> Calibrator:
         """Parsed on first use, so that a process with thousands of live versions starts quickly."""
-        return Calibrator.from_params(read_blob(self.stored.blob, self.stored.checksum), self.signature)
+        return Calibrator(read_blob(self.stored.blob, self.stored.checksum), self.signature)
 
     def check(self, form: Form) -> None:
         """Refuses the scores of another upstream model."""

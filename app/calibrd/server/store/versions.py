@@ -116,7 +116,7 @@ def load_calibrator(connection: sa.Connection, calibrator: StoredCalibrator, num
     stored = get_version(connection, calibrator, number, with_blob=True)
     params = read_blob(stored.blob, stored.checksum)
     if "findings" in params:
-        return Calibrator.from_params(params, calibrator.signature)
+        return Calibrator(params, calibrator.signature)
     row = get_version(connection, calibrator, number)
     findings = {name: getattr(row, name) for name in _FINDING_COLUMNS} | row.findings
     return Calibrator.assemble(params, calibrator.signature, findings)
