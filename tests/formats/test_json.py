@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from calibrd.data.forms import CalibrateForm, EvaluateForm, FitForm, LabelsForm, ObservationsForm
+from calibrd.data.labels import encode_labels
 from calibrd.data.sample import EXCLUDED, UNLABELLED
 from calibrd.data.signature import Signature
 from calibrd.data.times import parse_time
@@ -198,3 +199,13 @@ def test_a_short_request_is_read_in_one_call_and_as_any_other(monkeypatch):
     expected = contents(body, JSON, "model=m")
     monkeypatch.delattr("fastsimdjson.loads")
     assert contents(body) == expected
+
+
+def test_a_feed_of_labels_is_interpreted_once_and_each_batch_gets_its_own_rows(monkeypatch):
+    def encoded(labels, **columns):
+        _, batch = read({"ids": ["a", "b", "c"], "labels": labels} | columns, form=LabelsForm)
+        return encode_labels(batch.labels, Signature("probability")).tolist()
+
+    assert encoded([1, 0, 1], excluded=[True, True, False]) == [EXCLUDED, EXCLUDED, 1]
+    monkeypatch.delattr("calibrd.data.labels._meanings")
+    assert encoded([1, 1, 0]) == [1, 1, 0]

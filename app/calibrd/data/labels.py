@@ -15,6 +15,10 @@ from calibrd.errors import BadData, Problem
 _LONGEST_LABEL = 256
 
 
+class _UnknownLabel(Exception):
+    """Its argument is the label's position among the distinct ones."""
+
+
 def encode_labels(labels: Labels, signature: Signature) -> Ints:
     """0 and 1, or 0..K-1 and `UNKNOWN_CLASS`.
 
@@ -22,16 +26,10 @@ def encode_labels(labels: Labels, signature: Signature) -> Ints:
     `UNLABELLED`. Elsewhere they are refused.
     """
     values, codes = labels.column
-    meanings = _meanings(labels, signature)
-    encoded = []
-    for code, value in enumerate(values):
-        meaning = meanings.get(label_key(value)) if value else None
-        if meaning is None and labels.may_be_missing and _is_missing(value):
-            meaning = EXCLUDED if value is None else UNLABELLED
-        if meaning is None:
-            raise locate(_refusal(labels, code, signature), labels.find_line)
-        encoded.append(meaning)
-    rows: Ints = np.array(encoded, code_type(signature.class_count or 2))[codes]
+    try:
+        rows: Ints = _encoded_values(values, labels.one_hot_names, labels.may_be_missing, signature)[codes]
+    except _UnknownLabel as unknown:
+        raise locate(_refusal(labels, unknown.args[0], signature), labels.find_line) from None
     if labels.excluded is not None:
         rows[labels.excluded] = EXCLUDED
     return rows
@@ -74,17 +72,31 @@ def _is_missing(value: str | None) -> bool:
     return not value or value in MISSING_WORDS
 
 
-def _meanings(labels: Labels, signature: Signature) -> dict[str, int]:
+@lru_cache(maxsize=128)  # a feed of labels sends the same few values in request after request
+def _encoded_values(
+    values: tuple[str | None, ...], one_hot_names: tuple[str, ...] | None, may_be_missing: bool, signature: Signature
+) -> Ints:
+    meanings = _meanings(values, signature) if one_hot_names is None else _one_hot_meanings(one_hot_names, signature)
+    encoded = []
+    for code, value in enumerate(values):
+        meaning = meanings.get(label_key(value)) if value else None
+        if meaning is None and may_be_missing and _is_missing(value):
+            meaning = EXCLUDED if value is None else UNLABELLED
+        if meaning is None:
+            raise _UnknownLabel(code)
+        encoded.append(meaning)
+    return np.array(encoded, code_type(signature.class_count or 2))
+
+
+def _meanings(values: tuple[str | None, ...], signature: Signature) -> dict[str, int]:
     """From each label's key to its code."""
-    if labels.one_hot_names is not None:
-        return _one_hot_meanings(labels.one_hot_names, signature)
     if signature.classes is not None or signature.traits.picks_class:
         return _class_meanings(signature)
     if signature.positive_label is not None:
         pair = (signature.negative_label, signature.positive_label)
         return {label_key(label): code for code, label in enumerate(pair) if label is not None}
     # One pair must cover the column: beside 0, -1 would be a third label, and most likely stands for "unknown".
-    keys = [label_key(value) for value in labels.column.values if value]
+    keys = [label_key(value) for value in values if value]
     words = max(BINARY_PAIRS, key=lambda pair: len({key.lower() for key in keys}.intersection(pair)))
     return {key: words.index(key.lower()) for key in keys if key.lower() in words}
 

@@ -260,7 +260,8 @@ def _checked_weights(weights: Floats) -> Floats:
 def _check_ids(ids: list[str], limits: Limits) -> None:
     for start in range(0, len(ids), 50_000):
         piece = ids[start : start + 50_000]
-        if not all(piece) or max(map(len, piece)) > limits.max_id_length or not _is_storable("".join(piece)):
+        lengths = set(map(len, piece))
+        if 0 in lengths or max(lengths) > limits.max_id_length or not _is_storable("".join(piece)):
             for row, text in enumerate(piece, start):
                 check_text(text, "ids", limits.max_id_length, row)
 

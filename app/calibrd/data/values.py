@@ -24,6 +24,7 @@ Pieces = Iterable[list[Any]]
 PIECE_VALUES = 2**14  # few enough to stay in the processor's cache
 _ROWS = (list, tuple, np.ndarray)
 _TRUTHS = frozenset((bool, np.bool_))
+_PLAIN_IDS = frozenset((str, int))
 _ZERO_OR_ONE = bytes(6)  # part of the float64 that a boolean packs as, and of few others
 _FEW_BYTES = 2**13  # below this, searching bytes is over before numpy has started
 _EXACT_INTEGERS = 2**53
@@ -182,9 +183,12 @@ def _categories(pieces: Pieces, field: str, limits: Limits) -> Categories:
             piece = [spell(value) if type(value) is bool else value for value in piece]
             distinct = dict.fromkeys(piece)
         for value in distinct:
-            if type(value) is not str and not _is_category(value):
+            if type(value) is int:
+                spelt: str | None = str(value)
+            elif type(value) is str or _is_category(value):
+                spelt = None if value is None else "" if value != value else spell(value)
+            else:
                 raise _wrong(value, field, rows + piece.index(value), "text, a number, true, false or null")
-            spelt = None if value is None else "" if value != value else spell(value)
             distinct[value] = code_of.setdefault(spelt, len(code_of))
             if len(code_of) > most:
                 raise too_many_values(field, limits)
@@ -200,8 +204,8 @@ def _is_category(value: object) -> bool:
 def _ids(pieces: Pieces, field: str, limits: Limits) -> list[str]:
     ids: list[str] = []
     for piece in pieces:
-        if {str, int}.issuperset(map(type, piece)):
-            ids += map(str, piece)
+        if (kinds := set(map(type, piece))) <= _PLAIN_IDS:
+            ids += map(str, piece) if int in kinds else piece
         else:
             ids += [_read_id(value, row) for row, value in enumerate(piece, len(ids))]
     return ids
