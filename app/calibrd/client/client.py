@@ -3,9 +3,10 @@
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import date, timedelta
+from http.client import HTTPMessage
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
@@ -39,7 +40,8 @@ class Client:
     route's own fields, such as `weights`, `groups`, `model` or `reason`.
 
     Answers are dicts whose fields are also attributes. A refusal raises the `calibrd.Problem` that the library would.
-    A 503 is retried where that cannot count anything twice. One client may be shared between threads.
+    A 503 is retried where that cannot count anything twice. One client may be shared between threads, and
+    used after a fork.
 
     Parameters
     ----------
@@ -391,11 +393,11 @@ class Client:
 
     def _save(
         self, output: Output, method: str, path: str, query: dict[str, Any], body: Body | None, accept: str
-    ) -> Mapping[str, str]:
+    ) -> HTTPMessage:
         """Gives the answer's headers."""
         with self._transport.stream(method, path, as_fields(query), body, {"accept": accept}) as response:
             with replacing(output) if isinstance(output, str | os.PathLike) else nullcontext(output) as file:
-                file.writelines(response.iter_bytes())
+                file.writelines(response.pieces())
             return response.headers
 
 

@@ -2,16 +2,15 @@
 
 import hashlib
 import json
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
-from urllib.parse import quote
-
-import httpx
+from urllib.parse import parse_qs, quote
 
 from calibrd.answers import Answer
-from calibrd.client.transport import Body, Transport
+from calibrd.client.transport import PIECE_BYTES, Body, Transport
 from calibrd.errors import BadData
 from calibrd.formats.arguments import TableFile, as_arrow, as_fields, as_query, as_table
 from calibrd.formats.containers import open_body
@@ -19,7 +18,7 @@ from calibrd.formats.media import ARROW, JSON
 
 Progress = Callable[[int, int], None]  # told the bytes of a file that have been sent, and its size
 
-_PIECE_BYTES = 2**20
+_NEXT_QUERY = re.compile(r'\?([^>]*)>; *rel="next"')  # in a Link header
 _LARGEST_PAGE = 10_000
 
 
@@ -52,7 +51,7 @@ class Requests:
         """The decoded answer to a request whose body, if it has one, is `fields` as they are."""
         body = None if fields is None else _json_body(fields)
         with self.transport.stream(method, path, as_fields(query or {}), body, idempotent=idempotent) as response:
-            return Answer.of(self.transport.read_json(response))
+            return Answer.of(response.json())
 
     def read_all(self, path: str, query: Mapping[str, Any] | None = None, limit: int | None = None) -> list[Answer]:
         """A list's items from page after page, up to `limit`."""
@@ -60,10 +59,11 @@ class Requests:
         parameters = as_fields({"limit": limit and min(limit, _LARGEST_PAGE), **(query or {})})
         while True:
             with self.transport.stream("GET", path, parameters) as response:
-                items += Answer.of(self.transport.read_json(response))
-            if "next" not in response.links or (limit is not None and len(items) >= limit):
+                items += Answer.of(response.json())
+            following = _NEXT_QUERY.search(", ".join(response.headers.get_all("link", ())))
+            if following is None or (limit is not None and len(items) >= limit):
                 return items[:limit]
-            parameters["after"] = httpx.URL(response.links["next"]["url"]).params["after"]
+            parameters["after"] = parse_qs(following[1])["after"]
 
     def download(self, path: str, query: Mapping[str, Any] | None = None) -> bytes:
         with self.transport.stream("GET", path, as_fields(query or {})) as response:
@@ -73,7 +73,7 @@ class Requests:
         self, path: str, body: Body, headers: Mapping[str, str] | None = None, *, idempotent: bool = True
     ) -> Answer:
         with self.transport.stream("POST", path, None, body, headers, idempotent=idempotent) as response:
-            answer: Answer = Answer.of(self.transport.read_json(response))
+            answer: Answer = Answer.of(response.json())
             return answer
 
     @contextmanager
@@ -99,7 +99,13 @@ class Requests:
         """No more than `size` bytes, though the file may have grown since it was measured."""
         file.seek(0)
         sent = 0
-        while piece := file.read(min(_PIECE_BYTES, size - sent)):
+        while sent < size:
+            try:
+                piece = file.read(min(PIECE_BYTES, size - sent))
+            except OSError as error:  # which would be taken for the connection's
+                raise BadData("bad_file", f"The file cannot be read: {error}.") from error
+            if not piece:
+                raise BadData("bad_file", "The file became shorter while it was being sent. Nothing was changed.")
             yield piece
             sent += len(piece)
             if self._progress is not None:
@@ -112,7 +118,7 @@ def fingerprint(body: Body) -> str | None:
         return None
     body.file.seek(0)
     digest = hashlib.sha256(json.dumps([body.query, body.headers]).encode())
-    while piece := body.file.read(_PIECE_BYTES):
+    while piece := body.file.read(PIECE_BYTES):
         digest.update(piece)
     return digest.hexdigest()
 
