@@ -1,11 +1,10 @@
-"""What Python programs call: the library, the estimator and the client, each beside what one would write without it."""
+"""What Python programs call: the library and the estimator, each beside what one would write without it."""
 
 import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
 
-import httpx
 import numpy as np
 import pandas as pd
 from scipy.special import logit
@@ -16,12 +15,10 @@ from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
 import calibrd
-from benchmarks.speed import launch
 from benchmarks.speed.inputs import TRAINING_ROWS, Shape
 from benchmarks.speed.plan import Plan
-from benchmarks.speed.results import Reading, Result
+from benchmarks.speed.results import Result
 from benchmarks.speed.timing import Call, race, wall_time
-from benchmarks.speed.wire import KEY
 from calibrd.sklearn import CalibratedClassifier
 
 LARGEST_ROWS = 10**6
@@ -37,8 +34,6 @@ def measure(plan: Plan) -> Iterator[Result]:
         yield from _library(sizes)
     if plan.wants("estimator"):
         yield from _estimator([rows for rows in sizes if rows <= 10**5])
-    if plan.wants("client"):
-        yield from _client([1, *sizes])
 
 
 def _raced(table: str, case: str, rows: int, ours: Call, rivals: dict[str, Call]) -> Result:
@@ -97,24 +92,3 @@ def _estimator(sizes: list[int]) -> Iterator[Result]:
         for case, arguments in (("fit", (features, labels)), ("predict_proba", (features,))):
             calls = {name: partial(getattr(rival, case), *arguments) for name, rival in rivals.items()}
             yield _raced("The estimator", f"`{case}`", rows, partial(getattr(ours, case), *arguments), calls)
-
-
-def _client(sizes: list[int]) -> Iterator[Result]:
-    """By the clock on the wall, since the server's time counts too."""
-    training, headers = Shape(TRAINING_ROWS).sample(), {"authorization": f"Bearer {KEY}"}
-    with launch.calibrd() as server:
-        url = f"http://127.0.0.1:{server.port}"
-        with calibrd.Client(url, KEY) as client, httpx.Client(base_url=url, headers=headers, trust_env=False) as plain:
-            client.fit("served", training.scores, training.labels)
-            for rows in sizes:
-                scores = Shape(max(rows, 100)).sample().scores[:rows]
-
-                def by_hand(scores: np.ndarray = scores) -> np.ndarray:
-                    answer = plain.post("/calibrate", json={"name": "served", "scores": scores.tolist()}, timeout=60)
-                    return np.array(answer.json()["probabilities"])
-
-                np.testing.assert_array_equal(client.calibrate("served", scores).probabilities, by_hand())
-                ours, rivals = wall_time(partial(client.calibrate, "served", scores)), wall_time(by_hand)
-                yield Result(
-                    "The client", "`calibrate`", f"{rows:,}", ours, {"httpx and JSON": Reading(rivals)}, speedup=2
-                )

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
@@ -29,3 +31,11 @@ def test_repeated_and_empty_features_do_no_harm():
     fit = fit_logistic(features, np.ones(4), np.array([1.0, 0, 0, 0]))
     assert fit.converged
     assert_allclose(expit(fit.coefficients @ features), 0.25, atol=1e-5)
+
+
+def test_a_small_last_step_is_taken_without_another_evaluation(monkeypatch):
+    monkeypatch.setattr(np.linalg, "solve", spy := Mock(wraps=np.linalg.solve))
+    fit = fit_logistic(np.ones((1, 1)), np.array([4.0]), np.ones(1), start=np.array([0.001 - np.log(3)]))
+    assert spy.call_count == 1
+    assert_allclose(fit.coefficients, -np.log(3), atol=1e-6)
+    assert_allclose(fit.loss, 4 * np.log(4) - 3 * np.log(3), atol=1e-9)

@@ -1,7 +1,7 @@
 """The arrays that methods and metrics work on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -73,14 +73,15 @@ class Sample:
         return 2 if self.scores.ndim == 1 else int(self.scores.shape[1])
 
     def take(self, rows: Selection) -> Self:
-        return replace(
-            self,
-            scores=self.scores[rows],
-            labels=self.labels[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            groups=take_groups(self.groups, rows),
-            clusters=None if self.clusters is None else self.clusters[rows],
-            times=None if self.times is None else self.times[rows],
+        return type(self)(
+            self.scores[rows],
+            self.labels[rows],
+            self.score_type,
+            None if self.weights is None else self.weights[rows],
+            self.weight_type,
+            take_groups(self.groups, rows),
+            None if self.clusters is None else self.clusters[rows],
+            None if self.times is None else self.times[rows],
         )
 
 

@@ -88,7 +88,7 @@ def fit_calibrator(
     warnings += fitted.warnings
     if not method.uses_groups:
         warnings += RULES[sample.kind].check_order(curve)
-    held_out = hold_out(sample, lambda seen: load_map(fit(seen).params), cross_fit=cross_fit)
+    held_out = hold_out(sample, lambda seen: load_map(fit(seen).params), fitted.fit_folds, cross_fit=cross_fit)
     validation = None
     if held_out is not None:
         validation = validate(held_out)
@@ -126,4 +126,4 @@ def fit_params(sample: Sample, method: Method, options: Options, source: Params 
     else:
         fitted = method.fit(sample, options)
     header = {"format": FORMAT, "method": method.name, "kind": method.kind, "score_type": sample.score_type}
-    return Fitted(fitted.params | header, (*warnings, *fitted.warnings), fitted.details)
+    return Fitted(fitted.params | header, (*warnings, *fitted.warnings), fitted.details, fitted.fit_folds)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import Calibrated, Sample
-from calibrd.data.weights import class_counts, row_weights
+from calibrd.data.sample import Calibrated, Sample, take_groups
+from calibrd.data.weights import class_counts, class_totals, row_weights
 from calibrd.errors import BadData
 from calibrd.fitting.kinds import RULES
-from calibrd.methods.method import Map
+from calibrd.methods.method import FoldFitter, Map
 from calibrd.metrics.forecasts import uncalibrated
 from calibrd.metrics.report import summarise
-from calibrd.numerics.folds import splits
+from calibrd.numerics.folds import fold_weights, part_of
 
 ValidationFigures = dict[str, dict[str, float | None] | None]
 
@@ -35,10 +35,12 @@ class HeldOut(NamedTuple):
     calibrated: Calibrated
 
 
-def hold_out(sample: Sample, fit: Callable[[Sample], Map], *, cross_fit: bool = False) -> HeldOut | None:
+def hold_out(
+    sample: Sample, fit: Callable[[Sample], Map], fit_folds: FoldFitter | None = None, *, cross_fit: bool = False
+) -> HeldOut | None:
     """Every row if the sample is small or `cross_fit` is set, otherwise a fifth; or None if the rows are too few.
 
-    The sample must have no weight of 0.
+    The sample must have no weight of 0. `fit_folds`, if there is one, takes the place of a `fit` for each fold.
     """
     totals = np.sort(class_counts(sample))
     if totals.sum() < FEWEST_ROWS or totals[-2] < RULES[sample.kind].fewest_to_validate:
@@ -47,20 +49,24 @@ def hold_out(sample: Sample, fit: Callable[[Sample], Map], *, cross_fit: bool = 
         sample = _thin(sample, stride)
     is_small = len(sample) <= CROSS_FIT_ROWS or sample.scores.size <= CROSS_FIT_VALUES
     has_few_clusters = sample.clusters is not None and len(np.unique(sample.clusters)) <= CROSS_FIT_ROWS
-    answers, rows, weights = [], [], []
-    for split in islice(splits(sample, FOLDS), FOLDS if cross_fit or is_small or has_few_clusters else 1):
-        if np.count_nonzero(class_counts(split.seen)) < 2:  # one cluster has all the other classes
-            return None
-        try:
-            answers.append(fit(split.seen)(split.held.scores, split.held.groups))
-        except BadData:  # the method needs more rows than a fold leaves it
-            return None
-        rows.append(split.rows)
-        weights.append(row_weights(split.held))
-    held = sample.take(np.concatenate(rows))
+    folds = FOLDS if cross_fit or is_small or has_few_clusters else 1
+    held = np.array(list(islice(fold_weights(sample, FOLDS), folds)))
+    seen = row_weights(sample) - held
+    if any(np.count_nonzero(class_totals(sample.labels, fold, sample.class_count)) < 2 for fold in seen):
+        return None  # one cluster has all the other classes
+    maps = (fit(part_of(sample, fold)) for fold in seen) if fit_folds is None else fit_folds(sample, seen)
+    rows = [(fold > 0).nonzero()[0] for fold in held]
+    try:
+        answers = [
+            calibrate(sample.scores[own], take_groups(sample.groups, own))
+            for calibrate, own in zip(maps, rows, strict=True)
+        ]
+    except BadData:  # the method needs more rows than a fold leaves it
+        return None
+    judged = sample.take(np.concatenate(rows))
     columns = (None if parts[0] is None else np.concatenate(parts) for parts in zip(*answers, strict=True))
     return HeldOut(
-        held if held.weights is None else replace(held, weights=np.concatenate(weights)), Calibrated._make(columns)
+        judged if judged.weights is None else replace(judged, weights=held[held > 0]), Calibrated._make(columns)
     )
 
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from calibrd.data.sample import Calibrated, Groups, Kind, Sample, ScoreType
+from calibrd.data.sample import Calibrated, Floats, Groups, Kind, Sample, ScoreType
 
 # Flat: numeric arrays, Python numbers and strings, and lists of strings. This is all that a blob can hold.
 Params = dict[str, Any]
 Map = Callable[[Any, Groups], Calibrated]  # takes scores shaped as in `Sample`
+FoldFitter = Callable[[Sample, Floats], list[Map]]  # takes rows of a fit, and what each of F folds sees of them: (F, n)
 
 
 class Options(BaseModel):
@@ -28,11 +29,16 @@ class Notice(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
-    """What a method's fit gives: the numbers for its `load`, and what the user is told."""
+    """What a method's fit gives: the numbers for its `load`, and what the user is told.
+
+    `fit_folds` does for all folds at once, and with less work, what a fit on each would. Its maps need answer only the
+    sample's scores. They may owe something to all those scores, but nothing to a label that their fold does not see.
+    """
 
     params: Params
     warnings: tuple[Notice, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON for the user: a temperature, the chosen setting
+    fit_folds: FoldFitter | None = None
 
 
 @dataclass(frozen=True, slots=True)

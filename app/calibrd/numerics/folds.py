@@ -25,13 +25,13 @@ class Split(NamedTuple):
 def splits(sample: Sample, folds: int, seed: int = 0) -> Iterator[Split]:
     """Holds out each of `fold_weights`'s folds in turn."""
     weights = row_weights(sample)
-
-    def part(part_weights: Floats) -> Sample:
-        rows = np.flatnonzero(part_weights > 0)
-        return (sample if sample.weights is None else replace(sample, weights=part_weights)).take(rows)
-
     for held in fold_weights(sample, folds, seed):
-        yield Split(part(weights - held), part(held), np.flatnonzero(held > 0))
+        yield Split(part_of(sample, weights - held), part_of(sample, held), np.flatnonzero(held > 0))
+
+
+def part_of(sample: Sample, weights: Floats) -> Sample:
+    """The rows of which `weights` (n,) keeps anything."""
+    return (sample if sample.weights is None else replace(sample, weights=weights)).take(np.flatnonzero(weights > 0))
 
 
 def fold_weights(sample: Sample, folds: int, seed: int = 0) -> Iterator[Floats]:

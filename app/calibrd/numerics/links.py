@@ -21,6 +21,12 @@ def logit(probabilities: Floats) -> Floats:
     return np.log(odds, out=odds)
 
 
+def softplus(log_odds: Floats) -> Floats:
+    """ln(1 + e^x), in half the time of `numpy.logaddexp`."""
+    result: Floats = np.log1p(np.exp(np.minimum(log_odds, 36.0)))  # beyond this, it is x itself
+    return np.maximum(result, log_odds, out=result)
+
+
 def sigmoid(log_odds: Floats) -> Floats:
     """Strictly inside (0, 1), and free of overflow."""
     odds: Floats = np.minimum(log_odds, 36.0, dtype=np.float64)  # beyond this, 1 + odds can round to odds

@@ -4,18 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import Floats
+from calibrd.data.sample import Bools, Floats
 
 MAX_STEPS = 100
 MAX_HALVINGS = 60
 SUFFICIENT_DECREASE = 1e-4  # Armijo's condition, at its usual value
+SAFE_MOVE = 1  # a Newton step that moves no row's log-odds further is sure to lower the loss (Bach 2010)
 CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache
 
 
 class LogisticFit(NamedTuple):
     coefficients: Floats  # (..., d)
     loss: Floats  # (...), the summed log-loss plus the penalty
-    hessian: Floats  # (..., d, d), of that loss
+    hessian: Floats  # (..., d, d), of that loss before the last, small step
     converged: bool
 
 
@@ -41,65 +42,55 @@ def fit_logistic(
     offset : (..., n)
     penalty : (..., d, d)
     start : (..., d), zero by default
-    tolerance : stop once a full step promises to lower the loss by less than this
+    tolerance : the loss ends within about this of its minimum
     """
     size = features.shape[-2]
-    ridge = np.zeros((size, size)) if penalty is None else penalty
+    identity = np.eye(size)
+    # Raising the diagonal slightly keeps a constant or repeated feature from doing harm.
+    damping, ridge = 1 + 1e-12 * identity, 1e-30 * identity + (0 if penalty is None else penalty)
+    negatives = weights - positives
+    chunks = [np.s_[..., first : first + CHUNK_ROWS] for first in range(0, features.shape[-1], CHUNK_ROWS)]
 
     def evaluate(coefficients: Floats) -> tuple[Floats, Floats, Floats]:
         gradient = np.matvec(ridge, coefficients)
         loss, hessian = np.vecdot(gradient, coefficients) / 2, ridge
-        for first in range(0, features.shape[-1], CHUNK_ROWS):
-            rows = np.s_[..., first : first + CHUNK_ROWS]
-            part, weight, positive = features[rows], weights[rows], positives[rows]
-            log_odds = (coefficients[..., None, :] @ part)[..., 0, :]
+        for rows in chunks:
+            part, weight = features[rows], weights[rows]
+            log_odds = np.vecmat(coefficients, part)
             if offset is not None:
                 log_odds = log_odds + offset[rows]
-            magnitude = np.abs(log_odds)
-            odds = np.exp(-np.minimum(magnitude, 700))  # of the less likely label, which cannot overflow
-            unlikely = odds / (1 + odds)
-            against = np.where(log_odds > 0, weight - positive, positive)  # the weight of that label
-            expected = weight * unlikely
+            signs, magnitude = np.copysign(1.0, log_odds), np.abs(log_odds)
+            odds = np.exp(-np.minimum(magnitude, 700.0))  # of the less likely label, which cannot overflow
+            against = np.where(signs > 0, negatives[rows], positives[rows])  # the weight of that label
+            total = 1.0 + odds
+            expected = weight * odds / total
             loss = loss + np.vecdot(np.log1p(odds), weight) + np.vecdot(magnitude, against)
-            gradient = gradient + np.matvec(part, np.where(log_odds > 0, against - expected, expected - against))
-            hessian = hessian + (part * (expected * (1 - unlikely))[..., None, :]) @ part.mT
-        return loss, gradient, hessian
+            gradient = gradient + np.matvec(part, signs * (against - expected))
+            hessian = hessian + (part * (expected / total)[..., None, :]) @ part.mT
+        return loss, gradient, hessian * damping
 
     coefficients = np.zeros(size) if start is None else start
     loss, gradient, hessian = evaluate(coefficients)
-    coefficients = np.broadcast_to(coefficients, gradient.shape).copy()
-    moving = np.ones(gradient.shape[:-1], dtype=np.bool_)
+    moving: Bools | np.bool_ = np.True_
     for _ in range(MAX_STEPS):
-        step = -solve_damped(hessian, gradient)
-        promised = -np.vecdot(gradient, step)
-        rounding = 1e-13 * np.abs(loss)
-        moving &= promised > 2 * (tolerance + rounding)
-        if not moving.any():
-            return LogisticFit(coefficients, loss, hessian, True)
-        length = moving.astype(np.float64)
+        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        promised, move = np.vecdot(gradient, step), np.abs(np.vecmat(step, features)).max(axis=-1)
+        rounding, is_safe = 1e-13 * abs(loss), move <= SAFE_MOVE
+        enough = 2 * (tolerance + rounding)
+        moving = moving & (promised > enough)
+        # A safe step leaves about (move/2)² of its promise to the next, so the last one needs no evaluation.
+        if not np.count_nonzero(moving & ~(is_safe & (promised * (is_safe * move / 2) ** 2 <= enough))):
+            return LogisticFit(coefficients - is_safe[..., None] * step, loss - is_safe * promised / 2, hessian, True)
+        length = 1.0 * moving
         for _ in range(MAX_HALVINGS):
-            trial = coefficients + length[..., None] * step
+            trial = coefficients - length[..., None] * step
             outcome = evaluate(trial)
             too_long = ~(outcome[0] <= loss - SUFFICIENT_DECREASE * length * promised + rounding)
-            if not too_long.any():
+            if not np.count_nonzero(too_long):
                 break
             length = np.where(too_long, length / 2, length)
         else:
             break
-        moving &= outcome[0] < loss - rounding  # otherwise the loss is as low as float64 can show
+        moving = moving & (outcome[0] < loss - rounding)  # otherwise the loss is as low as float64 can show
         coefficients, (loss, gradient, hessian) = trial, outcome
-    return LogisticFit(coefficients, loss, hessian, False)
-
-
-def damped(hessian: Floats) -> Floats:
-    """Raises the diagonals of (..., d, d) slightly, so that a constant or repeated feature does no harm."""
-    raised = np.array(hessian)
-    diagonal = np.einsum("...ii->...i", raised)
-    diagonal += 1e-12 * diagonal + 1e-30
-    return raised
-
-
-def solve_damped(hessian: Floats, gradient: Floats) -> Floats:
-    """The inverse of the `damped` Hessian (..., d, d), times the gradient (..., d)."""
-    step: Floats = np.linalg.solve(damped(hessian), gradient[..., None])[..., 0]
-    return step
+    return LogisticFit(np.broadcast_to(coefficients, gradient.shape).copy(), loss, hessian, False)

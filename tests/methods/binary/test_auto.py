@@ -1,11 +1,16 @@
 from dataclasses import replace
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
-from tests.binary_data import answers, sample_of, simulated
+from calibrd.fitting.pipeline import fit_calibrator
+from calibrd.fitting.validation import hold_out
+from calibrd.methods.binary import auto
+from tests.binary_data import answers, fitted, fitted_map, sample_of, simulated, tied_and_weighted
 
 LARGEST = np.finfo(float).max
 EDGE = np.geomspace(1e-320, 5e-5, 3_000)
@@ -108,3 +113,45 @@ def test_does_not_chase_the_noise_of_heavily_weighted_negatives():
         weighted = replace(kept, weights=np.where(kept.labels, 1.0, 100.0))
         losses.append(excess_log_loss(answers("auto", weighted, full.scores), full.scores))
     assert np.mean(losses) < 1e-4
+
+
+def held_out_answers(sample, *, shared):
+    fit_folds = fitted("auto", sample).fit_folds if shared else None
+    return hold_out(sample, partial(fitted_map, "auto"), fit_folds).calibrated.probabilities
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        simulated(300, slope=0.5),
+        simulated(6_000, centre=-4, shift=1),
+        simulated(30_000, slope=2),
+        tied_and_weighted(),
+        drawn(np.linspace(-3, 3, 5_000), np.repeat([0.1, 0.9], 2_500), "logit"),
+    ],
+)
+def test_folds_that_are_fitted_together_answer_as_if_fitted_apart(sample):
+    together, apart = (held_out_answers(sample, shared=shared) for shared in (True, False))
+    assert np.abs(together - apart).mean() < 0.2 / np.sqrt(len(sample))  # a small part of a map's own error
+
+
+@pytest.mark.parametrize("rows", [40, 3_000])
+def test_a_fold_owes_nothing_to_the_labels_that_it_does_not_see(rows):
+    sample, is_seen = simulated(rows, slope=2), np.arange(rows) % 5 > 0
+    labels = sample.labels.copy()
+    labels[~is_seen] = np.sort(labels[~is_seen])[::-1][np.argsort(np.argsort(sample.scores[~is_seen]))]
+    maps = [
+        fitted("auto", each).fit_folds(each, 1.0 * is_seen[None])[0]
+        for each in (sample, replace(sample, labels=labels))
+    ]
+    assert_allclose(*(calibrate(sample.scores, {}).probabilities for calibrate in maps), atol=0.003)
+
+
+@pytest.mark.parametrize(
+    ("changes", "priors"),
+    [({}, 1), ({"score_type": "margin"}, 6), ({"weights": np.linspace(1, 9, 500), "weight_type": "sampling"}, 6)],
+)
+def test_folds_share_the_priors_unless_those_would_give_labels_away(monkeypatch, changes, priors):
+    monkeypatch.setattr(auto, "curve_priors", spy := Mock(wraps=auto.curve_priors))
+    assert fit_calibrator(replace(simulated(500), **changes), "auto", {}).validation
+    assert spy.call_count == priors

@@ -4,15 +4,15 @@ import numpy as np
 import scipy
 from pydantic import Field
 
-from calibrd.data.sample import Floats, Sample
+from calibrd.data.sample import Calibrated, Floats, Groups, Sample
 from calibrd.data.weights import variance_inflation
-from calibrd.methods.binary.averaging import average_curves
+from calibrd.methods.binary.averaging import average_curves, posterior_modes, start_from_steps, start_from_whole
 from calibrd.methods.binary.curves import Axis, curve_priors
-from calibrd.methods.binary.lines import limit_slopes, lines_params, load_lines
-from calibrd.methods.binary.rows import clip_rates, pool_sample, quantile_cells, rate_floor
-from calibrd.methods.method import Fitted, Method, Options
+from calibrd.methods.binary.lines import limit_slopes, lines_params, load_lines, step_finder
+from calibrd.methods.binary.rows import clip_rates, cut_cells, pool_sample, rate_floor
+from calibrd.methods.method import Fitted, Map, Method, Options
 from calibrd.numerics.links import logit, sigmoid
-from calibrd.numerics.pooling import Pooled, isotonic_blocks, merge, run_means
+from calibrd.numerics.pooling import Pooled, distinct, isotonic_blocks, merge, run_ends, run_means
 
 CURVE_CELLS = 120
 STEP_CELLS = 2_000
@@ -33,26 +33,71 @@ class BinaryAutoOptions(Options):
 
 def fit_auto(sample: Sample, options: BinaryAutoOptions) -> Fitted:
     """The params are a table for `load_lines`, with knots that cover every possible score."""
-    fine = quantile_cells(pool_sample(sample), STEP_CELLS)
-    cells = quantile_cells(fine, CURVE_CELLS)
+    pooled = pool_sample(sample)
+    fine, fine_starts = cut_cells(pooled, STEP_CELLS)
+    cells, starts = cut_cells(fine, CURVE_CELLS)
     axis = Axis(cells, sample.score_type)
-    knots = np.union1d(cells.scores, axis.grid())
-    cell_knots = np.searchsorted(knots, cells.scores)
-    priors = curve_priors(axis.scales(knots), cells, cell_knots)
-    smooth = average_curves(priors, cells, cell_knots)
-    if sample.weights is not None and sample.weight_type == "sampling":
+    places = np.concatenate([cells.scores, axis.grid()])
+    knots, in_order = np.unique(places, return_index=True)
+    priors = curve_priors(axis.scales(places), cells)
+    modes = posterior_modes(priors, *cells[1:], start_from_steps(priors, cells))
+    smooth = average_curves(priors, modes, *cells[1:])[in_order]
+    is_sampled = sample.weights is not None and sample.weight_type == "sampling"
+    if is_sampled:
+        assert sample.weights is not None
         # What a weight is worth depends on the rate at its score, which this first fit has now shown.
         inflation = limit_slopes(knots, variance_inflation(sample.labels, sample.weights, smooth))
         cells, fine = (_deflated(rows, np.interp(rows.scores, knots, inflation)) for rows in (cells, fine))
-        smooth = average_curves(priors, cells, cell_knots)
-    knots, probabilities = _with_steps(
-        knots, clip_rates(smooth, max(FLOOR_SHARE * rate_floor(cells), LEAST_PROBABILITY)), fine
-    )
-    if options.monotone:
-        shares = np.full(len(knots), 1e-6 * cells.weights.min() / cells.weights.sum())
-        shares[np.searchsorted(knots, cells.scores)] = cells.weights / cells.weights.sum()
-        probabilities = _strictly_increasing(probabilities, shares)
-    return Fitted(lines_params(knots, probabilities, fine.scores))
+        modes = posterior_modes(priors, *cells[1:], modes.coefficients)
+        smooth = average_curves(priors, modes, *cells[1:])[in_order]
+    params = lines_params(*_finished(knots, smooth, cells, fine, options), fine.scores)
+    edges = {"edges": pooled.scores[fine_starts[1:]], "busy": params["busy"]}
+
+    def fit_folds(rows: Sample, seen: Floats) -> list[Map]:
+        """The folds share the cells and the priors, and their maps have a knot at each cell only."""
+        of_row = step_finder(edges, sample.score_type)(rows.scores)
+        fine_sums = np.array(
+            [[np.bincount(of_row, fold, len(fine.scores)) for fold in column] for column in (seen, seen * rows.labels)]
+        )
+        sums, at_cells = np.add.reduceat(fine_sums, starts, axis=-1), priors.first(len(starts))
+        start = start_from_whole(at_cells, modes, sums[0].sum() / len(seen) / cells.weights.sum(), *sums)
+        curves = average_curves(at_cells, posterior_modes(at_cells, sums[0], sums[1], start), *sums)
+        return [
+            _interpolation(*_finished(cells.scores, curve, _filled(cells, own), _filled(fine, own_fine), options))
+            for curve, own, own_fine in zip(curves, sums.swapaxes(0, 1), fine_sums.swapaxes(0, 1), strict=True)
+        ]
+
+    # The priors know the event rate. Folds are stratified, so it is their own too, unless clusters or weights skew it.
+    # Of margins they also know the score that so many rows lie above, which would give away held-out labels.
+    can_share = not is_sampled and sample.clusters is None and sample.score_type != "margin"
+    return Fitted(params, fit_folds=fit_folds if can_share else None)
+
+
+def _filled(cells: Pooled, sums: Floats) -> Pooled:
+    """The cells with other weights and positives (2, m), less those that are then empty."""
+    filled = sums[0].nonzero()[0]
+    return Pooled(cells.scores[filled], sums[0][filled], sums[1][filled])
+
+
+def _interpolation(knots: Floats, values: Floats) -> Map:
+    def apply(scores: Floats, groups: Groups) -> Calibrated:
+        return Calibrated(np.interp(scores, knots, limit_slopes(knots, values)))
+
+    return apply
+
+
+def _finished(
+    knots: Floats, smooth: Floats, cells: Pooled, fine: Pooled, options: BinaryAutoOptions
+) -> tuple[Floats, Floats]:
+    """The table's knots and values, from the smooth curve. Each of the `cells` lies at a knot."""
+    floor = max(FLOOR_SHARE * rate_floor(cells), LEAST_PROBABILITY)
+    knots, probabilities = _with_steps(knots, clip_rates(smooth, floor), fine)
+    if not options.monotone:
+        return knots, probabilities
+    cell_shares = cells.weights / cells.weights.sum()
+    shares = np.full(len(knots), 1e-6 * cell_shares.min())
+    shares[knots.searchsorted(cells.scores)] = cell_shares
+    return knots, _strictly_increasing(probabilities, shares)
 
 
 def _deflated(cells: Pooled, inflation: Floats) -> Pooled:
@@ -62,7 +107,7 @@ def _deflated(cells: Pooled, inflation: Floats) -> Pooled:
 def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, Floats]:
     """Mixes in the isotonic fit if it is clearly better, since no smooth curve can follow a true jump in risk."""
     starts, _ = isotonic_blocks(cells)
-    lengths, blocks = np.diff(starts, append=len(cells.scores)), merge(cells, starts)
+    lengths, blocks = run_ends(starts, len(cells.scores)) - starts, merge(cells, starts)
     on_curve = np.interp(cells.scores, knots, limit_slopes(knots, smooth))
     prior_positives = BLOCK_PRIOR_ROWS * run_means(on_curve, cells.weights, starts)
     rates = (blocks.positives + prior_positives) / (blocks.weights + BLOCK_PRIOR_ROWS)
@@ -73,8 +118,8 @@ def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, F
     share = scipy.special.expit((gain - by_chance) / (GAIN_SPREAD_PER_BLOCK * len(starts)))
     if share < LEAST_STEP_SHARE:
         return knots, smooth
-    corners = np.union1d(starts, starts + lengths - 1)
-    joined = np.union1d(knots, cells.scores[corners])
+    corners = distinct(starts, starts + lengths - 1)
+    joined = distinct(knots, cells.scores[corners])
     smooth, steps = (
         np.interp(joined, own_knots, limit_slopes(own_knots, values))
         for own_knots, values in ((knots, smooth), (cells.scores[corners], on_steps[corners]))

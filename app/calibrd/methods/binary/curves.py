@@ -1,27 +1,28 @@
 """The smooth curves that `auto` averages. In log-odds, each is a trend plus a bend, with a normal prior."""
 
-from typing import NamedTuple
+import math
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
-from numpy.polynomial import chebyshev
 
-from calibrd.data.sample import Floats, Ints, ScoreType
+from calibrd.data.sample import Floats, ScoreType
 from calibrd.methods.binary.lines import limit_slopes
-from calibrd.methods.binary.rows import bounded_log_odds, score_bounds
-from calibrd.numerics.links import logit, sigmoid
+from calibrd.methods.binary.rows import bounded_log_odds, clip_rates, score_bounds
+from calibrd.numerics.links import logit, sigmoid, softplus
 from calibrd.numerics.pooling import Pooled
 
 LARGEST_LOG_ODDS = 750.0
 LOG_ODDS_GRID = np.concatenate(
     [np.arange(-744, -36, 4), np.arange(-36, -10, 1), np.arange(-10, 10, 0.5), np.arange(10, 37, 1)], dtype=np.float64
 )
+PROBABILITY_GRID = np.append(sigmoid(LOG_ODDS_GRID), [0, 1])
 
 # Every number of the priors, here and in the tables of `_trends` and `_bends`, was tuned on the populations of
 # benchmarks/binary_cases.py and on real scores.
 LOG_ODDS_PER_SD = 1.5  # what a margin is taken to claim
 WAVE_DECAY = 1.5  # the k-th cosine's size is 1/k to this power
-WAVES = np.arange(1, 17)[:, None]
+WAVES = np.arange(1.0, 17)[:, None]
 EDGE_SD = 1.0  # rows at exactly 0 or 1 have often been clipped, and differ from their neighbours
 
 # Trend, bend, and prior weight.
@@ -47,6 +48,8 @@ CURVES = (
     ("rank", "strong", 1),
     ("steep_rank", "none", 0.3),
 )
+LOG_PRIOR_WEIGHTS = np.log([weight for _, _, weight in CURVES])
+MOST_TREND_FEATURES = 3
 
 
 class Scales(NamedTuple):
@@ -66,7 +69,7 @@ class Axis:
         self._bounds = score_bounds(cells.scores, score_type)
         self._positions = bounded_log_odds(cells.scores, self._bounds, score_type)
         total = cells.weights.sum()
-        self._ranks = _normal_quantile((np.cumsum(cells.weights) - cells.weights / 2) / total)
+        self._ranks = _normal_quantile((cells.weights.cumsum() - cells.weights / 2) / total)
         # A margin's zero and unit are arbitrary. Even odds are put where as many rows lie above as are positive.
         even = _normal_quantile(1 - cells.positives.sum() / total)
         low, self._median, high, self._even = np.interp([-1, 0, 1, even], self._ranks, self._positions).tolist()
@@ -75,7 +78,7 @@ class Axis:
     def grid(self) -> Floats:
         """Knots that cover every possible score, near enough to each other that float64 sees the lines between rise."""
         if self._score_type == "probability":
-            return np.append(sigmoid(LOG_ODDS_GRID), [0, 1])
+            return PROBABILITY_GRID
         near = self._spread * np.sinh(np.arange(0.25, 3, 0.25))
         distances = np.append(near, np.ldexp(1.0, np.arange(np.frexp(near[-1])[1], 1024, 4)))
         largest = np.finfo(np.float64).max
@@ -95,7 +98,7 @@ class Axis:
 
 
 def _normal_quantile(shares: Floats) -> Floats:
-    quantiles: Floats = scipy.special.ndtri(np.clip(shares, 1e-12, 1 - 1e-12))
+    quantiles: Floats = scipy.special.ndtri(clip_rates(shares, 1e-12))
     return quantiles
 
 
@@ -104,42 +107,47 @@ class CurvePriors(NamedTuple):
 
     means: Floats  # (curves, knots)
     features: Floats  # (curves, coefficients, knots)
-    weights: Floats  # (curves,)
+
+    def first(self, knots: int) -> Self:
+        return type(self)(self.means[..., :knots], self.features[..., :knots])
 
 
-def curve_priors(scales: Scales, cells: Pooled, cell_knots: Ints) -> CurvePriors:
-    """`cell_knots` says which knot each cell lies at."""
-    shares = np.zeros(len(scales.ranks))
-    shares[cell_knots] = cells.weights / cells.weights.sum()
-    positives = cells.positives.sum()
-    base = np.log((positives + 0.5) / (max(cells.weights.sum() - positives, 0) + 0.5))
+def curve_priors(scales: Scales, cells: Pooled) -> CurvePriors:
+    """The first knots of `scales` are the cells' scores."""
+    total, positives = float(cells.weights.sum()), float(cells.positives.sum())
+    shares, base = cells.weights / total, math.log((positives + 0.5) / (max(total - positives, 0) + 0.5))
     trends, bends = _trends(scales, shares, base), _bends(scales, shares)
-    means = np.array([trends[trend][0] for trend, _, _ in CURVES])
-    features = np.zeros((len(CURVES), 5 + len(WAVES), len(shares)))
+    edges = EDGE_SD * scales.at_edges[scales.at_edges[:, : len(shares)].any(axis=1)]
+    features = np.zeros((len(CURVES), len(WAVES) + len(edges) + MOST_TREND_FEATURES, len(scales.ranks)))
     for rows, (trend, bend, _) in zip(features, CURVES, strict=True):
-        free = trends[trend][1:]
-        if free:
-            rows[: len(free)], rows[3:5], rows[5:] = free, EDGE_SD * scales.at_edges, bends[bend]
-    return CurvePriors(means, features, np.array([weight for _, _, weight in CURVES]))
+        if bend != "none":
+            rows[: len(WAVES)] = bends[bend]
+        if free := trends[trend][1:]:
+            rows[len(WAVES) :][: len(edges) + len(free)] = (*edges, *free)
+    return CurvePriors(np.array([trends[trend][0] for trend, _, _ in CURVES]), features)
 
 
 def _trends(scales: Scales, shares: Floats, base: float) -> dict[str, tuple[Floats, ...]]:
     """Each trend's prior mean, then the ways in which it may differ, at one standard deviation."""
-    claimed, ones = scales.log_odds, np.ones(len(shares))
+    claimed, ones = scales.log_odds, np.ones(len(scales.log_odds))
+
+    def centred(values: Floats) -> Floats:
+        return values - float(values[: len(shares)] @ shares)
 
     def size(values: Floats) -> float:
-        return max(float(np.sqrt(shares @ values**2)), 1e-9)
+        return max(math.sqrt(values[: len(shares)] ** 2 @ shares), 1e-9)
 
     def through_even_odds(values: Floats, slope: float, slope_sd: float) -> tuple[Floats, ...]:
         """A model tends to have its threshold right, even when it is too sure or too unsure."""
         return slope * values, slope_sd * values, 0.25 * ones
 
     def free(values: Floats, slope: float = 1.5, slope_sd: float = 1.2) -> tuple[Floats, ...]:
-        centred = values - shares @ values
-        standard = centred / size(centred)
+        deviations = centred(values)
+        standard = deviations / size(deviations)
         return base + slope * standard, slope_sd * standard, (1 + slope) * ones
 
-    lopsided = np.logaddexp(0, claimed) + np.logaddexp(0, -claimed)  # −ln p − ln(1 − p)
+    lopsided = 2 * softplus(claimed) - claimed  # −ln p − ln(1 − p)
+    logistic = free(claimed)
     return {
         "as_claimed": (claimed,),
         "nearly_as_claimed": (claimed, 0.1 * claimed, 0.15 * ones),
@@ -147,8 +155,8 @@ def _trends(scales: Scales, shares: Floats, base: float) -> dict[str, tuple[Floa
         "too_unsure": through_even_odds(claimed, 1.8, 1),
         "any_temperature": through_even_odds(claimed / size(claimed), 3, 2.5),
         "votes": through_even_odds(sigmoid(claimed) - 0.5, 7, 4),
-        "logistic": free(claimed),
-        "beta": (*free(claimed), 0.7 * (lopsided - shares @ lopsided) / size(claimed - shares @ claimed)),
+        "logistic": logistic,
+        "beta": (*logistic, 0.7 / size(centred(claimed)) * centred(lopsided)),
         "capped": free(_capped(claimed, 0.02)),
         "rank": free(scales.ranks),
         "steep_rank": free(scales.ranks, 4, 3),
@@ -157,23 +165,25 @@ def _trends(scales: Scales, shares: Floats, base: float) -> dict[str, tuple[Floa
 
 def _bends(scales: Scales, shares: Floats) -> dict[str, Floats]:
     """Cosines over the fitted range of some scale, the faster ones smaller. They stay level beyond that range."""
-
     values = np.array(
         [scales.ranks, scipy.special.ndtr(scales.ranks), np.arcsinh(scales.distances), _capped(scales.log_odds, 0.002)]
     )
-    low, high = values[:, np.flatnonzero(shares)[[0, -1]]].T[..., None]
-    angles = np.pi * (values.clip(low, high) - low) / np.where(high > low, high - low, 1)
-    waves = chebyshev.chebvander(np.cos(angles), len(WAVES)).mT[:, 1:]  # cos(k·x) is the k-th polynomial of cos(x)
-    by_rank, by_share, by_distance, by_probability = (waves - (waves @ shares)[..., None]) / WAVES**WAVE_DECAY
+    low, high = values[:, :1], values[:, len(shares) - 1, None]
+    angles = (np.minimum(np.maximum(values, low), high) - low) * np.pi / np.where(high > low, high - low, 1)
+    waves = np.ones((len(WAVES) + 1, *angles.shape))
+    doubled = 2 * np.cos(angles, out=waves[1])
+    for order in range(2, len(waves)):  # Chebyshev's recurrence takes a tenth of the time of as many cosines
+        np.subtract(doubled * waves[order - 1], waves[order - 2], out=waves[order])
+    waves -= (waves[..., : len(shares)] @ shares)[..., None]
+    by_rank, by_share, by_distance, by_probability = waves[1:].swapaxes(0, 1) * WAVES**-WAVE_DECAY
     return {
-        "none": np.zeros_like(by_rank),
         "slight": 0.4 * by_rank,
         "by_rank": by_rank,
         "by_share": by_share,
         "by_distance": by_distance,
         "by_probability": by_probability,
         "strong": 3 * by_distance,
-        "rough": 2 * by_share * np.sqrt(WAVES),
+        "rough": 2 * np.sqrt(WAVES) * by_share,
     }
 
 

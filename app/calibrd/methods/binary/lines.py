@@ -27,10 +27,10 @@ def lines_params(knots: Floats, values: Floats, fitted_scores: Floats) -> Params
 
 def limit_slopes(knots: Floats, values: Floats) -> Floats:
     """Eases any line so steep that its slope is infinite, which can happen only among subnormal scores."""
-    values, gaps = values.copy(), np.diff(knots)
-    for left in np.flatnonzero(gaps < 1 / STEEPEST):
-        reach = gaps[left] * STEEPEST / 2
-        values[left + 1] = np.clip(values[left + 1], values[left] - reach, values[left] + reach)
+    values, gaps = values.copy(), knots[1:] - knots[:-1]
+    for left in (gaps < 1 / STEEPEST).nonzero()[0].tolist():
+        reach, height = gaps.item(left) * STEEPEST / 2, values.item(left)
+        values[left + 1] = min(max(values.item(left + 1), height - reach), height + reach)
     return values
 
 
@@ -42,7 +42,7 @@ def _interp_is_unfused() -> bool:
 
 
 def _locator(knots: Floats, params: Params, score_type: ScoreType) -> Callable[[], Locator]:
-    """Builds it when a large batch first needs it, since that takes as long as a small fit."""
+    """Builds it when a large batch first needs it, since that takes as long as a search for a thousand scores."""
     return cache(lambda: Locator(knots, params["busy"], score_type == "probability"))
 
 
@@ -52,8 +52,8 @@ def load_lines(params: Params, score_type: ScoreType) -> Map:
     locator, few_rows = _locator(knots, params, score_type), FEW_ROWS if _interp_is_unfused() else 0
     # Line i serves scores with i knots at or below them. The level lines start at 0, so that no difference overflows.
     starts = np.concatenate([[0.0], knots[:-1], [0.0]])
-    slopes = np.concatenate([[0.0], np.diff(values) / np.diff(knots), [0.0]])
-    heights = np.append(values[0], values)
+    slopes = np.concatenate([[0.0], (values[1:] - values[:-1]) / (knots[1:] - knots[:-1]), [0.0]])
+    heights = np.concatenate([values[:1], values])
 
     def on_lines(scores: Floats) -> Floats:
         lines = locator()(scores)

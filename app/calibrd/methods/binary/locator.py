@@ -27,11 +27,13 @@ class Locator:
         self._shift = max(((last - first) // GRID_BUCKETS).bit_length(), 1)
         self._origin = (first >> self._shift) - 1
         buckets = (last >> self._shift) - self._origin + 2
-        held = np.bincount(self._buckets(knots).clip(0, buckets - 1), minlength=buckets)
+        places = np.minimum(np.maximum(self._buckets(knots), 0), buckets - 1)
         small_integer = np.iinfo(np.min_scalar_type(-len(knots) - 1))  # to stay in the processor's cache
+        bounds = np.concatenate(([-1], places, [buckets - 1]))
+        self._knots_below = np.arange(len(knots) + 1, dtype=small_integer.dtype).repeat(bounds[1:] - bounds[:-1])
         # The sign bit marks a crowded bucket. The other bits hold the answer for a score of 0, common from forests.
-        crowded = knots.searchsorted(0, side="right") + small_integer.min
-        self._knots_below = np.where(held > 1, crowded, np.cumsum(held) - held).astype(small_integer.dtype)
+        crowded = places[1:][places[1:] == places[:-1]]
+        self._knots_below[crowded] = knots.searchsorted(0, side="right") + small_integer.min
         self._other_bits = small_integer.max
 
     def __call__(self, scores: Floats) -> Ints:

@@ -1,14 +1,15 @@
 """What the binary fits do to their rows, and to their answers."""
 
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
 
-from calibrd.data.sample import Floats, Sample, ScoreType
+from calibrd.data.sample import Floats, Ints, Sample, ScoreType
 from calibrd.methods.method import Notice, Params
 from calibrd.numerics.links import ABOVE_ZERO, BELOW_ONE, logit, sigmoid
-from calibrd.numerics.pooling import Pooled, merge, pool
+from calibrd.numerics.pooling import Pooled, merge, pool, run_starts
 
 LARGEST_SCORE = 1e300  # the distance between two fitted scores must not overflow
 
@@ -41,7 +42,7 @@ def pool_for_curve(sample: Sample) -> Pooled:
     ]
     cells = np.concatenate(parts, axis=1)
     ordered = Pooled(*cells.take(np.argsort(cells[0], kind="stable"), axis=1))
-    return merge(ordered, np.flatnonzero(np.diff(ordered.scores, prepend=-np.inf)))
+    return merge(ordered, run_starts(ordered.scores))
 
 
 def quantile_cells(pooled: Pooled, count: int, end_scores: int = 1) -> Pooled:
@@ -49,20 +50,33 @@ def quantile_cells(pooled: Pooled, count: int, end_scores: int = 1) -> Pooled:
 
     A score that many rows share gets a cell of its own, and so do the last `end_scores` at either end.
     """
-    distinct = len(pooled.scores)
-    if distinct <= count:
-        return pooled
-    cumulative = np.cumsum(pooled.weights)
+    return cut_cells(pooled, count, end_scores)[0]
+
+
+def cut_cells(pooled: Pooled, count: int, end_scores: int = 1) -> tuple[Pooled, Ints]:
+    """`quantile_cells`, and the row at which each starts."""
+    rows = len(pooled.scores)
+    if rows <= count:
+        return pooled, np.arange(rows)
+    cumulative = pooled.weights.cumsum()
+    marks, widths = _cell_shares(count) * cumulative[-1]
+    reached = cumulative.searchsorted(marks)
+    is_start = np.zeros(rows + 1, np.bool_)
+    is_start[reached + 1] = is_start[reached[pooled.weights[reached] > widths]] = True
+    is_start[: end_scores + 1] = is_start[rows - end_scores :] = True
+    bounds = is_start.nonzero()[0]
+    starts, lasts = bounds[:-1], bounds[1:] - 1
+    _, weights, positives = merge(pooled, starts)
+    middles = cumulative.searchsorted(cumulative[lasts] - weights / 2)
+    return Pooled(pooled.scores[np.minimum(np.maximum(middles, starts), lasts)], weights, positives), starts
+
+
+@cache
+def _cell_shares(count: int) -> Floats:
+    """(2, count): the share of the weight below each cell's end, and that within the cell."""
     even = np.linspace(-1, 1, count)
-    marks = scipy.special.ndtr(_CELL_SPACING * even + _TAIL_SPACING * even**5) * cumulative[-1]
-    reached = np.searchsorted(cumulative, marks)
-    shared = reached[pooled.weights[reached] > np.gradient(marks)]
-    alone = np.append(np.arange(end_scores + 1), np.arange(distinct - end_scores, distinct))
-    starts = np.unique(np.concatenate([alone, reached + 1, shared]).clip(max=distinct - 1))
-    ends = np.append(starts[1:], distinct) - 1
-    cells = merge(pooled, starts)
-    middles = np.searchsorted(cumulative, cumulative[ends] - cells.weights / 2).clip(starts, ends)
-    return cells._replace(scores=pooled.scores[middles])
+    marks = scipy.special.ndtr(_CELL_SPACING * even + _TAIL_SPACING * even**5)
+    return np.array([marks, np.gradient(marks)])
 
 
 def with_platt_targets(pooled: Pooled) -> Pooled:
@@ -92,8 +106,8 @@ def score_bounds(scores: Floats, score_type: ScoreType) -> Floats:
         return np.array([-LARGEST_SCORE, LARGEST_SCORE])
     inner = scores[int(scores[0] == 0) : len(scores) - int(scores[-1] == 1)]
     lowest, highest = (min(inner[0], 0.5), max(inner[-1], 0.5)) if len(inner) else (0.5, 0.5)
-    bounds = np.array([lowest / 2 if scores[0] == 0 else 0, (1 + highest) / 2 if scores[-1] == 1 else 1])
-    return bounds.clip(ABOVE_ZERO, BELOW_ONE)
+    low, high = lowest / 2 if scores[0] == 0 else 0, (1 + highest) / 2 if scores[-1] == 1 else 1
+    return np.array([max(low, ABOVE_ZERO), min(high, BELOW_ONE)])
 
 
 def bounded_log_odds(scores: Floats, bounds: Floats, score_type: ScoreType) -> Floats:
