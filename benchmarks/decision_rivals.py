@@ -5,6 +5,7 @@ import os
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"
 
@@ -18,39 +19,40 @@ def claimed(sample):
     return np.column_stack([1 - positive, positive])
 
 
-def mapie_threshold(values, is_hit, precision):
+def mapie_threshold(values, is_hit, target, risk="precision"):
     from mapie.risk_control import BinaryClassificationController
 
-    controller = BinaryClassificationController(
-        lambda column: np.column_stack([1 - column, column]), "precision", precision
-    )
+    controller = BinaryClassificationController(lambda column: np.column_stack([1 - column, column]), risk, target)
     threshold = controller.calibrate(values, is_hit.astype(int)).best_predict_param
     return np.inf if threshold is None else threshold
 
 
-def mapie_sets(sample, new, coverages):
-    """Of shape (coverages, n, K)."""
+class Given(ClassifierMixin, BaseEstimator):
+    """A model whose features are its probabilities, so that it costs no time."""
+
+    def fit(self, probabilities, labels):
+        self.classes_, self.n_features_in_ = np.arange(probabilities.shape[1]), probabilities.shape[1]
+        return self
+
+    def predict_proba(self, probabilities):
+        return probabilities
+
+    def predict(self, probabilities):
+        return probabilities.argmax(axis=1)
+
+
+def mapie_conformal(sample, coverages):
+    """Gives a function from new rows to their sets, of shape (coverages, n, K)."""
     from mapie.classification import SplitConformalClassifier
-    from sklearn.base import BaseEstimator, ClassifierMixin
-
-    class Given(ClassifierMixin, BaseEstimator):
-        def fit(self, probabilities, labels):
-            self.classes_, self.n_features_in_ = np.arange(probabilities.shape[1]), probabilities.shape[1]
-            return self
-
-        def predict_proba(self, probabilities):
-            return probabilities
-
-        def predict(self, probabilities):
-            return probabilities.argmax(axis=1)
 
     probabilities = claimed(sample)
     conformal = SplitConformalClassifier(Given().fit(probabilities, sample.labels), coverages)
-    return conformal.conformalize(probabilities, sample.labels).predict_set(claimed(new))[1].transpose(2, 0, 1)
+    conformal.conformalize(probabilities, sample.labels)
+    return lambda new: conformal.predict_set(claimed(new))[1].transpose(2, 0, 1)
 
 
-def nannyml_accuracies(sample, new, chunk_size):
-    """CBPE's estimate for each chunk of the new rows."""
+def nannyml_accuracies(sample, chunk_size):
+    """Gives a function from new rows to CBPE's estimate for each chunk of them."""
     import nannyml
     import pandas as pd
 
@@ -67,8 +69,13 @@ def nannyml_accuracies(sample, new, chunk_size):
         problem_type=f"classification_{sample.kind}",
         chunk_size=chunk_size,
     )
-    result = estimator.fit(frame(sample)).estimate(frame(new).drop(columns="label"))
-    return result.filter(period="analysis").to_df()["accuracy"]["value"].to_numpy()
+    estimator.fit(frame(sample))
+
+    def estimate(new):
+        result = estimator.estimate(frame(new).drop(columns="label"))
+        return result.filter(period="analysis").to_df()["accuracy"]["value"].to_numpy()
+
+    return estimate
 
 
 def bcts_with_em(sample):

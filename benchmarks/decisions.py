@@ -1,13 +1,12 @@
 """Decisions, prevalences and expected figures on real scores, beside MAPIE, NannyML and BCTS with EM.
 
 Usage: python -m benchmarks.decisions FOLDER [PART ...]. It needs `pip install mapie nannyml statsmodels`.
+Their speed is timed by `benchmarks/speed/decisions.py`.
 """
 
 import argparse
-import time
 import warnings
 from collections import defaultdict
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,12 +55,6 @@ class Figures(defaultdict):
         for name, value in values.items():
             self[name.replace("_", " ")].append(value)
 
-    @contextmanager
-    def timed(self, name):
-        start = time.process_time()
-        yield
-        self[f"{name} ms"].append(1000 * (time.process_time() - start))
-
 
 def pooled(task):
     first, second = task.calibration, task.test
@@ -82,10 +75,8 @@ def precision(task, random, draws):
         drawn = random.integers(len(everyone), size=rows)
         sample = everyone.take(drawn)
         params = fit_params(sample, method, method.options()).params
-        with figures.timed("our"):
-            params = complete_fit(params, group_copies(sample), Rule(precision=target)).params
-        with figures.timed("MAPIE"):
-            threshold = rivals.mapie_threshold(claimed[drawn], sample.labels, target)
+        params = complete_fit(params, group_copies(sample), Rule(precision=target)).params
+        threshold = rivals.mapie_threshold(claimed[drawn], sample.labels, target)
         ours = Decision.load(params).selects(load_map(params)(everyone.scores, {}))
         for name, selected in (("our", ours), ("MAPIE", claimed >= threshold)):
             found = everyone.labels[selected].sum()
@@ -111,7 +102,8 @@ def multiclass(task, random, draws):
         threshold = rivals.mapie_threshold(seen.max(axis=1), seen.argmax(axis=1) == sample.labels, 0.95)
         errors = np.count_nonzero(acted & (answer.predicted != new.labels)) / max(acted.sum(), 1)
         figures.add(our_acted=acted.mean(), our_errors=errors, MAPIE_acted=(unseen.max(axis=1) >= threshold).mean())
-        for coverage, ours, theirs in zip(COVERAGES, our_sets, rivals.mapie_sets(sample, new, COVERAGES), strict=True):
+        their_sets = rivals.mapie_conformal(sample, COVERAGES)(new)
+        for coverage, ours, theirs in zip(COVERAGES, our_sets, their_sets, strict=True):
             figures[f"our coverage at {coverage}"].append(ours[rows, new.labels].mean())
             figures[f"our size at {coverage}"].append(ours.sum(axis=1).mean())
             figures[f"MAPIE size at {coverage}"].append(theirs.sum(axis=1).mean())
@@ -129,10 +121,7 @@ def prevalence(task, random, draws):
         chances = random.lognormal(size=test.class_count)[test.labels]
         chances /= chances.sum()
         rows, truth = test.take(random.choice(len(test), 3000, p=chances)), np.bincount(test.labels, chances)
-        with figures.timed("our"):
-            adjusted = adjust(calibrator, AdjustForm(), rows, 0)
-        with figures.timed("BCTS"):
-            theirs = rival(rows)
+        adjusted, theirs = adjust(calibrator, AdjustForm(), rows, 0), rival(rows)
         ours, low, high = (np.array(adjusted.details[f"prevalence{end}"]) for end in ("", "_low", "_high"))
         drawn = np.bincount(rows.labels, minlength=test.class_count) / len(rows)
         if test.kind == "binary":
@@ -150,14 +139,11 @@ def accuracy(task, random, draws):
     """Each library estimates the accuracy of its own predictions, on draws of 2,000 test rows."""
     calibrator, figures = calibrator_of(task.calibration), Figures()
     new = task.test.take(random.integers(len(task.test), size=2000 * (draws or 20)))
-    with figures.timed("NannyML"):
-        estimates = rivals.nannyml_accuracies(task.calibration, new, 2000)
-    figures["NannyML ms"][0] /= len(estimates)
+    estimates = rivals.nannyml_accuracies(task.calibration, 2000)(new)
     for chunk, theirs in enumerate(estimates):
         rows = new.take(slice(2000 * chunk, 2000 * (chunk + 1)))
-        with figures.timed("our"):
-            answer = calibrator.apply(rows.scores, {})
-            ours = expected_figures(answer, reference=Reference.load(calibrator.params))
+        answer = calibrator.apply(rows.scores, {})
+        ours = expected_figures(answer, reference=Reference.load(calibrator.params))
         truth = np.mean((answer.probabilities >= 0.5 if answer.predicted is None else answer.predicted) == rows.labels)
         figures.add(
             our_points=100 * abs(ours["accuracy"] - truth),
