@@ -84,7 +84,10 @@ def unlabelled_rows(calibrator: Calibrator, form: UnlabelledForm, batch: Batch |
 
 def compare(old: Calibrator, new: Calibrator, rows: Sample, threshold: float | None = None) -> dict[str, Any]:
     """What `new` would change on these rows. `threshold` takes the place of both calibrators' decisions."""
-    if replace(old.signature, score_names=None) != replace(new.signature, score_names=None):
+    if (
+        old.signature != new.signature
+        and replace(old.signature, score_names=new.signature.score_names) != new.signature
+    ):
         raise Conflict("signature_mismatch", "The two calibrators take different scores or classes.", "versions")
     answers = _answer(old, rows), _answer(new, rows)
     if threshold is not None:
@@ -173,8 +176,8 @@ def _moved_curve(calibrator: Calibrator, log_ratios: Floats) -> list[Any]:
     """A multiclass curve is a mean over the fit's rows, which are gone, so it stays as it was."""
     if not calibrator.signature.traits.has_event or not calibrator.curve:
         return calibrator.curve
-    moved = reweighted(Calibrated(np.array([point.probability for point in calibrator.curve])), log_ratios)
+    moved = reweighted(Calibrated(np.array([point["probability"] for point in calibrator.curve])), log_ratios)
     return [
-        {"score": point.score, "probability": probability}
+        {"score": point["score"], "probability": probability}
         for point, probability in zip(calibrator.curve, moved.probabilities.tolist(), strict=True)
     ]

@@ -4,7 +4,16 @@ from numpy.testing import assert_allclose
 from scipy.stats import binomtest
 
 from calibrd.data.sample import Sample
-from calibrd.decisions.rates import Weights, leading_rates, rate_among, trailing_rates
+from calibrd.decisions.rates import (
+    ALL,
+    HIT,
+    SELECTED,
+    Weights,
+    leading_rates,
+    rate_figures,
+    rates_among,
+    trailing_rates,
+)
 
 
 def weights_of(rows, weights=None, weight_type="sampling", clusters=None):
@@ -12,7 +21,11 @@ def weights_of(rows, weights=None, weight_type="sampling", clusters=None):
 
 
 def figures(is_hit, **fields):
-    return list(rate_among(np.ones(len(is_hit), bool), is_hit, weights_of(len(is_hit), **fields)).figures("p").values())
+    return list(rate_figures({"p": (ALL, HIT)}, is_hit, is_hit, weights_of(len(is_hit), **fields)).values())
+
+
+def recounted_design_effect(rows, is_hit, weights):
+    return rates_among(SELECTED[None], HIT[None], 2 * rows + is_hit, weights).design_effect[0]
 
 
 @pytest.mark.parametrize(("hits", "rows"), [(0, 12), (1, 12), (45, 50), (50, 50)])
@@ -36,9 +49,9 @@ def test_clusters_of_copies_count_once_and_clusters_of_one_cost_nothing():
 
 def test_a_selection_with_no_undersampled_negative_is_not_taken_for_pure():
     is_hit = np.arange(300) < 100
-    rate = rate_among(is_hit, is_hit, weights_of(300, np.where(is_hit, 1.0, 100)))
+    found = rate_figures({"p": (SELECTED, HIT)}, is_hit, is_hit, weights_of(300, np.where(is_hit, 1.0, 100)))
     as_sampled = binomtest(100, 100).proportion_ci().low
-    assert_allclose(rate.figures("p")["p_low"], as_sampled / (as_sampled + 100 * (1 - as_sampled)))
+    assert_allclose(found["p_low"], as_sampled / (as_sampled + 100 * (1 - as_sampled)))
 
 
 def test_running_design_effects_equal_a_recount():
@@ -46,8 +59,8 @@ def test_running_design_effects_equal_a_recount():
     clusters = random.integers(40, size=400)
     is_hit = random.random(400) < random.random(40)[clusters]
     weights, ends = weights_of(400, random.lognormal(size=400), clusters=clusters), np.array([60, 150, 330])
-    leading = [rate_among(np.arange(400) < end, is_hit, weights).design_effect for end in ends]
-    trailing = [rate_among(np.ones(400, bool), np.arange(400) >= end, weights).design_effect for end in ends]
+    leading = [recounted_design_effect(np.arange(400) < end, is_hit, weights) for end in ends]
+    trailing = [recounted_design_effect(np.ones(400, bool), np.arange(400) >= end, weights) for end in ends]
     assert_allclose(leading_rates(is_hit, weights, ends).design_effect, leading)
     assert_allclose(trailing_rates(weights, ends).design_effect, trailing)
     assert max(leading) > 1.5

@@ -27,7 +27,7 @@ def compare_answers(answers: Pair, decisions: Decisions, weights: Floats | None 
     moves = np.abs(change) if change.ndim == 1 else np.abs(change).sum(axis=1) / 2
 
     def mean(values: Floats | Bools) -> float:
-        return float(np.average(values, weights=weights))
+        return float(values.sum() / len(values) if weights is None else weights @ values / weights.sum())
 
     return {
         "rows": len(moves),

@@ -6,12 +6,20 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from calibrd.data.sample import NO_DECISION, Bools, Calibrated, Floats, Ints
-from calibrd.decisions.rates import Weights, rate_among
+from calibrd.decisions.rates import ALL, HIT, SELECTED, Weights, rate_figures
 from calibrd.methods.method import Params
 
 SELECTS_NOTHING = 2.0  # the threshold of a target that cannot be met; a blob holds only finite numbers
 
 _SMALL_INTEGER = np.dtype(np.int8)
+
+_OF_EVENTS = {
+    "precision": (SELECTED, HIT),
+    "recall": (HIT, SELECTED),
+    "false_positive_rate": (~HIT, SELECTED),
+    "selected": (ALL, SELECTED),
+}
+_OF_CLASSES = {"error_rate": (SELECTED, ~HIT), "selected": (ALL, SELECTED)}
 
 Figures = dict[str, float | None]
 
@@ -62,16 +70,11 @@ class Decision(NamedTuple):
         Binary: `precision`, `recall`, `false_positive_rate` and `selected`. Classes: `error_rate` and `selected`.
         Sets: `coverage`, and the mean `set_size`.
         """
-        selected, everything = self.selects(answer), np.ones(len(labels), np.bool_)
+        selected = self.selects(answer)
         if self.gives_sets:
             is_covered = selected[np.arange(len(labels)), labels] & (labels >= 0)
             size = float(np.average(selected.sum(axis=1), weights=weights.sizes))
-            return rate_among(everything, is_covered, weights).figures("coverage") | {"set_size": size}
+            return rate_figures({"coverage": (ALL, HIT)}, is_covered, is_covered, weights) | {"set_size": size}
         if answer.predicted is None:
-            is_event = labels == 1
-            figures = rate_among(selected, is_event, weights).figures("precision")
-            figures |= rate_among(is_event, selected, weights).figures("recall")
-            figures |= rate_among(~is_event, selected, weights).figures("false_positive_rate")
-        else:
-            figures = rate_among(selected, answer.predicted != labels, weights).figures("error_rate")
-        return figures | rate_among(everything, selected, weights).figures("selected")
+            return rate_figures(_OF_EVENTS, selected, labels == 1, weights)
+        return rate_figures(_OF_CLASSES, selected, answer.predicted == labels, weights)

@@ -1,14 +1,20 @@
 """Figures before labels: what the rows will show if their probabilities hold."""
 
+import math
+from typing import NamedTuple, Self
+
 import numpy as np
 
-from calibrd.data.sample import Calibrated, Floats
+from calibrd.data.sample import Bools, Calibrated, Floats
 from calibrd.decisions.decision import Decision, Figures
-from calibrd.decisions.rates import Weights, totals_by, with_interval
+from calibrd.decisions.rates import TINY, Weights, totals_by, with_interval
 from calibrd.decisions.reference import Reference, watched
 from calibrd.metrics.binned import Z_95
+from calibrd.numerics.division import quotient
 
 EVEN_ODDS = Decision(0.5)
+# Of each pool of rows. A row is likely if its chance is at least one half.
+_IS_SELECTED, _IS_LIKELY, _ONES = np.array([[0.0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
 
 
 def expected_figures(
@@ -27,64 +33,73 @@ def expected_figures(
     """
     chances = watched(answer)
     weights = weights or Weights.equal(len(chances))
-    spread, ones = _Spread(answer, weights, reference), np.ones(len(chances))
     if answer.predicted is None:
-        selected = (decision or EVEN_ODDS).selects(answer).astype(np.float64)
-        is_likely = chances >= 0.5
+        selected = (decision or EVEN_ODDS).selects(answer)
+        pools = _Pools.of(answer, chances, selected, weights, reference)
+        chances, chosen, is_likely = pools.chances, _IS_SELECTED, _IS_LIKELY
         return {
-            **spread.share("accuracy", np.where(is_likely, chances, 1 - chances), 2.0 * is_likely - 1, ones),
-            **spread.share("event_rate", chances, ones, ones),
-            **spread.share("precision", chances * selected, selected, selected),
-            **spread.share("recall", chances * selected, selected, chances, 1),
-            **spread.share("false_positive_rate", (1 - chances) * selected, -selected, 1 - chances, -1),
-            "selected": _mean(selected, weights),
+            **pools.share("accuracy", np.where(is_likely, chances, 1 - chances), 2 * is_likely - 1, _ONES),
+            **pools.share("event_rate", chances, _ONES, _ONES),
+            **pools.share("precision", chances * chosen, chosen, chosen),
+            **pools.share("recall", chances * chosen, chosen, chances, 1),
+            **pools.share("false_positive_rate", (1 - chances) * chosen, -chosen, 1 - chances, -1),
+            "selected": _mean(chosen, pools.sizes),
         }
-    figures = spread.share("accuracy", chances, ones, ones)
-    if decision is None:
-        return figures
-    selected = decision.selects(answer).astype(np.float64)
-    if decision.gives_sets:
-        covered = np.minimum(np.vecdot(answer.probabilities, selected), 1)
-        figures |= _Spread(answer, weights, reference, covered).share("coverage", covered, ones, ones)
-        return figures | {"set_size": _mean(selected.sum(axis=1), weights)}
-    figures |= spread.share("error_rate", (1 - chances) * selected, -selected, selected)
-    return figures | {"selected": _mean(selected, weights)}
+    picks_class = decision is not None and not decision.gives_sets
+    selected = decision.selects(answer) if decision is not None else np.zeros(len(chances), np.bool_)
+    pools = _Pools.of(answer, chances, selected if picks_class else None, weights, reference)
+    figures = pools.share("accuracy", pools.chances, _ONES, _ONES)
+    if picks_class:
+        figures |= pools.share("error_rate", (1 - pools.chances) * _IS_SELECTED, -_IS_SELECTED, _IS_SELECTED)
+        figures["selected"] = _mean(_IS_SELECTED, pools.sizes)
+    elif decision is not None:
+        pools = _Pools.of(answer, np.minimum(np.vecdot(answer.probabilities, selected), 1), None, weights, reference)
+        figures |= pools.share("coverage", pools.chances, _ONES, _ONES)
+        figures["set_size"] = _mean(selected.sum(axis=1), weights.sizes)
+    return figures
 
 
-def _mean(values: Floats, weights: Weights) -> float | None:
-    total = weights.sizes.sum()
-    return float(weights.sizes @ values / total) if total > 0 else None
+def _mean(values: Floats, sizes: Floats) -> float | None:
+    total = sizes.sum()
+    return float(sizes @ values / total) if total > 0 else None
 
 
-class _Spread:
-    """The uncertainty of n outcomes, each 0 or 1 with the given chances."""
+class _Pools(NamedTuple):
+    """Outcomes that are 0 or 1 by chance, in four pools. Within a pool, every figure is linear in the outcomes."""
 
-    def __init__(
-        self, answer: Calibrated, weights: Weights, reference: Reference | None, chances: Floats | None = None
-    ) -> None:
-        chances = watched(answer) if chances is None else chances
+    sizes: Floats  # (4,)
+    chances: Floats  # (4,): their means
+    luck: Floats  # (4,): the variance of each pool's sum
+    map_errors: Floats  # (C, 4): how far one standard error in each cell's rate moves that sum
+
+    @classmethod
+    def of(
+        cls, answer: Calibrated, chances: Floats, selected: Bools | None, weights: Weights, reference: Reference | None
+    ) -> Self:
+        is_likely = chances >= 0.5
+        pools = (is_likely if selected is None else 2 * selected.view(np.int8) + is_likely).astype(np.intp)
         variances = chances * (1 - chances)
-        self._sizes, self._luck = weights.sizes, weights.squares * variances
-        self._cells = None
-        if reference is not None:
-            fitted = reference.as_fitted(answer)
-            self._cells = reference.cells_of(fitted)
-            self._luck *= reference.design_effect
-            # An error in the log-odds outlasts a change of prevalence, so it is sized by the fitted probability.
-            as_fitted = variances if fitted is answer else watched(fitted) * (1 - watched(fitted))
-            rows = np.maximum(reference.cell_rows, 1)[self._cells]
-            self._map_errors = weights.sizes * variances / np.sqrt(np.maximum(as_fitted * rows, 1e-300))
+        sizes, hits, luck = (
+            totals_by(pools, column, 4)
+            for column in (weights.sizes, weights.sizes * chances, weights.squares * variances)
+        )
+        if reference is None:
+            return cls(sizes, quotient(hits, sizes), luck, np.zeros((0, 4)))
+        fitted = reference.as_fitted(answer)
+        cells, rows = reference.cells_of(fitted), np.maximum(reference.cell_rows, 1)
+        # An error in the log-odds outlasts a change of prevalence, so it is sized by the fitted probability.
+        as_fitted = variances if fitted is answer else watched(fitted) * (1 - watched(fitted))
+        errors = weights.sizes * variances / np.sqrt(np.maximum(as_fitted, TINY))
+        map_errors = totals_by(4 * cells + pools, errors, 4 * len(rows)).reshape(-1, 4) / np.sqrt(rows)[:, None]
+        return cls(sizes, quotient(hits, sizes), luck * reference.design_effect, map_errors)
 
     def share(self, name: str, parts: Floats, part_slopes: Floats, wholes: Floats, whole_slope: float = 0) -> Figures:
         """Σparts / Σwholes, by the delta method. A slope is what an outcome of 1 rather than 0 adds to a row's term."""
-        whole = float(self._sizes @ wholes)
+        whole = float(self.sizes @ wholes)
         if whole <= 0:
             return with_interval(name, None, 0, 1)
-        value = float(self._sizes @ parts) / whole
+        value = float(self.sizes @ parts) / whole
         slopes = part_slopes - value * whole_slope
-        variance = self._luck @ slopes**2
-        if self._cells is not None:
-            by_cell = totals_by(self._cells, self._map_errors * slopes)
-            variance += by_cell @ by_cell
-        reach = Z_95 * float(np.sqrt(variance)) / whole
+        by_cell = self.map_errors @ slopes
+        reach = Z_95 * math.sqrt(self.luck @ slopes**2 + by_cell @ by_cell) / whole
         return with_interval(name, value, value - reach, value + reach)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibrd.data.sample import Calibrated, Floats, Ints
+from calibrd.data.sample import Calibrated, Ints
 from calibrd.decisions import thresholds
 from calibrd.decisions.decision import SELECTS_NOTHING, Decision
 from calibrd.decisions.rates import Weights, totals_by
@@ -20,7 +20,7 @@ class Evidence(NamedTuple):
     answer: Calibrated
     labels: Ints
     weights: Weights
-    ranking: Floats | None = None  # binary: the scores, if the probabilities never fall as they rise
+    ranking: thresholds.Ranking | None = None  # binary: by the scores, if the probabilities never fall as they rise
 
 
 class Learnt(NamedTuple):

@@ -9,7 +9,7 @@ from calibrd.data.sample import Calibrated, Floats
 from calibrd.data.signature import Label, Signature
 from calibrd.data.spelling import show_some, spell
 from calibrd.decisions.rates import TINY, Weights, normalised, totals_by
-from calibrd.decisions.reference import Reference, by_class, sureness
+from calibrd.decisions.reference import Reference, bands_of, by_class, sureness
 from calibrd.errors import BadData
 from calibrd.methods.method import Notice
 from calibrd.metrics.binned import Z_95
@@ -20,7 +20,8 @@ Stated = float | Sequence[float] | Mapping[str, float]
 LEAST_SHARE = 1e-9
 SUM_TOLERANCE = 0.005  # for each class: shares may have been rounded to whole percentages
 IMAGINED_ROWS = 0.5  # of each class (Jeffreys's prior), so that no estimate is 0 and no class is ruled out for good
-EM_STEPS, MOST_NEWTON_STEPS = 20, 50
+MOST_EM_STEPS, MOST_NEWTON_STEPS = 20, 50
+CONVERGED = 1e-14  # twice the gain in mean log-likelihood that a further step promises
 # New scores are unexplained if chance would rarely put them this far from the reweighted fit, and the gap matters.
 RARELY, LEAST_GAP = 0.001, 0.05
 
@@ -78,12 +79,13 @@ def estimate_shares(scores: Floats, answer: Calibrated, weights: Weights, refere
     It assumes that each class's scores look as they did in the fit, and warns if the rows say otherwise.
     """
     fitted = reference.as_fitted(answer)
-    likelihoods = np.maximum(by_class(fitted), TINY) / reference.prior
+    likelihoods = np.maximum(by_class(fitted), TINY)
+    likelihoods /= reference.prior
     rows = float(weights.sizes.sum() ** 2 / weights.squares.sum())
     parts = normalised(weights.sizes)
-    shares = _most_likely(likelihoods, parts, IMAGINED_ROWS / rows)
-    errors = _standard_errors(likelihoods, parts, shares, rows, np.maximum(reference.class_rows, 1))
-    bands = totals_by(np.searchsorted(reference.band_edges, sureness(scores)), parts, len(reference.band_sizes))
+    shares, information = _most_likely(likelihoods, parts, IMAGINED_ROWS / rows)
+    errors = _standard_errors(likelihoods, parts, shares, information, rows, np.maximum(reference.class_rows, 1))
+    bands = totals_by(bands_of(reference.band_edges, sureness(scores)), parts, len(reference.band_sizes))
     # Wilson's interval for the number of rows that would give these errors; it stays inside 0 to 1.
     worth = shares * (1 - shares) / np.maximum(errors**2, TINY**0.25)
     centres = (shares * worth + Z_95**2 / 2) / (worth + Z_95**2)
@@ -92,46 +94,54 @@ def estimate_shares(scores: Floats, answer: Calibrated, weights: Weights, refere
     return Estimate(shares, low, high, _check_explained(bands, rows, shares, reference))
 
 
-def _most_likely(likelihoods: Floats, parts: Floats, imagined: float) -> Floats:
-    """Maximises Σ parts·ln(likelihoods·q) + imagined·Σ ln q over the shares q.
+def _most_likely(likelihoods: Floats, parts: Floats, imagined: float) -> tuple[Floats, Floats]:
+    """The shares q that maximise Σ parts·ln(likelihoods·q) + imagined·Σ ln q, and its negated Hessian there.
 
-    EM alone takes thousands of steps where the classes overlap, so Newton's method finishes. With the total
-    subtracted from the objective, its free maximum already sums to 1.
+    EM alone takes thousands of steps where the classes overlap, so Newton's method finishes. A step of that costs
+    about as much as one of EM for each class. With the total subtracted from the objective, its free maximum already
+    sums to 1.
     """
     classes = likelihoods.shape[1]
-    total, shares = 1 + classes * imagined, np.full(classes, 1 / classes)
-    for _ in range(EM_STEPS):
+    total, shares, roots = 1 + classes * imagined, np.full(classes, 1 / classes), np.sqrt(parts)
+    for _ in range(min(classes - 1, MOST_EM_STEPS)):
         shares = (shares * ((parts / (likelihoods @ shares)) @ likelihoods) + imagined) / total
-
-    def objective(at: Floats) -> float:
-        return float(parts @ np.log(likelihoods @ at) + imagined * np.log(at).sum() - total * at.sum())
-
     for _ in range(MOST_NEWTON_STEPS):
-        posteriors = likelihoods * shares / (likelihoods @ shares)[:, None]
-        slope = parts @ posteriors + imagined - total * shares
-        step = np.linalg.solve((posteriors.T * parts) @ posteriors + imagined * np.eye(classes), slope)
-        if slope @ step < 1e-14:
+        mixed = likelihoods @ shares
+        slope = (parts / mixed) @ likelihoods + imagined / shares - total
+        information = _gram(likelihoods, roots / mixed) + np.diag(imagined / shares**2)
+        # A step is a ratio to each share, which keeps the system well scaled however rare a class is.
+        step = np.linalg.solve(information * shares * shares[:, None], slope * shares)
+        if (promised := (slope * shares) @ step) < CONVERGED:
             break
-        length, before = min(1.0, 0.9 / max(-step.min(), TINY)), objective(shares)
-        while objective(shares * (1 + length * step)) < before and length > 1e-6:
+        length = min(1.0, 0.9 / max(-step.min(), TINY))
+        # The objective over `imagined` is about self-concordant, so a step that promises less than that is safe.
+        while promised > imagined / 4 and length > 1e-6:
+            moved = shares * (1 + length * step)
+            gain = parts @ np.log(likelihoods @ moved / mixed) + imagined * np.log1p(length * step).sum()
+            if gain >= total * (moved - shares).sum():
+                break
             length /= 2
         shares = shares * (1 + length * step)
-    return normalised(shares)
+    return normalised(shares), information
 
 
-def _standard_errors(likelihoods: Floats, parts: Floats, shares: Floats, rows: float, class_rows: Floats) -> Floats:
+def _gram(rows: Floats, factors: Floats) -> Floats:
+    """Σ factor² · row ⊗ row, of shape (K, K). In this form BLAS works out only half of it."""
+    scaled = rows * factors[:, None]
+    return scaled.T @ scaled
+
+
+def _standard_errors(
+    likelihoods: Floats, parts: Floats, shares: Floats, information: Floats, rows: float, class_rows: Floats
+) -> Floats:
     """A sandwich estimate. The luck of the new rows is one part; the map's own error is the other.
 
     The map's error is that of the estimating equation's mean within each class, as measured on the fit's
     `class_rows` (Vaz, Izbicki and Stern 2019).
     """
-    slopes = likelihoods / (likelihoods @ shares)[:, None]
-    information = (slopes.T * parts) @ slopes + np.diag(IMAGINED_ROWS / rows / shares**2)
-    inverse = np.linalg.inv(information)
-    influences = slopes @ inverse
-    from_fit = shares**2 / class_rows
-    spread = parts * (1 / rows + slopes @ from_fit)
-    variances = spread @ influences**2 - from_fit - shares**2 / rows
+    mixed, inverse, from_fit = likelihoods @ shares, np.linalg.inv(information), shares**2 / class_rows
+    spread = parts * (1 / rows + likelihoods @ from_fit / mixed)
+    variances = np.diag(inverse @ _gram(likelihoods, np.sqrt(spread) / mixed) @ inverse) - from_fit - shares**2 / rows
     # Scores that say nothing of the classes have no influence, and leave only the prior's own spread.
     errors: Floats = np.sqrt(np.maximum(variances, np.maximum(np.diag(inverse) - shares**2, 0) / rows))
     return errors

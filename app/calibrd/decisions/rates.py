@@ -7,6 +7,7 @@ happens to hold none of the heavy, undersampled negatives is not taken for a pur
 variances by a design effect (Korn and Graubard 1998).
 """
 
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,6 +22,9 @@ LOOK_AHEAD = 50
 # A variance estimated from c clusters is raised by 1 + this / c: about the square of Student's quantile over the
 # normal one.
 FEW_CLUSTERS = 3.0
+
+# The four kinds of row under a decision, numbered 2 · selected + hit.
+SELECTED, HIT, ALL = (np.array(kinds, np.bool_) for kinds in ([0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]))
 
 
 class Weights(NamedTuple):
@@ -46,19 +50,34 @@ class Weights(NamedTuple):
         return cls(ones, ones)
 
     @property
+    def are_counts(self) -> bool:
+        """Whether every real row weighs 1. One array then serves as both, which spares most of the arithmetic."""
+        return self.squares is self.sizes
+
+    @property
     def counts(self) -> Floats:
         """How many real rows each one is."""
-        return self.sizes * quotient(self.sizes, self.squares)
+        return self.sizes if self.are_counts else self.sizes * quotient(self.sizes, self.squares)
 
     @property
     def each(self) -> Floats:
         """The weight of one real row."""
-        return quotient(self.squares, self.sizes)
+        return np.sign(self.sizes) if self.are_counts else quotient(self.squares, self.sizes)
+
+    def map(self, function: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+        """The function of the sizes, and of the squares."""
+        of_sizes = function(self.sizes)
+        return of_sizes, of_sizes if self.are_counts else function(self.squares)
 
     def take(self, rows: Selection) -> Self:
-        return type(self)(self.sizes[rows], self.squares[rows], None if self.clusters is None else self.clusters[rows])
+        sizes, squares = self.map(lambda column: column[rows])
+        return type(self)(sizes, squares, None if self.clusters is None else self.clusters[rows])
 
-    def times(self, factors: Floats | Bools) -> Self:
+    def only(self, kept: Bools) -> Self:
+        """The other rows stay in their places, with no weight."""
+        return type(self)(*self.map(lambda column: column * kept), self.clusters)
+
+    def times(self, factors: Floats) -> Self:
         return type(self)(self.sizes * factors, self.squares * factors * factors, self.clusters)
 
     def typical(self) -> float:
@@ -71,9 +90,9 @@ class Count(NamedTuple):
 
     total: Floats
     variance: Floats
-    unseen: Floats | float  # the weight of one more row
+    unseen: Floats  # the weight of one more row
 
-    def as_gamma(self, unseen_rows: float, design_effect: Floats | float) -> tuple[Floats, Floats]:
+    def as_gamma(self, unseen_rows: float, design_effect: Floats) -> tuple[Floats, Floats]:
         """The shape and scale of a gamma variable with this mean and variance."""
         unseen = np.maximum(self.unseen * design_effect, TINY**0.25)
         mean = self.total + unseen_rows * unseen
@@ -86,7 +105,11 @@ class Rate(NamedTuple):
 
     hits: Count
     misses: Count
-    design_effect: Floats | float = 1.0
+    design_effect: Floats
+
+    def take(self, selections: Selection) -> "Rate":
+        hits, misses = (Count._make(column[selections] for column in count) for count in (self.hits, self.misses))
+        return Rate(hits, misses, self.design_effect[selections])
 
     def p_values(self, target: float, *, mid: bool = False) -> Floats:
         """Of the hypothesis that the rate is at most `target`. A mid p-value splits the unseen row between the two."""
@@ -97,21 +120,17 @@ class Rate(NamedTuple):
         p_values: Floats = betainc(hits, misses, target * miss_scale / (target * miss_scale + (1 - target) * hit_scale))
         return p_values
 
-    def figures(self, name: str) -> dict[str, float | None]:
-        """A single rate with its 95% interval, or nulls if it has no rows."""
-        total = float(self.hits.total + self.misses.total)
-        if total <= 0:
-            return with_interval(name, None, 0, 1)
-        opposite = Rate(self.misses, self.hits, self.design_effect)
-        return with_interval(name, float(self.hits.total) / total, self._lower_bound(), 1 - opposite._lower_bound())
-
-    def _lower_bound(self) -> float:
+    def intervals(self) -> tuple[Floats, Floats]:
+        """The ends of each rate's 95% interval. The upper end is 1 less the lower end of the rate of misses."""
         from scipy.special import betaincinv
 
-        hits, hit_scale = self.hits.as_gamma(0, self.design_effect)
-        misses, miss_scale = self.misses.as_gamma(1, self.design_effect)
-        share = betaincinv(hits, misses, TAIL) if self.hits.total > 0 else 0.0
-        return float(share * hit_scale / (share * hit_scale + (1 - share) * miss_scale))
+        both = np.array([self.hits, self.misses]).swapaxes(0, 1)
+        claimed, against = Count._make(both), Count._make(both[:, ::-1])
+        hits, hit_scale = claimed.as_gamma(0, self.design_effect)
+        misses, miss_scale = against.as_gamma(1, self.design_effect)
+        shares = np.where(claimed.total > 0, betaincinv(hits, misses, TAIL), 0.0)
+        low, opposite = shares * hit_scale / (shares * hit_scale + (1 - shares) * miss_scale)
+        return low, 1 - opposite
 
 
 def with_interval(name: str, value: float | None, low: float, high: float) -> dict[str, float | None]:
@@ -122,57 +141,80 @@ def with_interval(name: str, value: float | None, low: float, high: float) -> di
     return {name: value, f"{name}_low": max(min(low, value), 0.0), f"{name}_high": min(max(high, value), 1.0)}
 
 
-def rate_among(rows: Bools, is_hit: Bools, weights: Weights) -> Rate:
-    """The rate of hits among some of the n rows."""
-    counts, by_cluster, each = [], [], weights.each
-    for side in (is_hit, ~is_hit):
-        chosen = (side & rows).astype(np.float64)
-        total, variance = weights.sizes @ chosen, weights.squares @ chosen
-        unseen = (each * chosen).max(initial=0) or (each * side).max(initial=0) or each.max(initial=0)
-        counts.append(Count(np.asarray(total), np.asarray(variance), unseen))
-        if weights.clusters is not None:
-            by_cluster.append(totals_by(weights.clusters, weights.sizes * chosen))
-    rate = Rate(counts[0], counts[1])
-    if not by_cluster:
-        return rate
-    hits, misses = by_cluster
-    return _clustered(rate, hits @ hits, hits @ misses, misses @ misses)
+def rate_figures(
+    rates: Mapping[str, tuple[Bools, Bools]], selected: Bools, is_hit: Bools, weights: Weights
+) -> dict[str, float | None]:
+    """Each named rate of n rows with its 95% interval, or nulls if it has no rows.
+
+    A rate is given as the kinds of row that it is taken among, and those that it counts: (SELECTED, HIT) is precision.
+    """
+    among, counted = np.array([*rates.values()]).swapaxes(0, 1)
+    rate = rates_among(among, counted, 2 * selected.view(np.int8) + is_hit, weights)
+    figures = {}
+    for name, hits, misses, low, high in zip(rates, rate.hits.total, rate.misses.total, *rate.intervals(), strict=True):
+        share = float(hits / (hits + misses)) if hits + misses > 0 else None
+        figures |= with_interval(name, share, float(low), float(high))
+    return figures
+
+
+def rates_among(among: Bools, counted: Bools, kinds: Ints, weights: Weights) -> Rate:
+    """m rates of n rows of k `kinds`. `among` and `counted` are (m, k), and say which kinds make up each rate."""
+    kinds, count = kinds.astype(np.intp, copy=False), among.shape[1]
+    sizes, squares = weights.map(lambda column: totals_by(kinds, column, count))
+    heaviest = np.zeros(count)
+    np.maximum.at(heaviest, kinds, weights.each)
+    sides = np.array([counted, ~counted])
+    chosen = sides & among
+    unseen = np.full(sides.shape[:2], heaviest.max())
+    for alike in (sides, chosen):  # an unseen row is as heavy as the rows that are most like it
+        heaviest_alike = (alike * heaviest).max(axis=2)
+        unseen = np.where(heaviest_alike > 0, heaviest_alike, unseen)
+    hits, misses = map(Count, chosen @ sizes, chosen @ squares, unseen)
+    if weights.clusters is None:
+        return _independent(hits, misses)
+    clusters = weights.clusters.max(initial=0) + 1
+    by_cluster = totals_by(kinds * clusters + weights.clusters, weights.sizes, count * clusters)
+    hit_sums, miss_sums = chosen @ by_cluster.reshape(count, clusters)
+    products = np.vecdot(hit_sums, hit_sums), np.vecdot(hit_sums, miss_sums), np.vecdot(miss_sums, miss_sums)
+    return _clustered(hits, misses, *products)
 
 
 def leading_rates(is_hit: Bools, weights: Weights, ends: Ints) -> Rate:
     """The rate of hits among the first `ends[j]` rows, for each j."""
-    hits, misses = weights.times(is_hit), weights.times(~is_hit)
-    rate = Rate(_leading(hits, ends, weights), _leading(misses, ends, weights))
+    of_hits, of_misses = weights.only(is_hit), weights.only(~is_hit)
+    hits, misses = _leading(of_hits, ends, weights), _leading(of_misses, ends, weights)
     if weights.clusters is None:
-        return rate
-    products = _cluster_products(hits.sizes, misses.sizes, weights.clusters)
-    return _clustered(rate, *(running(product)[ends] for product in products))
+        return _independent(hits, misses)
+    products = _cluster_products(of_hits.sizes, of_misses.sizes, weights.clusters)
+    return _clustered(hits, misses, *(running(product)[ends] for product in products))
 
 
 def trailing_rates(weights: Weights, ends: Ints) -> Rate:
     """The share of all the weight that lies after the first `ends[j]` rows, for each j."""
-    misses = _leading(weights, ends, weights)
-    rest = (running(column[::-1])[::-1][ends] for column in (weights.sizes, weights.squares))
-    rate = Rate(Count(next(rest), next(rest), weights.typical()), misses)
+    rest = weights.map(lambda column: running(column[::-1])[::-1][ends])
+    hits, misses = Count(*rest, np.full(len(ends), weights.typical())), _leading(weights, ends, weights)
     if weights.clusters is None:
-        return rate
+        return _independent(hits, misses)
     totals = totals_by(weights.clusters, weights.sizes)
     squares = running(_cluster_products(weights.sizes, weights.sizes, weights.clusters)[0])[ends]
     with_totals = running(weights.sizes * totals[weights.clusters])[ends]
-    return _clustered(rate, totals @ totals - 2 * with_totals + squares, with_totals - squares, squares)
+    return _clustered(hits, misses, totals @ totals - 2 * with_totals + squares, with_totals - squares, squares)
 
 
 def running(values: Floats) -> Floats:
     """The sums of the first 0, 1, … n values."""
-    return np.append(0.0, np.cumsum(values))
+    sums = np.zeros(len(values) + 1)
+    values.cumsum(out=sums[1:])
+    return sums
 
 
-def ranked(values: Floats, sizes: Floats) -> tuple[Floats, Floats]:
-    """The values in increasing order, and the running sum of their sizes."""
-    if (sizes == sizes[0]).all():  # a plain sort is several times as fast
-        return np.sort(values), np.cumsum(sizes)
-    order = np.argsort(values)
-    return values[order], np.cumsum(sizes[order])
+def ranked(values: Floats, weights: Weights) -> tuple[Floats, Weights]:
+    """The values in increasing order, with their weights."""
+    are_alike = all((column == column[0]).all() for column in (weights.sizes, weights.squares))
+    if are_alike and weights.clusters is None:  # a plain sort is several times as fast
+        return np.sort(values), weights
+    order = values.argsort()
+    return values[order], weights.take(order)
 
 
 def totals_by(keys: Ints, values: Floats | None, length: int = 0) -> Floats:
@@ -186,10 +228,13 @@ def normalised(sizes: Floats) -> Floats:
 
 
 def _leading(side: Weights, ends: Ints, everything: Weights) -> Count:
-    totals, variances, rows = running(side.sizes), running(side.squares), running(side.counts)
-    ahead = np.minimum(np.searchsorted(rows, rows[ends] + LOOK_AHEAD), len(rows) - 1)
-    heaviest = np.maximum.accumulate(np.append(0.0, side.each))
-    unseen = heaviest[ahead] if totals[-1] > 0 else everything.each.max()
+    totals, variances = side.map(running)
+    if side.are_counts or totals[-1] <= 0:
+        unseen = np.full(len(ends), 1.0 if totals[-1] > 0 else everything.each.max())
+    else:
+        rows = running(side.counts)
+        ahead = np.minimum(np.searchsorted(rows, rows[ends] + LOOK_AHEAD), len(rows) - 1)
+        unseen = np.maximum.accumulate(np.append(0.0, side.each))[ahead]
     return Count(totals[ends], variances[ends], unseen)
 
 
@@ -208,13 +253,16 @@ def _cluster_products(first: Floats, second: Floats, clusters: Ints) -> tuple[Fl
     )
 
 
-def _clustered(rate: Rate, hit_squares: Floats, products: Floats, miss_squares: Floats) -> Rate:
+def _independent(hits: Count, misses: Count) -> Rate:
+    return Rate(hits, misses, np.ones(len(hits.total)))
+
+
+def _clustered(hits: Count, misses: Count, hit_squares: Floats, products: Floats, miss_squares: Floats) -> Rate:
     """Adds the design effect, from the clusters' sums of hits², hits·misses and misses².
 
     Few clusters with a miss, or few with a hit, say little of it. It then moves towards its ceiling, at which each
     cluster counts as one row.
     """
-    hits, misses = rate.hits, rate.misses
     share = quotient(hits.total, hits.total + misses.total)
     observed = quotient(
         (1 - share) ** 2 * hit_squares - 2 * share * (1 - share) * products + share**2 * miss_squares,
@@ -224,4 +272,4 @@ def _clustered(rate: Rate, hit_squares: Floats, products: Floats, miss_squares: 
     clusters = np.minimum(quotient(hits.total**2, hit_squares), quotient(misses.total**2, miss_squares))
     doubt = 1 / (1 + np.maximum(clusters - 1, 0) ** 2)
     effect = (1 - doubt) * observed * (1 + quotient(FEW_CLUSTERS, clusters)) + doubt * ceiling
-    return rate._replace(design_effect=np.maximum(np.minimum(effect, ceiling), 1))
+    return Rate(hits, misses, np.maximum(np.minimum(effect, ceiling), 1))

@@ -1,12 +1,14 @@
 """What a version remembers of the rows behind it, so that it can later be judged and adjusted without them."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from calibrd.data.sample import Bools, Calibrated, Floats, Ints
 from calibrd.decisions.rates import TINY, Weights, normalised, ranked, totals_by
+from calibrd.methods.binary.locator import Locator
 from calibrd.methods.method import Params, nest, unnest
 from calibrd.numerics.division import quotient
 from calibrd.numerics.links import clip_to_open_interval
@@ -18,6 +20,7 @@ BINARY_GROWTH, MULTICLASS_GROWTH = 1.08, 2.0
 # A map is shifted until its mean probabilities match the labels' shares this closely, as a ratio.
 MATCHED, MOST_MATCHING_STEPS = 1e-4, 30
 CHANCE_ERRORS = 2.0  # at a gap of this many standard errors, the labels and the map count equally
+LOCATOR_ROWS = 2_000  # measured: fewer are searched for in less time than it takes to build a `Locator`
 
 
 class Reference(NamedTuple):
@@ -37,18 +40,19 @@ class Reference(NamedTuple):
         values, probabilities = watched(answer), by_class(answer)
         classes = probabilities.shape[1]
         edges = _edges(values, weights, BINARY_GROWTH if answer.predicted is None else MULTICLASS_GROWTH)
-        known = weights.times(labels >= 0)
+        known, columns = weights.only(labels >= 0), np.maximum(labels, 0, dtype=np.intp)
 
-        def pooled(places: Ints, count: int, column: Floats) -> Floats:
-            return totals_by(places * classes + np.maximum(labels, 0), column, count * classes).reshape(count, classes)
+        def pooled(places: Ints, count: int) -> Callable[[Floats], Floats]:
+            keys = places * classes + columns
+            return lambda column: totals_by(keys, column, count * classes).reshape(count, classes)
 
-        cells, raw = np.searchsorted(edges, values, "right"), sureness(scores)
-        sizes, squares = (pooled(cells, len(edges) + 1, column) for column in (known.sizes, known.squares))
-        band_edges = _band_edges(raw, quotient(known.sizes, sizes.sum(axis=0)[labels]))
-        bands = pooled(np.searchsorted(band_edges, raw), len(band_edges) + 1, known.sizes)
-        errors = is_hit_of(answer, labels) - values
-        prior = _implied_prior(probabilities, known, sizes.sum(axis=0))
-        return cls(edges, sizes, squares, band_edges, bands, _design_effect(errors, weights), prior, np.zeros(classes))
+        sizes, squares = known.map(pooled(_cells(edges, values), len(edges) + 1))
+        class_sizes, raw = sizes.sum(axis=0), sureness(scores)
+        band_edges = _band_edges(raw, known.sizes * quotient(1, class_sizes)[columns])
+        bands = pooled(bands_of(band_edges, raw), len(band_edges) + 1)(known.sizes)
+        design_effect = 1.0 if weights.clusters is None else _design_effect(is_hit_of(answer, labels) - values, weights)
+        prior = _implied_prior(probabilities, known, class_sizes)
+        return cls(edges, sizes, squares, band_edges, bands, design_effect, prior, np.zeros(classes))
 
     @classmethod
     def of_counts(cls, class_rows: Floats) -> Self:
@@ -90,7 +94,7 @@ class Reference(NamedTuple):
         return reweighted(answer, -self.log_ratios)
 
     def cells_of(self, fitted_answer: Calibrated) -> Ints:
-        return np.searchsorted(self.edges, watched(fitted_answer), "right")
+        return _cells(self.edges, watched(fitted_answer))
 
 
 def watched(answer: Calibrated) -> Floats:
@@ -109,10 +113,15 @@ def sureness(scores: Floats) -> Floats:
     return scores if scores.ndim == 1 else np.asarray(scores.max(axis=1) - scores.mean(axis=1), np.float64)
 
 
+def bands_of(band_edges: Floats, values: Floats) -> Ints:
+    """How many edges lie below each value. They are so few that to compare with each is faster than to search."""
+    return (values > band_edges[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
+
+
 def by_class(answer: Calibrated) -> Floats:
-    """(n, K), where a binary answer has two classes."""
+    """(n, K), where a binary answer has two classes. Each of those lies together, as numpy is slow over short rows."""
     probabilities = answer.probabilities
-    return np.column_stack([1 - probabilities, probabilities]) if answer.predicted is None else probabilities
+    return np.array([1 - probabilities, probabilities]).T if answer.predicted is None else probabilities
 
 
 def reweighted(answer: Calibrated, log_ratios: Floats) -> Calibrated:
@@ -143,8 +152,15 @@ def matching_ratios(probabilities: Floats, weights: Weights, class_sizes: Floats
     return ratios
 
 
+def _cells(edges: Floats, probabilities: Floats) -> Ints:
+    if len(probabilities) < LOCATOR_ROWS or len(edges) < 2:
+        return edges.searchsorted(probabilities, "right")
+    return Locator(edges, edges[[0, -1]], are_probabilities=True)(probabilities.astype(np.float64, copy=False))
+
+
 def _edges(values: Floats, weights: Weights, growth: float) -> Floats:
-    values, rows = ranked(values, weights.counts)
+    values, weights = ranked(values, weights._replace(clusters=None))
+    rows = weights.counts.cumsum()
     steps = math.ceil(math.log(max(rows[-1] / (2 * FEWEST_CELL_ROWS), 1)) / math.log(growth))
     from_end = FEWEST_CELL_ROWS * np.floor(growth ** np.arange(steps))
     tops = values[np.searchsorted(rows, np.concatenate([from_end, rows[-1:] / 2, rows[-1] - from_end]))]
@@ -164,8 +180,7 @@ def _band_edges(values: Floats, weights: Floats) -> Floats:
 
 
 def _design_effect(errors: Floats, weights: Weights) -> float:
-    if weights.clusters is None:
-        return 1.0
+    assert weights.clusters is not None
     totals = totals_by(weights.clusters, weights.sizes * errors)
     return max(float(quotient(totals @ totals, weights.squares @ errors**2)), 1.0)
 

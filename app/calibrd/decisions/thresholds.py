@@ -5,11 +5,12 @@ support the target.
 """
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from calibrd.data.sample import Bools, Floats, Ints
-from calibrd.decisions.rates import Weights, leading_rates, ranked, running, trailing_rates
+from calibrd.decisions.rates import Rate, Weights, leading_rates, ranked, running, trailing_rates
 
 STEP = 1.002  # each selection that is tested is this much larger than the last, or one row larger
 # Where a walk may start. These three affect only how much is selected, not the guarantee, and were chosen on real
@@ -19,10 +20,23 @@ FEWEST_START_ROWS = 10
 FIRST_START_LEVEL = 0.3
 # A threshold keeps this share of the gap to the next value, so that rounding cannot carry tied rows across it.
 CLEARANCE = 0.01
+WALK_BLOCK = 128  # selections that are tested at a time. A walk seldom goes further than the next start
+
+
+class Ranking(NamedTuple):
+    """The rows from the highest score to the lowest, and their scores."""
+
+    order: Ints
+    scores: Floats
+
+    @classmethod
+    def of(cls, scores: Floats) -> Self:
+        order = (-scores).argsort()
+        return cls(order, scores[order])
 
 
 def precision_threshold(
-    values: Floats, is_hit: Bools, weights: Weights, target: float, confidence: float, ranking: Floats | None = None
+    values: Floats, is_hit: Bools, weights: Weights, target: float, confidence: float, ranking: Ranking | None = None
 ) -> float | None:
     """The lowest threshold above which the rate of hits is shown to be at least `target`.
 
@@ -32,14 +46,13 @@ def precision_threshold(
     not rise as its value falls. Where that chance is level, the starts bound the error; where it falls steeply, the
     walk does. Simulations find the error smaller in between.
 
-    `ranking` is what the values are a non-decreasing function of. It breaks their ties, which a map such as
+    `ranking` is by what the values are a non-decreasing function of. It breaks their ties, which a map such as
     isotonic regression has placed by looking at these very labels.
     """
-    ranking = values if ranking is None else ranking
-    order = np.argsort(-ranking)
+    order, ordered = ranking or Ranking.of(values)
     weights, level = weights.take(order), 1 - confidence
     rows = running(weights.counts)
-    ends = _selections(ranking[order], rows)[1:]
+    ends = _selections(ordered, rows)[1:]
     rate = leading_rates(is_hit[order], weights, ends)
 
     first = max(FEWEST_START_ROWS, math.ceil(math.log(FIRST_START_LEVEL * level) / math.log(target)))
@@ -49,11 +62,11 @@ def precision_threshold(
     start_level = _level_for_each(rows[ends[starts]], level)
     # The starts' level comes from a normal approximation, which mid p-values follow and exact ones fall short of. An
     # exact test must pass as well, at the level that the later starts leave.
-    p_values, levels_left = rate.p_values(target), np.linspace(level, start_level, len(starts))[::-1]
-    starts = starts[(rate.p_values(target, mid=True)[starts] <= start_level) & (p_values[starts] <= levels_left)]
+    at_starts, levels_left = rate.take(starts), np.linspace(level, start_level, len(starts))[::-1]
+    starts = starts[(at_starts.p_values(target, mid=True) <= start_level) & (at_starts.p_values(target) <= levels_left)]
     if not len(starts):
         return None
-    end = ends[starts[-1] + int(np.argmin(np.append(p_values[starts[-1] :] <= level, False))) - 1]
+    end = ends[_first_failure(rate, starts[-1], target, level) - 1]
     return 0.0 if end == len(values) else just_above(values[order[end]], values)
 
 
@@ -73,7 +86,8 @@ def false_positive_threshold(
 
 def budget_threshold(values: Floats, weights: Weights, share: float) -> float | None:
     """The lowest threshold that selects no more than `share` of the weight. Ties are never split."""
-    negated, spent = ranked(-values, weights.sizes)
+    negated, weights = ranked(-values, weights)
+    spent = weights.sizes.cumsum()
     first_left = -negated[min(np.searchsorted(spent, share * spent[-1] * (1 + 1e-12), "right"), len(spent) - 1)]
     selected = values[values > first_left]
     return just_below(selected.min(), values) if len(selected) else None
@@ -84,46 +98,58 @@ def coverage_threshold(values: Floats, weights: Weights, coverage: float) -> flo
 
     A class that no set can hold has a negative value. The new row weighs as a typical one (Tibshirani et al. 2019).
     """
-    order, unseen = np.argsort(values), weights.typical()
-    missed = running(weights.sizes[order])[:-1] + unseen
-    allowed = np.searchsorted(missed, (1 - coverage) * (weights.sizes.sum() + unseen) * (1 + 1e-12), "right")
-    if allowed == 0 or values[order[allowed - 1]] < 0:
+    if not len(values):
         return None
-    return just_below(values[order[allowed - 1]], values)
+    (values, weights), unseen = ranked(values, weights), weights.typical()
+    missed = running(weights.sizes)[:-1] + unseen
+    allowed = np.searchsorted(missed, (1 - coverage) * (weights.sizes.sum() + unseen) * (1 + 1e-12), "right")
+    if allowed == 0 or values[allowed - 1] < 0:
+        return None
+    return just_below(values[allowed - 1], values)
 
 
 def just_above(value: float, values: Floats) -> float:
     """A threshold that leaves out `value`, and none of the higher `values`."""
-    higher = values.min(where=values > value, initial=1.0)
+    higher = np.where(values > value, values, 1.0).min(initial=1.0)
     return float(max(value + CLEARANCE * (higher - value), np.nextafter(value, np.inf)))
 
 
 def just_below(value: float, values: Floats) -> float:
     """A threshold that takes in `value`, and none of the lower `values`."""
-    return float(value - CLEARANCE * (value - values.max(where=values < value, initial=0.0)))
+    return float(value - CLEARANCE * (value - (values * (values < value)).max(initial=0.0)))
+
+
+def _first_failure(rate: Rate, start: int, target: float, level: float) -> int:
+    """The first selection from `start` on whose test fails, or else their number."""
+    count = len(rate.hits.total)
+    for first in range(start, count, WALK_BLOCK):
+        passes = rate.take(slice(first, first + WALK_BLOCK)).p_values(target) <= level
+        if not passes.all():
+            return first + int(passes.argmin())
+    return count
 
 
 def _after_tail(values: Floats, weights: Weights, kept: float, confidence: float) -> float | None:
     """The highest of the values that is shown to have the share `kept` of new rows at or above it."""
     if not len(values):
         return None
-    order = np.argsort(values)
-    weights = weights.take(order)
-    ends = _selections(values[order], running(weights.counts))[:-1]
+    values, weights = ranked(values, weights)
+    ends = _selections(values, running(weights.counts))[:-1]
     passed = ends[trailing_rates(weights, ends).p_values(kept) <= 1 - confidence]
-    return float(values[order[passed[-1]]]) if len(passed) else None
+    return float(values[passed[-1]]) if len(passed) else None
 
 
 def _selections(ordered: Floats, rows: Floats) -> Ints:
     """The lengths of the selections to test, from none to all, which split no tie. `rows` is the running count."""
-    ends = np.append(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, len(ordered))
-    return np.append(0, ends[_geometric(rows[ends], max(rows[ends[0]], 1e-9), STEP)])
+    ends = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]).nonzero()[0]
+    return ends[np.concatenate([[0], 1 + _geometric(rows[ends[1:]], max(rows[ends[1]], 1e-9), STEP)])]
 
 
 def _geometric(sizes: Floats, first: float, step: float) -> Ints:
     """Where the increasing `sizes` first reach each term of a geometric series, and their last place."""
     terms = math.ceil(math.log(max(sizes[-1] / first, 1)) / math.log(step)) + 1
-    return np.unique(np.minimum(np.searchsorted(sizes, first * step ** np.arange(terms) * (1 - 1e-12)), len(sizes) - 1))
+    places = np.minimum(sizes.searchsorted(first * step ** np.arange(terms) * (1 - 1e-12)), len(sizes) - 1)
+    return places[np.concatenate([[True], places[1:] != places[:-1]])]
 
 
 def _level_for_each(sizes: Floats, level: float) -> float:

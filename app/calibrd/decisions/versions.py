@@ -20,6 +20,7 @@ from calibrd.decisions.prevalence import as_answered
 from calibrd.decisions.rates import Weights, totals_by
 from calibrd.decisions.reference import Reference, reweighted
 from calibrd.decisions.rules import Rule
+from calibrd.decisions.thresholds import Ranking
 from calibrd.maps import load_map, shifted
 from calibrd.methods.method import Notice, Params
 from calibrd.numerics.division import quotient
@@ -55,18 +56,19 @@ def complete_fit(
     `is_forecast` says that the map is for the days to come, whose rate may differ from that of these rows.
     """
     params = {key: value for key, value in params.items() if not key.startswith(("decision.", "reference."))}
-    calibrate = load_map(params)
     most = min(REFERENCE_ROWS, REFERENCE_VALUES // sample.class_count) if rule is None else THRESHOLD_ROWS
     rows, weights = _thinned(sample, most)
-    evidence = Evidence(calibrate(rows.scores, rows.groups, rows.times), rows.labels, weights)
+    needs_rows = rule is not None and rule.needs_held_out
+    evidence = None
+    if sample.kind == "binary":
+        evidence = _evidence(params, rows, weights, with_ranking=needs_rows)
     has_rows = True
-    if rule is not None and _keeps_order(rows.scores, evidence.answer):
-        evidence = evidence._replace(ranking=rows.scores)
-    elif rule is not None and rule.needs_held_out and held_out is not None:
+    if needs_rows and held_out is not None and (evidence is None or evidence.ranking is None):
         unseen = held_out()
         has_rows = unseen is not None
         if unseen is not None:
             rows, evidence = unseen[0], Evidence(unseen[1], unseen[0].labels, Weights.of(unseen[0]))
+    evidence = evidence or _evidence(params, rows, weights)
     reference = Reference.of(rows.scores, evidence.answer, evidence.labels, evidence.weights)
     details = {}
     if prevalence is not None:
@@ -145,9 +147,15 @@ def _shifted(params: Params, log_ratios: Floats) -> Params:
     return shifted(params, float(log_ratios[1] - log_ratios[0]) if params["kind"] == "binary" else log_ratios)
 
 
-def _keeps_order(scores: Floats, answer: Calibrated) -> bool:
-    """Allows for rounding, by which a rising curve can dip between two nearly equal scores."""
-    return answer.predicted is None and bool((np.diff(answer.probabilities[np.argsort(scores)]) > -1e-14).all())
+def _evidence(params: Params, rows: Sample, weights: Weights, *, with_ranking: bool = False) -> Evidence:
+    """The map's own answers. They get a ranking only if the map keeps the scores' order."""
+    evidence = Evidence(load_map(params)(rows.scores, rows.groups, rows.times), rows.labels, weights)
+    if not with_ranking:
+        return evidence
+    ranking = Ranking.of(rows.scores)
+    ordered = evidence.answer.probabilities[ranking.order]
+    # By rounding, a rising curve can dip between two nearly equal scores.
+    return evidence._replace(ranking=ranking) if (ordered[1:] - ordered[:-1] < 1e-14).all() else evidence
 
 
 def _thinned(sample: Sample, most: int) -> tuple[Sample, Weights]:
