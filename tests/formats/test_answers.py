@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from calibrd.data.answers import answer_fields
 from calibrd.data.sample import NO_DECISION, Calibrated
 from calibrd.data.signature import Signature
 from calibrd.formats.encode import encode_calibrated
@@ -50,6 +51,28 @@ def test_decisions_and_sets_name_their_classes_in_every_format():
     rows = answer(DECIDED, ANIMALS, CSV)
     assert [row["decision"] for row in rows] == ["", "'=dog"]
     assert [json.loads(row["set"]) for row in rows] == found["sets"]
+
+
+@pytest.mark.parametrize("rows", [1, 7, 20_000])
+@pytest.mark.parametrize("classes", [("],[", 'a,]"', "é\n"), (1, 2, 3), (1.0, 2.0, 3.0), (True, 2, 3)])
+def test_sets_are_written_as_their_lists_would_be_without_making_those(monkeypatch, classes, rows):
+    sets = np.random.default_rng(rows).random((rows, 3)) < 0.4
+    calibrated = Calibrated(np.full((rows, 3), 1 / 3), np.zeros(rows, int), np.full(rows, 1 / 3), sets=sets)
+    signature = Signature("probability", 3, classes)
+    expected = [[name for name, is_in in zip(classes, row, strict=True) if is_in] for row in sets]
+    assert answer_fields(calibrated, signature)["sets"] == expected
+    monkeypatch.setattr(answer_fields, "__defaults__", None)
+    assert repr(answer(calibrated, signature, JSON)["sets"]) == repr(expected)
+
+
+def test_formulas_among_ids_stay_text_and_plain_ids_are_not_searched(monkeypatch):
+    def written(*ids):
+        rows = answer(Calibrated(np.zeros(len(ids))), Signature("logit"), CSV, ids=list(ids))
+        return [row["id"] for row in rows]
+
+    assert written("a", " =1", "-7", "@b", "+A(1)", "é") == ["a", "' =1", "-7", "'@b", "'+A(1)", "é"]
+    monkeypatch.delattr("pyarrow.compute.replace_substring_regex")
+    assert written("order-17", "7=1") == ["order-17", "7=1"]
 
 
 def test_classes_without_names_are_their_numbers():

@@ -1,5 +1,6 @@
 """A map's answer in the user's terms, which is the same from /calibrate and from the library."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,17 @@ from calibrd.data.sample import Bools, Calibrated
 from calibrd.data.signature import Label, Signature
 
 
-def answer_fields(calibrated: Calibrated, signature: Signature) -> dict[str, Any]:
+def _listed(sets: Bools, names: tuple[Label, ...]) -> list[list[Label]]:
+    listed: list[list[Label]] = [[] for _ in range(len(sets))]
+    rows, columns = np.divmod(sets.ravel().nonzero()[0], sets.shape[1])  # many times as fast as in two dimensions
+    for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
+        listed[row].append(names[column])
+    return listed
+
+
+def answer_fields(
+    calibrated: Calibrated, signature: Signature, write_sets: Callable[[Bools, tuple[Label, ...]], Any] = _listed
+) -> dict[str, Any]:
     """`probabilities`, and whichever of the other fields apply. Numbers are arrays; classes with names are lists."""
     if signature.two_columns:
         calibrated = signature.as_answered(calibrated)
@@ -25,18 +36,10 @@ def answer_fields(calibrated: Calibrated, signature: Signature) -> dict[str, Any
         choices = np.array([*class_names(signature), None], object) if signature.traits.picks_class else None
         fields["decisions"] = decisions if choices is None else choices[decisions].tolist()
     if sets is not None:
-        fields["sets"] = _listed(sets, class_names(signature))
+        fields["sets"] = write_sets(sets, class_names(signature))
     return fields
 
 
 def class_names(signature: Signature) -> tuple[Label, ...]:
     """What the class of each column is called in an answer."""
     return signature.classes or tuple(range(signature.sent_columns or 0))
-
-
-def _listed(sets: Bools, names: tuple[Label, ...]) -> list[list[Label]]:
-    listed: list[list[Label]] = [[] for _ in range(len(sets))]
-    rows, columns = sets.nonzero()
-    for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
-        listed[row].append(names[column])
-    return listed

@@ -8,9 +8,10 @@ import numpy as np
 import orjson
 
 from calibrd.data.answers import answer_fields
-from calibrd.data.sample import Calibrated, Ints
-from calibrd.data.signature import Signature
+from calibrd.data.sample import Bools, Calibrated, Ints
+from calibrd.data.signature import Label, Signature
 from calibrd.formats.media import ARROW, CSV, JSON
+from calibrd.formats.sets import sets_as_json
 from calibrd.formats.tables.answers import answer_columns, write_arrow, write_csv
 
 _JSON, _ARROW = JSON.encode(), ARROW.encode()
@@ -39,7 +40,7 @@ def encode_calibrated(
         if media_type == ARROW:
             return write_arrow(columns, name, version, extra), _ARROW
         return write_csv(columns, signature), b"text/csv; charset=utf-8"
-    answer = {"name": name, "version": version, **answer_fields(calibrated, signature)}
+    answer = {"name": name, "version": version, **answer_fields(calibrated, signature, _written_sets)}
     if ids is not None:
         answer["ids"] = ids
     if versions is not None:
@@ -61,6 +62,12 @@ def _preferred(accept: str) -> str:
         if media_type in (JSON, CSV, ARROW):
             qualities[media_type] = float(quality[1]) if quality else 1.0
     return max(qualities, key=qualities.__getitem__) if any(qualities.values()) else JSON
+
+
+def _written_sets(sets: Bools, names: tuple[Label, ...]) -> list[orjson.Fragment]:
+    """Each item is the text of many rows."""
+    rows = max(1, _PIECE_VALUES // sets.shape[1])
+    return [orjson.Fragment(sets_as_json(sets[first : first + rows], names)) for first in range(0, len(sets), rows)]
 
 
 def _dump_in_pieces(answer: dict[str, Any], rows: int) -> bytes:

@@ -30,17 +30,19 @@ def answer_columns(
     probabilities, predicted, confidence, lower, upper, decisions, sets = signature.as_answered(calibrated)
     columns = {} if ids is None else {"id": _texts(ids)}
     columns["probability"] = _floats(probabilities)
+    names: Any = None if predicted is None else _names(signature)
     if predicted is not None:
-        columns["predicted"] = _names(signature).take(predicted)
+        columns["predicted"] = names.take(predicted)
     for name, column in (("confidence", confidence), ("lower", lower), ("upper", upper)):
         if column is not None:
             columns[name] = _floats(column)
     if decisions is not None:
         chosen = pa.array(decisions, mask=decisions == NO_DECISION)
-        columns["decision"] = _names(signature).take(chosen) if signature.traits.picks_class else chosen
+        columns["decision"] = names.take(chosen) if signature.traits.picks_class else chosen
     if sets is not None:
-        offsets = np.concatenate([[0], np.count_nonzero(sets, axis=1).cumsum()]).astype(np.int32)
-        columns["set"] = pa.ListArray.from_arrays(offsets, _names(signature).take(np.flatnonzero(sets) % sets.shape[1]))
+        members = sets.ravel().nonzero()[0]
+        offsets = members.searchsorted(np.arange(0, sets.size + 1, sets.shape[1])).astype(np.int32)
+        columns["set"] = pa.ListArray.from_arrays(offsets, names.take(members % sets.shape[1]))
     if versions is not None:
         columns["version"] = pa.array(versions)
     return columns
@@ -79,7 +81,7 @@ def write_csv(columns: dict[str, pa.Array], signature: Signature) -> bytes:
         elif isinstance(column, pa.ListArray):
             flat[name] = _texts([orjson.dumps(members).decode() for members in column.to_pylist()])
         elif isinstance(column, pa.StringArray):
-            flat[name] = pc.replace_substring_regex(column, _FORMULA, r"'\1")
+            flat[name] = _without_formulas(column)
         else:
             flat[name] = column
     header = io.StringIO()
@@ -88,6 +90,13 @@ def write_csv(columns: dict[str, pa.Array], signature: Signature) -> bytes:
     sink = pa.BufferOutputStream()
     pyarrow.csv.write_csv(pa.table(flat), sink, options)
     return b"".join([header.getvalue().removesuffix("\r\n").encode(), b"\n", sink.getvalue()])
+
+
+def _without_formulas(texts: pa.StringArray) -> pa.StringArray:
+    """No formula begins with a letter or a digit, and that is several times as quick to test as the pattern."""
+    if pc.all(pc.ascii_is_alnum(pc.utf8_slice_codeunits(texts, 0, 1))).as_py():
+        return texts
+    return pc.replace_substring_regex(texts, _FORMULA, r"'\1")
 
 
 class _Parts(list[Any]):
@@ -106,7 +115,8 @@ def _floats(numbers: Floats) -> pa.Array:
 def _texts(texts: list[str]) -> pa.Array:
     """In pieces, so that the GIL is never held for long."""
     starts = range(0, len(texts), _ROWS_AT_ONCE)
-    return pa.concat_arrays([pa.array(texts[start : start + _ROWS_AT_ONCE], pa.string()) for start in starts])
+    pieces = [pa.array(texts[start : start + _ROWS_AT_ONCE], pa.string()) for start in starts]
+    return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
 
 
 def _names(signature: Signature) -> pa.Array:
@@ -114,4 +124,4 @@ def _names(signature: Signature) -> pa.Array:
     classes = class_names(signature)
     if all(type(name) is int and abs(name) < 2**63 for name in classes):
         return pa.array(classes, pa.int64())
-    return pa.array(map(str, classes), pa.string())
+    return pa.array([str(name) for name in classes], pa.string())
