@@ -150,7 +150,7 @@ def rate_figures(
     """
     among, counted = np.array([*rates.values()]).swapaxes(0, 1)
     rate = rates_among(among, counted, 2 * selected.view(np.int8) + is_hit, weights)
-    figures = {}
+    figures: dict[str, float | None] = {}
     for name, hits, misses, low, high in zip(rates, rate.hits.total, rate.misses.total, *rate.intervals(), strict=True):
         share = float(hits / (hits + misses)) if hits + misses > 0 else None
         figures |= with_interval(name, share, float(low), float(high))

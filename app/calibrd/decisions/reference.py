@@ -115,7 +115,7 @@ def sureness(scores: Floats) -> Floats:
 
 def bands_of(band_edges: Floats, values: Floats) -> Ints:
     """How many edges lie below each value. They are so few that to compare with each is faster than to search."""
-    return (values > band_edges[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
+    return np.asarray((values > band_edges[:, None]).sum(axis=0, dtype=np.uint8), np.intp)
 
 
 def by_class(answer: Calibrated) -> Floats:

@@ -141,15 +141,15 @@ def _after_tail(values: Floats, weights: Weights, kept: float, confidence: float
 
 def _selections(ordered: Floats, rows: Floats) -> Ints:
     """The lengths of the selections to test, from none to all, which split no tie. `rows` is the running count."""
-    ends = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]).nonzero()[0]
-    return ends[np.concatenate([[0], 1 + _geometric(rows[ends[1:]], max(rows[ends[1]], 1e-9), STEP)])]
+    ends: Ints = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]).nonzero()[0]
+    return ends.take(np.append(0, 1 + _geometric(rows[ends[1:]], max(rows[ends[1]], 1e-9), STEP)))
 
 
 def _geometric(sizes: Floats, first: float, step: float) -> Ints:
     """Where the increasing `sizes` first reach each term of a geometric series, and their last place."""
     terms = math.ceil(math.log(max(sizes[-1] / first, 1)) / math.log(step)) + 1
-    places = np.minimum(sizes.searchsorted(first * step ** np.arange(terms) * (1 - 1e-12)), len(sizes) - 1)
-    return places[np.concatenate([[True], places[1:] != places[:-1]])]
+    places: Ints = np.minimum(sizes.searchsorted(first * step ** np.arange(terms) * (1 - 1e-12)), len(sizes) - 1)
+    return places.compress(np.concatenate([[True], places[1:] != places[:-1]]))
 
 
 def _level_for_each(sizes: Floats, level: float) -> float:

@@ -25,6 +25,7 @@ from calibrd.methods.method import Params
 
 MOST_CHECKS = 1_000
 MOST_DIMENSIONS = 4
+_DTYPES = sorted(np.dtype(code).name for code in ARRAY_TYPES)
 
 Moment = Annotated[int, Meta(ge=0, lt=2**47)]  # epoch milliseconds, to beyond the year 6000
 
@@ -167,8 +168,8 @@ def _read(key: str, value: Any) -> Any:
     if not isinstance(value, _Array):
         return value
     field = f"params.{key[:64]}"
-    if value.dtype not in (names := sorted(np.dtype(code).name for code in ARRAY_TYPES)):
-        raise _bad(f"{field} has the dtype {value.dtype[:20]!r}, which is none of {', '.join(names)}.", field)
+    if value.dtype not in _DTYPES:
+        raise _bad(f"{field} has the dtype {value.dtype[:20]!r}, which is none of {', '.join(_DTYPES)}.", field)
     if math.prod(value.shape) != len(value.values):
         raise _bad(f"{field} has the shape {value.shape}, but {len(value.values):,} values.", field)
     try:
@@ -218,11 +219,13 @@ def _digest(document: _Document, params: Params) -> str:
 
 
 def _canonical(value: Any) -> Any:
+    if isinstance(value, (float, int)):
+        return float(value) + 0.0  # adding 0 turns −0 into 0
     if isinstance(value, dict):
         return {key: _canonical(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_canonical(item) for item in value]
     if isinstance(value, np.ndarray):
-        numbers = (value.astype(np.float64) + 0.0).astype("<f8")  # adding 0 turns −0 into 0
+        numbers = (value.astype(np.float64) + 0.0).astype("<f8")
         return [value.dtype.name, value.shape, hashlib.sha256(numbers.tobytes()).hexdigest()]
     return value if value is None or isinstance(value, str) else float(value) + 0.0

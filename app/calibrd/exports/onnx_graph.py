@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from calibrd.data.sample import Floats
 from calibrd.exports.table import Table
 
 OPSET, IR_VERSION = 13, 7  # old enough for any runtime in use
@@ -25,17 +26,23 @@ def to_onnx(table: Table) -> bytes:
         nodes.append(helper.make_node(operator, list(inputs), [output], **attributes))
         return output
 
-    # The last point begins a level line, whose run can be anything.
-    points, last = constant(table.scores), constant(np.int64(len(table.scores) - 1))
-    runs, rises = constant(np.append(np.diff(table.scores), 1)), constant(np.append(np.diff(table.probabilities), 0))
+    def look_up(column: Floats, places: str) -> str:
+        return node("GatherElements", constant(column), places)  # several times as fast as Gather in onnxruntime
+
     scores = node("Min", node("Max", "scores", constant(table.scores[0])), constant(table.scores[-1]))
-    line = constant(np.int64(0))
-    for power in reversed(range(len(table.scores).bit_length())):
-        further = node("Min", node("Add", line, constant(np.int64(2**power))), last)
-        line = node("Where", node("LessOrEqual", node("Gather", points, further), scores), further, line)
-    share = node("Div", node("Sub", scores, node("Gather", points, line)), node("Gather", runs, line))
-    height = node("Gather", constant(table.probabilities), line)
-    node("Add", height, node("Mul", node("Gather", rises, line), share), output="probabilities")
+    # Each step finds one more bit of the line's number. No score reaches the points that pad the table.
+    steps = max((len(table.scores) - 1).bit_length(), 1)
+    points = np.append(table.scores, np.full(2**steps - len(table.scores), np.inf))
+    line = ""
+    for stride in 2 ** np.arange(steps)[::-1]:
+        middles = points[stride :: 2 * stride]
+        middle = look_up(middles, line) if line else constant(middles[0])
+        bit = node("Cast", node("LessOrEqual", middle, scores), to=TensorProto.INT32)
+        line = node("Add", node("Add", line, line), bit) if line else bit
+    # The last point begins a level line, whose run can be anything.
+    runs, rises = np.append(np.diff(table.scores), 1), np.append(np.diff(table.probabilities), 0)
+    share = node("Div", node("Sub", scores, look_up(table.scores, line)), look_up(runs, line))
+    node("Add", look_up(table.probabilities, line), node("Mul", look_up(rises, line), share), output="probabilities")
 
     source, result = (
         helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in ("scores", "probabilities")
