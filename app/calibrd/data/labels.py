@@ -27,7 +27,7 @@ def encode_labels(labels: Labels, signature: Signature) -> Ints:
     """
     values, codes = labels.column
     try:
-        rows: Ints = _encoded_values(values, labels.one_hot_names, labels.may_be_missing, signature)[codes]
+        rows: Ints = _encoded_values(values, labels.one_hot_names, labels.may_be_missing, signature).take(codes)
     except _UnknownLabel as unknown:
         raise locate(_refusal(labels, unknown.args[0], signature), labels.find_line) from None
     if labels.excluded is not None:

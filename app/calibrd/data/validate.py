@@ -77,8 +77,9 @@ def check_form(form: Form, limits: Limits) -> None:
     if isinstance(form, FitForm):  # these are stored, and come back in answers
         for field in ("positive_label", "classes", "options", "decision", "prevalence", "reason"):
             try:
-                orjson.dumps(getattr(form, field))
-                json.dumps(getattr(form, field), allow_nan=False)
+                if (value := getattr(form, field)) is not None:
+                    orjson.dumps(value)
+                    json.dumps(value, allow_nan=False)
             except (TypeError, ValueError) as error:
                 raise BadData("bad_field", f"`{field}` cannot be stored: {error}.", field) from None
 
@@ -297,7 +298,7 @@ def _attribute(column: Categories, name: str, limits: Limits) -> Attribute:
         return Attribute(values, column.codes)
     places: dict[str | None, int] = {value: place for place, value in enumerate(values)}
     recode = np.array([places.get(value, -1) for value in column.values], code_type(len(values)))
-    return Attribute(values, recode[column.codes])
+    return Attribute(values, recode.take(column.codes))
 
 
 def _common_length(columns: Columns) -> int:

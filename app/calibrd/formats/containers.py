@@ -24,6 +24,7 @@ from calibrd.errors import BadData
 from calibrd.formats.media import CSV, FILE_FORMATS, JSON, JSON_LINES, recognise
 
 _START_BYTES = 512
+_MEMORY_BYTES = 2**25  # what unpacks to more goes to disk
 _SHEET_HEAD_ROWS = 100
 _MOST_LAYERS = 4  # an archive can hold itself
 
@@ -58,7 +59,7 @@ def open_body(
                 kind = recognise(start := _start(gzip.GzipFile(fileobj=file)))
                 name, coding = name.removesuffix(".gz"), {"content-encoding": "gzip"}
                 break
-            name = _unpack(kind, name, file, file := stack.enter_context(tempfile.TemporaryFile()))
+            name = _unpack(kind, name, file, file := stack.enter_context(tempfile.SpooledTemporaryFile(_MEMORY_BYTES)))
             layers += 1
         else:
             coding = {}

@@ -54,4 +54,6 @@ _STARTS = {
 
 def recognise(start: bytes | bytearray) -> str | None:
     """What a file is by its first bytes, unless it is text."""
-    return next((kind for magic, kind in _STARTS.items() if start.startswith(magic)), None)
+    if not start.startswith(tuple(_STARTS)):
+        return None
+    return next(kind for magic, kind in _STARTS.items() if start.startswith(magic))

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyarrow import types
 
 from calibrd.data.spelling import MULTI_LABEL_ADVICE, show
@@ -37,6 +39,17 @@ def names_classes(kind: pa.DataType) -> bool:
     return all(is_number(each) or is_text(each) or each in (pa.bool_(), pa.null()) for each in members)
 
 
+def as_numpy(values: pa.Array) -> NDArray[Any]:
+    """A read-only view of numbers with no nulls. `to_numpy` imports pandas, which takes longer than most files do."""
+    return np.from_dlpack(values)
+
+
+def text_buffers(values: pa.Array) -> tuple[NDArray[np.int32], pa.Buffer]:
+    """Of a `string` or `binary` array: where each value starts, and the last ends, and the bytes that those are in."""
+    _, offsets, data = values.buffers()
+    return np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset), data
+
+
 def first_text(values: pa.Array) -> str:
     """The first value without its spaces if it is text, which shows how the column is written; else empty."""
     first = values[0].value if isinstance(values, pa.DictionaryArray) else values[0]
@@ -47,6 +60,8 @@ def first_text(values: pa.Array) -> str:
 
 def check_type(source: Source, name: str, kind: pa.DataType) -> None:
     """Runs before anything is read, so that only types whose size can be foreseen are ever unpacked."""
+    if is_number(kind):  # any column may hold them
+        return
     plain = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
     plain = plain.value_type if types.is_dictionary(plain) else plain
     fits = is_number(plain) or is_text(plain) or types.is_null(plain)

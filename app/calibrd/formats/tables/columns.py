@@ -17,12 +17,14 @@ from calibrd.errors import BadData
 from calibrd.formats.tables.chunks import (
     NUMBER_COLUMNS,
     Chunks,
+    as_numpy,
     as_text,
     filled,
     first_text,
     is_rows,
     is_text,
     read_each,
+    text_buffers,
 )
 from calibrd.formats.tables.headers import Source
 from calibrd.formats.tables.numbers import read_numbers
@@ -68,10 +70,10 @@ def _chunk_ids(chunk: pa.Array, field: str) -> list[str]:
     if isinstance(chunk, pa.UuidArray):
         return [str(uuid.UUID(bytes=value)) for value in values.to_pylist()]
     if types.is_floating(values.type):
-        numbers = values.to_numpy()
+        numbers = as_numpy(values)
         exact_below = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
         return [whole_id(number, row, exact_below) for row, number in enumerate(numbers.tolist())]
-    ids: list[str] = values.cast(pa.string()).to_numpy(zero_copy_only=False).tolist()
+    ids: list[str] = values.cast(pa.string()).to_pylist()
     return ids
 
 
@@ -87,7 +89,8 @@ def _categories(chunks: Chunks, field: str, limits: Limits) -> Categories:
         recode = [places.setdefault("" if value is None else spell(value), len(places)) for value in distinct]
         if len(places) > most_categories(field, limits):
             raise too_many_values(field, limits)
-        return np.array(recode, code_type(len(places))).take(codes)
+        kind = code_type(len(places))
+        return codes.astype(kind) if recode == list(range(len(recode))) else np.array(recode, kind).take(codes)
 
     step = 8 * _ROWS_AT_ONCE  # so that a column of ids is refused early
     parts = read_each([chunk[at : at + step] for chunk in chunks for at in range(0, len(chunk), step)], field, read)
@@ -98,13 +101,11 @@ def _distinct(values: pa.Array, field: str, limits: Limits) -> tuple[list[str | 
     """The values that occur, as text, and each row's position among them."""
     if isinstance(values, pa.NullArray):
         return [None], np.zeros(len(values), np.int8)
-    if types.is_integer(values.type) and not values.null_count:
-        whole = values.to_numpy()
-        if whole.max() == 1 and whole.min() == 0:  # the usual labels need no hashing
-            return ["0", "1"], whole
+    if (whole := _integers(values)) is not None and whole.max() == 1 and whole.min() == 0:
+        return ["0", "1"], whole  # the usual labels need no hashing
     coded = isinstance(values, pa.DictionaryArray)
     encoded = (values.indices if coded else values).dictionary_encode(null_encoding="encode")
-    distinct, codes = encoded.dictionary, encoded.indices.to_numpy()
+    distinct, codes = encoded.dictionary, as_numpy(encoded.indices)
     if len(distinct) > most_categories(field, limits):
         raise too_many_values(field, limits)
     if coded:
@@ -118,3 +119,17 @@ def _distinct(values: pa.Array, field: str, limits: Limits) -> tuple[list[str | 
         return as_text(distinct, field).to_pylist(), codes
     except BadData as problem:
         raise BadData(problem.code, problem.detail, field, first_row(codes == problem.row)) from None
+
+
+def _integers(values: pa.Array) -> Ints | None:
+    """A column of integers or, from a text file, of single characters, as their distances from the digit 0."""
+    if values.null_count:
+        return None
+    if types.is_integer(values.type):
+        return as_numpy(values)
+    if not types.is_binary(values.type):
+        return None
+    starts, data = text_buffers(values)
+    if starts[-1] - starts[0] != len(values) or (starts[1:] == starts[:-1]).any():
+        return None
+    return np.frombuffer(data, np.int8, len(values), starts[0]) - ord("0")

@@ -30,9 +30,12 @@ def with_decimal_points(sources: Sequence[Source], table: dict[int, Chunks], sem
         raise _ambiguous(table[place], pattern, fields[place], reason)
     if unclear == commas and not semicolons:
         raise _ambiguous(table[commas[0]], _WITH_COMMA, fields[commas[0]], "its comma may mark decimals or thousands")
+    return with_points_in_text(sources, table | {place: list(map(_commas_to_points, table[place])) for place in commas})
+
+
+def with_points_in_text(sources: Sequence[Source], table: dict[int, Chunks]) -> dict[int, Chunks]:
+    """Where the scores have decimal commas, so do the numbers among labels, groups and ids."""
     changed = dict(table)
-    for place in commas:
-        changed[place] = list(map(_commas_to_points, table[place]))
     for source in sources:
         pattern = r"^([0-9]+),(0)$" if source.column == "ids" else r"^(\s*-?[0-9]+),([0-9]+\s*)$"
         for place in source.all_places if source.column not in (*NUMBER_COLUMNS, "timestamps") else ():

@@ -14,6 +14,7 @@ from calibrd.errors import BadData
 
 # Headers that say nothing about what else a table holds: ours, and those of a data frame's index.
 _FAMILIAR = frozenset((*TABLE_NAMES, *TABLE_NAMES.values(), "version", "model", "predicted", "confidence"))
+_GAP = re.compile(r"[\s_]+")
 _INDEX = re.compile(r"|index|unnamed:_\d+|_index_level_\d+_|\.\.\.1")
 STORED_ROWS = frozenset(("score", "probability", "version", "timestamp"))  # what `calibrd rows` always writes
 
@@ -154,7 +155,7 @@ def find_sources(wanted: Wanted, names: Sequence[str]) -> list[Source]:
 
 
 def fold(header: str) -> str:
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", header).strip().casefold())
+    return _GAP.sub("_", unicodedata.normalize("NFKC", header).strip().casefold())
 
 
 def list_headers(names: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import fastsimdjson
@@ -13,7 +13,7 @@ import pyarrow as pa
 from calibrd.data.batch import LineFinder, Numbers, locate
 from calibrd.data.spelling import show
 from calibrd.data.validate import check_size
-from calibrd.data.values import read_values
+from calibrd.data.values import PIECE_VALUES, read_values
 from calibrd.errors import BadData, Problem, TooLarge
 from calibrd.formats.json_body import ARRAYS, NOT_JSON, OBJECTS, plain
 from calibrd.formats.tables.headers import Source, Wanted, find_sources, list_headers
@@ -21,7 +21,7 @@ from calibrd.formats.tables.table import Table
 from calibrd.formats.tables.times import SAMPLED_ROWS, read_times
 from calibrd.limits import Limits
 
-_ROWS_AT_ONCE = 2**10
+_MOST_ROWS_AT_ONCE = 2**10
 _MOST_ABSENT_PER_VALUE = 100  # so that a small body cannot unpack to a large one
 _MOST_KEYS = 100_000
 
@@ -46,7 +46,7 @@ def open_json_table(document: Any, wanted: Wanted, limits: Limits) -> Table:
         raise BadData("bad_json", "The body is neither an object of columns and fields, nor a table.")
     inner_keys = () if wanted.numbered() else next(iter(document.values()))  # numbers would match a frame's index
     if not any(map(wanted.may_read, document)) and any(map(wanted.may_read, inner_keys)):
-        return _table(_gather(map(plain, document.values()), wanted, limits), wanted)  # pandas' `index`
+        return _table(_gather(document.values(), wanted, limits), wanted)  # pandas' `index`
     return _table(_from_indexed_columns(document, wanted), wanted)
 
 
@@ -63,7 +63,7 @@ def _from_rows(rows: Any, names: Any, wanted: Wanted, limits: Limits) -> dict[st
     if not isinstance(rows, ARRAYS) or not len(rows):
         raise BadData("empty_batch", "The table has no rows.")
     if isinstance(first := rows[0], OBJECTS):
-        return _gather(map(plain, rows), wanted, limits)
+        return _gather(rows, wanted, limits)
     check_size(len(rows), 0, "scores", limits)
     if names is None and not (isinstance(first, ARRAYS) and wanted.numbered()):
         return {"score": plain(rows)}
@@ -103,11 +103,15 @@ def _gather(records: Iterable[Any], wanted: Wanted, limits: Limits) -> dict[str,
     absent: dict[str, str | None] = {}
     rows = written = 0
     records = iter(records)
-    while piece := list(islice(records, _ROWS_AT_ONCE)):
-        if set(map(type, piece)) != {dict}:
-            row = next(row for row, record in enumerate(piece) if type(record) is not dict)
-            raise BadData("bad_json", f"Each row must be a JSON object, not {show(piece[row])}.", row=rows + row)
-        new = [key for key in dict.fromkeys(chain.from_iterable(piece)) if key not in columns]
+    while piece := list(islice(records, _rows_at_once(len(columns)))):
+        if (kinds := set(map(type, piece))) == {fastsimdjson.Object}:
+            piece = list(map(fastsimdjson.Object.as_dict, piece))
+        elif kinds != {dict}:
+            row = next(row for row, record in enumerate(piece) if not isinstance(record, OBJECTS))
+            detail = f"Each row must be a JSON object, not {show(plain(piece[row]))}."
+            raise BadData("bad_json", detail, row=rows + row)
+        unseen = set().union(*piece).difference(columns)
+        new = [key for key in dict.fromkeys(chain.from_iterable(piece)) if key in unseen] if unseen else []
         absent |= {key: "" if wanted.may_read(key, "labels") else None for key in new if wanted.may_read(key)}
         written += len(piece) + sum(map(len, piece))
         if len(columns) + len(new) > _MOST_KEYS or (rows + len(piece)) * len(absent) > _MOST_ABSENT_PER_VALUE * written:
@@ -117,10 +121,15 @@ def _gather(records: Iterable[Any], wanted: Wanted, limits: Limits) -> dict[str,
         rows += len(piece)
         check_size(rows * wanted.width, 0, "scores", limits)
         for key, default in absent.items():
-            columns[key] += [record.get(key, default) for record in piece]
+            columns[key] += map(dict.get, piece, repeat(key), repeat(default))
     if not rows:
         raise BadData("empty_batch", "The table has no rows.")
     return columns
+
+
+def _rows_at_once(keys: int) -> int:
+    """Few enough to stay in the processor's cache while each key is looked up in all of them."""
+    return min(_MOST_ROWS_AT_ONCE, SAMPLED_ROWS + PIECE_VALUES // (keys or 1))
 
 
 def _table(columns: dict[str, list[Any]], wanted: Wanted, find_line: LineFinder | None = None) -> Table:

@@ -21,6 +21,7 @@ _DELIMITERS = ",;\t| "
 _MOST_ROWS_ABOVE_HEADER = 50
 _HEAD_BYTES = 2**20
 _NUMBER = re.compile(r"\s*[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?%?\s*")
+_QUOTED_AFTER_SPACES = re.compile(r'^( +)"(.*)"$')
 _COMMENT_MARK = re.compile(r"^#+ *(?=[^\s#])")  # `savetxt` writes its header as a comment
 
 
@@ -32,9 +33,11 @@ class Layout:
     header_line: int  # the last line above the data
     start: int  # the first byte of the data
 
-    def records(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    def records(self, *, strict: bool = False, most_bytes: int | None = None) -> Iterator[tuple[int, list[str]]]:
         """Each row with its first line. Far slower than pyarrow, so only for the first rows, or to explain a fault."""
-        file = io.TextIOWrapper(io.BytesIO(memoryview(self.body)[self.start :]), "utf-8", "replace", newline="")
+        file = io.TextIOWrapper(
+            io.BytesIO(memoryview(self.body)[self.start :][:most_bytes]), "utf-8", "replace", newline=""
+        )
         reader = csv.reader(file, delimiter=self.delimiter, strict=strict)
         line = self.header_line + 1
         try:
@@ -47,12 +50,17 @@ class Layout:
             raise BadData("bad_table", detail) from None
 
     @cached_property
+    def first_row(self) -> list[str]:
+        return next(self._head(), [])
+
+    @cached_property
     def first_rows(self) -> list[list[str]]:
-        rows: list[list[str]] = []
+        return list(islice(self._head(), SAMPLED_ROWS))
+
+    def _head(self) -> Iterator[list[str]]:
         with suppress(BadData):
-            head = replace(self, body=self.body[: self.start + _HEAD_BYTES])  # a stream over it is a copy
-            rows.extend(values for _, values in islice(head.records(), SAMPLED_ROWS))
-        return rows
+            for _, values in self.records(most_bytes=_HEAD_BYTES):  # a stream over them is a copy
+                yield values
 
     def sample(self, place: int) -> list[str]:
         return [values[place] for values in self.first_rows if place < len(values)]
@@ -89,12 +97,14 @@ def find_layout(body: bytes | bytearray, wanted: Wanted) -> tuple[Layout, list[S
 
 def _without_padding(body: bytes | bytearray) -> bytes:
     """Aligned columns with one space between them, and none at the ends of lines. Quoted text keeps its spaces."""
-    text = np.frombuffer(b"\n" + body + b"\n", np.uint8)
+    text = np.frombuffer(b"".join((b"\n", body, b"\n")), np.uint8)
     spaces = text == ord(" ")
     if b'"' in body:
         spaces &= ~np.logical_xor.accumulate(text == ord('"'))
-    single: bytes = text[1:][~(spaces[1:] & spaces[:-1])].tobytes()
-    return (b"\n" + single).replace(b"\n ", b"\n").replace(b" \r", b"\r").replace(b" \n", b"\n")[1:-1]
+    text = text[1:][~(spaces[1:] & (spaces[:-1] | (text[:-1] == ord("\n"))))]
+    trailing = (text[:-1] == ord(" ")) & ((text[1:] == ord("\n")) | (text[1:] == ord("\r")))
+    single: bytes = (text[:-1][~trailing] if trailing.any() else text[:-1]).tobytes()
+    return single
 
 
 def _lines(body: bytes | bytearray) -> list[bytes]:
@@ -116,10 +126,9 @@ def _find_header(body: bytes | bytearray, wanted: Wanted) -> tuple[Layout, list[
     lines = _lines(body)
     required = wanted.required_headers
     best = None
-    head = b"".join(lines)
-    for delimiter in [mark for mark in _DELIMITERS if mark == "," or mark.encode() in head]:
+    for delimiter in _delimiters(lines, len(required)):
         # Titles and headers have spaces too, so a space is the delimiter only if it alone shows what is wanted.
-        if best and (best[0] == (len(required), 2, -1) or (delimiter == " " and best[0][0] == len(required))):
+        if best and (best[0][:3] == (len(required), 2, -1) or (delimiter == " " and best[0][0] == len(required))):
             break
         reader = csv.reader((line.decode(errors="replace") for line in lines), delimiter=delimiter)
         rows: list[list[str]] = []
@@ -130,7 +139,8 @@ def _find_header(body: bytes | bytearray, wanted: Wanted) -> tuple[Layout, list[
                 found = sum(not folded.isdisjoint(headers) for headers in required)
                 if found and wanted.numbered() and _is_data(names):  # its 0 or 1 is a label, not a column's number
                     found = 0
-                rank = (found, min(len(names), 2), -reader.line_num)  # a title has one value, and may say "Scores"
+                # A title has one value, and may say "Scores".
+                rank = (found, min(len(names), 2), -reader.line_num, -_DELIMITERS.index(delimiter))
                 fits = delimiter != " " or (
                     found == len(required) and _has_spaced_rows(names, lines[reader.line_num :])
                 )
@@ -145,8 +155,22 @@ def _find_header(body: bytes | bytearray, wanted: Wanted) -> tuple[Layout, list[
     return _layout(body, delimiter, names, lines[:line]), above
 
 
+def _delimiters(lines: list[bytes], columns_needed: int) -> list[str]:
+    """The candidates, likeliest first, as one that shows a whole header in the first line ends the search."""
+    head, first = b"".join(lines), b"".join(lines[:1])
+    marks = [mark for mark in _DELIMITERS if mark.encode() in head]
+    marks.sort(key=lambda mark: (mark == " ", mark.encode() not in first))
+    if "," in marks:
+        return marks
+    return [*marks, ","] if columns_needed > 1 else [",", *marks]  # with no comma, each line is a lone column
+
+
 def _names(values: list[str], delimiter: str) -> list[str]:
-    names = [re.sub(r'^( +)"(.*)"$', r"\1\2", value) for value in values if delimiter != " " or value.strip("#")]
+    names = [
+        _QUOTED_AFTER_SPACES.sub(r"\1\2", value) if '"' in value else value
+        for value in values
+        if delimiter != " " or value.strip("#")
+    ]
     return [_COMMENT_MARK.sub("", names[0]), *names[1:]] if names else []
 
 
@@ -163,14 +187,14 @@ def _without_header(body: bytes | bytearray, wanted: Wanted) -> Layout | None:
         return None
     text = lines[line].decode(errors="replace").strip()
     delimiter = next((mark for mark in ";\t|, " if mark in re.sub(r'"[^"]*"', "", text)), ";")
-    values = Layout(body, delimiter, [], line, sum(map(len, lines[:line]))).first_rows[:1]
+    values = Layout(body, delimiter, [], line, sum(map(len, lines[:line]))).first_row
     if not values:
         return None
-    numbers = list(map(str, range(len(_names(values[0], delimiter)))))
+    numbers = list(map(str, range(len(_names(values, delimiter)))))
     # pandas writes the numbers of unnamed columns as their header.
-    folded = set(map(fold, values[0]))
-    is_header = all(headers & folded for headers in wanted.required_headers) and not _is_data(values[0])
-    if is_header or not any(_NUMBER.fullmatch(value) or value.startswith("[") for value in values[0]):
+    folded = set(map(fold, values))
+    is_header = all(headers & folded for headers in wanted.required_headers) and not _is_data(values)
+    if is_header or not any(_NUMBER.fullmatch(value) or value.startswith("[") for value in values):
         return None
     return _layout(body, delimiter, numbers, lines[:line])
 
@@ -182,8 +206,10 @@ def _is_data(values: Sequence[str]) -> bool:
 
 def _has_row_names(layout: Layout) -> bool:
     """R's `write.table` and pandas' `to_string` start each row with its name, and give that column no header."""
+    if len(layout.first_row) != len(layout.names) + 1:
+        return False
     rows = layout.first_rows
-    if not rows or any(len(values) != len(layout.names) + 1 for values in rows):
+    if any(len(values) != len(layout.names) + 1 for values in rows):
         return False
     row_names = [values[0] for values in rows]
     if len(set(row_names)) < len(rows) or _is_data(row_names) or not any(values[-1] for values in rows):

@@ -1,6 +1,7 @@
 """Scores, probabilities and weights from columns of numbers, of text, of lists, or of classes with their numbers."""
 
 import ast
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,14 +16,26 @@ from calibrd.data.spelling import show
 from calibrd.data.validate import check_size, first_row
 from calibrd.data.values import PIECE_VALUES, ragged, read_pieces
 from calibrd.errors import BadData
-from calibrd.formats.tables.chunks import Chunks, cast_values, filled, first_text, is_rows, names_classes, read_each
+from calibrd.formats.tables.chunks import (
+    Chunks,
+    as_numpy,
+    cast_values,
+    filled,
+    first_text,
+    is_rows,
+    names_classes,
+    read_each,
+)
+from calibrd.formats.tables.class_entries import class_matrix
 from calibrd.limits import Limits
 
 _COLUMNS_AT_ONCE = 32  # whole cache lines of each row are written together
 _LIST_OPENERS, _LIST_CLOSERS = "[({", "])}"
 # What Python, numpy, torch, Spark and R print around numbers: `np.float32(`, `tensor(`, `c(`, `, dtype=float32)`.
 _PRINTED_CALLS = r",\s*\w+=[^)]*|[\w.]*\(|\)"
-_AFTER_PERCENTAGE = "% \u00a0\u202f"
+_BEFORE_PERCENT_SIGN = " \u00a0\u202f"
+_PERCENTAGE = rf"^[-+]?(\d+\.?\d*|\.\d+)[{_BEFORE_PERCENT_SIGN}]*%$"
+_END = 2**31  # of any text
 _LONGEST_PRINTED_ROW = 2**20
 
 
@@ -51,8 +64,8 @@ def read_numbers(columns: list[Chunks], names: tuple[str, ...], field: str, limi
 
 
 def _column(chunks: Chunks, field: str, limits: Limits) -> Floats | Numbers:
-    if len(chunks) == 1 and isinstance(only := chunks[0], pa.DoubleArray) and not only.null_count:  # the usual case
-        numbers: Floats = only.to_numpy()
+    if isinstance(chunks[0], pa.DoubleArray) and not any(chunk.null_count for chunk in chunks):  # the usual case
+        numbers: Floats = as_numpy(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks))
         return numbers if numbers.flags.aligned else numbers.copy()
     text = first_text(chunks[0])
     if names_classes(chunks[0].type) or (text.startswith(("{", "[{")) and ":" in text):
@@ -75,6 +88,15 @@ def _by_class(chunks: Chunks, field: str, limits: Limits) -> Floats | Numbers:
     """Rows that name their classes, and Spark's sparse vectors, are read as the same rows in JSON are."""
     if all(map(_is_dense_vector, chunks)):
         return _column([chunk.field("values") for chunk in chunks], field, limits)
+    first = _row_by_row([chunks[0][:1]], field, limits)
+    if isinstance(first, Numbers) and first.names and names_classes(chunks[0].type):
+        check_size(sum(map(len, chunks)) * len(first.names), len(first.names), field, limits)
+        if (matrix := class_matrix(chunks, first.names)) is not None:
+            return first._replace(values=matrix)
+    return _row_by_row(chunks, field, limits)
+
+
+def _row_by_row(chunks: Chunks, field: str, limits: Limits) -> Floats | Numbers:
     pieces = [chunk[start : start + PIECE_VALUES] for chunk in chunks for start in range(0, len(chunk), PIECE_VALUES)]
     starts = np.cumsum([0, *map(len, pieces)]).tolist()
     rows = (_python_rows(piece, field, start) for piece, start in zip(pieces, starts, strict=False))
@@ -113,7 +135,7 @@ def _chunk(values: pa.Array, field: str, from_percent: bool, limits: Limits) -> 
     if isinstance(values, pa.FixedSizeListArray):
         width = values.type.list_size
     else:
-        widths = np.diff(values.offsets.to_numpy())
+        widths = np.diff(as_numpy(values.offsets))
         width = int(widths[0])
         if (odd := widths != width).any():
             raise ragged(field, first_row(odd), int(widths[first_row(odd)]), width)
@@ -143,8 +165,7 @@ def _flat(values: pa.Array, field: str, from_percent: bool) -> Floats:
         values = values.cast(pa.string()).cast(pa.float64())
     elif not isinstance(values, pa.DoubleArray | pa.FloatArray):
         values = values.cast(pa.float32() if types.is_float16(values.type) else pa.float64(), safe=False)
-    numbers: Floats = values.to_numpy()
-    return numbers
+    return as_numpy(values)
 
 
 def _from_text(texts: pa.Array, field: str, from_percent: bool) -> pa.Array:
@@ -155,10 +176,11 @@ def _from_text(texts: pa.Array, field: str, from_percent: bool) -> pa.Array:
             advice = "Send a plain number, such as 0.25, with no thousands separator."
             return cast_values(pc.utf8_trim_whitespace(texts), pa.float64(), field, advice)
     texts = pc.utf8_trim_whitespace(texts)
-    if (
-        row := pc.index(pc.match_substring_regex(texts, r"^[-+]?(\d+\.?\d*|\.\d+)[ \x{a0}\x{202f}]*%$"), False).as_py()
-    ) >= 0:
-        detail = f"`{field}` holds {show(texts[row].as_py())}. Send a percentage, such as 25%, as the first row does."
-        raise BadData("bad_value", detail, field, row)
-    # An exponent rounds once, as the same fraction in a file would, where a division would round twice.
-    return pc.binary_join_element_wise(pc.utf8_rtrim(texts, _AFTER_PERCENTAGE), "e-2", "").cast(pa.float64())
+    if not pc.ends_with(texts, "%").false_count:
+        # An exponent rounds once, as the same fraction in a file would, where a division would round twice.
+        bare = pc.utf8_rtrim(pc.binary_replace_slice(texts, -1, _END, ""), _BEFORE_PERCENT_SIGN)
+        with suppress(pa.ArrowInvalid):
+            return pc.binary_replace_slice(bare, _END, _END, "e-2").cast(pa.float64())
+    row = pc.index(pc.match_substring_regex(texts, _PERCENTAGE), False).as_py()
+    detail = f"`{field}` holds {show(texts[row].as_py())}. Send a percentage, such as 25%, as the first row does."
+    raise BadData("bad_value", detail, field, row)

@@ -6,6 +6,7 @@ A footer can lie, so the server reads Parquet in a process whose memory is cappe
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, chain, pairwise
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,7 +28,7 @@ _DELTA_ROWS_AT_ONCE = 2**10  # each row may repeat the whole of a long value bef
 
 def open_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Table:
     with _explained():
-        file = pq.ParquetFile(pa.BufferReader(body), pre_buffer=True)
+        file = _open(body, pre_buffer=True)
         schema, metadata = file.schema_arrow, file.metadata
         sources = typed_sources(wanted, schema)
         leaves = [range(*ends) for ends in pairwise(accumulate(map(_leaf_count, schema.types), initial=0))]
@@ -37,8 +38,8 @@ def open_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Tab
         # at every chunk too, and raises.
         next(_batches(file, [leaves[place] for place in places], 0), None)
         dictionaries, batch_rows = _plan(metadata, sources, leaves, limits)
-        file = pq.ParquetFile(
-            pa.BufferReader(body),
+        file = _open(
+            body,
             metadata=metadata,
             read_dictionary=dictionaries,
             coerce_int96_timestamp_unit="ms",
@@ -62,8 +63,15 @@ def open_parquet(body: bytes | bytearray, wanted: Wanted, limits: Limits) -> Tab
     return Table(schema.names, sources, values, read_column, sample)
 
 
-def _batches(file: pq.ParquetFile, columns: list[range], rows: int) -> Iterator[pa.RecordBatch]:
-    yield from file.reader.iter_batches(rows, range(file.num_row_groups), list(chain(*columns)), use_threads=False)
+def _open(body: bytes | bytearray, **options: Any) -> pq.ParquetReader:
+    """`ParquetFile` wraps this reader, and spends longer on an index of the columns' names than on the footer."""
+    reader = pq.ParquetReader()
+    reader.open(pa.BufferReader(body), arrow_extensions_enabled=True, **options)
+    return reader
+
+
+def _batches(file: pq.ParquetReader, columns: list[range], rows: int) -> Iterator[pa.RecordBatch]:
+    yield from file.iter_batches(rows, range(file.num_row_groups), list(chain(*columns)), use_threads=False)
 
 
 @contextmanager
@@ -87,7 +95,8 @@ def _plan(
 ) -> tuple[list[int], int]:
     """Checks the footer's sizes. Gives the leaves to read as dictionaries, and the rows to read at a time.
 
-    Text that is stored as a dictionary stays one, as every row may repeat a long value.
+    Text that is stored as a dictionary stays one, as every row may repeat a long value. Ids seldom repeat, and are
+    slow to hash, so they are spelt out at once if they would fit the limit even then.
     """
     row_groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
     dictionaries = []
@@ -107,7 +116,9 @@ def _plan(
                 if any(_NOT_AS_DICTIONARY.intersection(chunk.encodings) for chunk in chunks):
                     most_rows = _DELTA_ROWS_AT_ONCE
                 elif len(leaves[place]) == 1 and any(chunk.has_dictionary_page for chunk in chunks):
-                    dictionaries.append(leaf)
+                    longest = max(chunk.total_uncompressed_size for chunk in chunks)
+                    if source.column != "ids" or counts[-1] * longest > limits.max_body_bytes:
+                        dictionaries.append(leaf)
             values += max(counts) if place in source.places else 0
         check_size(values, 0, source.field, limits)
         check_unpacked(max(decompressed, decoded), limits)

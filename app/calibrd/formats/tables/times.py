@@ -15,7 +15,7 @@ from calibrd.data.spelling import show
 from calibrd.data.times import not_a_time, numbers_as_times, read_time, to_milliseconds
 from calibrd.data.validate import first_row
 from calibrd.errors import BadData
-from calibrd.formats.tables.chunks import Chunks, filled, is_number, is_text, read_each
+from calibrd.formats.tables.chunks import Chunks, as_numpy, filled, is_number, is_text, read_each, text_buffers
 
 SAMPLED_ROWS = 20  # of a column that is not read, to tell whether it holds times
 
@@ -24,7 +24,8 @@ _MOMENT = re.compile(
     r"(?:(?:T|,? )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)\s?(?P<half>[AP]M)?"
     r" ?(?:UTC|GMT|Z)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?"
 )
-_DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?P<clock>(?:[Tt]|,? )\d\d?:.*|)$"
+_CLOCK_START = r"(?:[Tt]|,? )\d\d?:"
+_EPOCH = "1970-01-01"
 _PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
 _STARTS_AS_DATE = re.compile(
@@ -32,6 +33,7 @@ _STARTS_AS_DATE = re.compile(
 )
 _TIME_WORD = re.compile(r"time|date|epoch|(^|[\W_])(ts|dt|ds|day|at|on|created|when)($|[\W_])|(?-i:At)$", re.IGNORECASE)
 _SMALLEST_TIME_NUMBER = 19_700_101
+_MOST_SECONDS = 2**53  # far past any time that is accepted, and short of an overflow
 
 
 def read_times(chunks: Chunks) -> Ints:
@@ -40,9 +42,15 @@ def read_times(chunks: Chunks) -> Ints:
     if is_text(column.type):
         return _read_spelt_times(pc.utf8_trim_whitespace(column))
     if is_number(column.type):
-        return numbers_as_times(column.cast(pa.float64(), safe=False).to_numpy())
-    times: Ints = column.to_numpy().astype("datetime64[ms]").view(np.int64)
-    return times
+        return numbers_as_times(as_numpy(column.cast(pa.float64(), safe=False).combine_chunks()))
+    return _milliseconds(column if pa.types.is_timestamp(column.type) else column.cast(pa.timestamp("ms")))
+
+
+def _milliseconds(times: pa.ChunkedArray) -> Ints:
+    ticks: Ints = as_numpy(times.combine_chunks().view(pa.int64()))
+    if times.type.unit == "s":
+        return ticks.clip(-_MOST_SECONDS, _MOST_SECONDS) * 1000
+    return ticks // {"ms": 1, "us": 10**3, "ns": 10**6}[times.type.unit]
 
 
 def looks_like_times(header: str, values: Sequence[object]) -> bool:
@@ -63,17 +71,15 @@ def _read_spelt_times(texts: pa.ChunkedArray) -> Ints:
     """Whether 03/04/2027 is in March or April is settled by the rest of the column, or refused."""
     with suppress(pa.ArrowInvalid):
         texts[:1].cast(pa.float64())  # a cast that fails still goes through every row
-        return numbers_as_times(texts.cast(pa.float64()).to_numpy())
-    iso = pc.replace_substring(texts, " UTC", "Z") if texts[0].as_py().endswith(" UTC") else texts
-    for zone in ("UTC", None):
-        with suppress(pa.ArrowInvalid):
-            iso[:1].cast(pa.timestamp("us", zone))
-            times: Ints = iso.cast(pa.timestamp("us", zone)).cast(pa.int64()).to_numpy() // 1000
-            return times
+        return numbers_as_times(as_numpy(texts.cast(pa.float64()).combine_chunks()))
+    if (times := _read_iso(texts)) is not None:
+        return times
     # Days repeat, and so do times of day, so each is read once.
-    parts = pc.extract_regex(texts.combine_chunks(), _DAY_AND_CLOCK)
-    days, clocks = (parts.field(name).dictionary_encode() for name in ("day", "clock"))
-    clock_times = _read_distinct(clocks, texts, lambda clock: _read_moment(f"1970-01-01{clock}", _DAY_FIRST))
+    days, clocks = _days_and_clocks(texts.combine_chunks())
+    if (times := _read_iso(pc.binary_replace_slice(pa.chunked_array([clocks.dictionary]), 0, 0, _EPOCH))) is not None:
+        clock_times = times.take(as_numpy(clocks.indices))
+    else:
+        clock_times = _read_distinct(clocks, texts, lambda clock: _read_moment(_EPOCH + clock, _DAY_FIRST))
     readings, faults = [], []
     for order in (_DAY_FIRST, _MONTH_FIRST):
         try:
@@ -92,8 +98,28 @@ def _read_spelt_times(texts: pa.ChunkedArray) -> Ints:
     return readings[0]
 
 
+def _read_iso(texts: pa.ChunkedArray) -> Ints | None:
+    iso = pc.replace_substring(texts, " UTC", "Z") if texts[0].as_py().endswith(" UTC") else texts
+    for zone in ("UTC", None):
+        with suppress(pa.ArrowInvalid):
+            iso[:1].cast(pa.timestamp("us", zone))
+            return _milliseconds(iso.cast(pa.timestamp("us", zone)))
+    return None
+
+
+def _days_and_clocks(texts: pa.StringArray) -> tuple[pa.DictionaryArray, pa.DictionaryArray]:
+    """Each text, cut where its time of day begins. A pattern that captures both parts takes five times as long."""
+    bounds, data = text_buffers(texts)
+    found = as_numpy(pc.find_substring_regex(texts, _CLOCK_START))
+    cuts = bounds.repeat(2)[:-1]
+    cuts[1::2] = np.where(found < 0, bounds[1:], bounds[:-1] + found)
+    pairs = pa.FixedSizeListArray.from_arrays(pa.StringArray.from_buffers(2 * len(texts), pa.py_buffer(cuts), data), 2)
+    days, clocks = (pc.list_slice(pairs, part, part + 1).flatten().dictionary_encode() for part in (0, 1))
+    return days, clocks
+
+
 def _read_distinct(parts: pa.DictionaryArray, texts: pa.ChunkedArray, read: Callable[[str], int]) -> Ints:
-    codes = parts.indices.to_numpy()
+    codes = as_numpy(parts.indices)
     times = np.empty(len(parts.dictionary), np.int64)
     for code, part in enumerate(parts.dictionary.to_pylist()):
         try:
