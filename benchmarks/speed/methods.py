@@ -1,17 +1,21 @@
 """Every method's fit and apply, in this process, beside the libraries that offer it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+
+import numpy as np
+from scipy.special import softmax
 
 from benchmarks.speed.inputs import FEW_GROUPS, IMAGENET, MULTICLASS, Shape
 from benchmarks.speed.jobs import our_fit
 from benchmarks.speed.plan import TARGET_ROWS, Plan
-from benchmarks.speed.results import Result
+from benchmarks.speed.results import Result, amount
 from benchmarks.speed.rival_methods import RIVALS, Rival
 from benchmarks.speed.timing import race
 from calibrd.data.sample import Sample
 from calibrd.maps import load_map
-from calibrd.methods.method import Method
+from calibrd.methods.method import Method, Params
 from calibrd.methods.table import METHODS
 
 GROUP_SPEEDUPS = {"hkrr": 20, "hjz": 20, "multicalibrate": 10}
@@ -42,9 +46,30 @@ def _method(method: Method, samples: dict[Shape, Sample]) -> Iterator[Result]:
         theirs = {rival.library: partial(rival.fit, *rival.convert(sample)) for rival in rivals}
         times = race(lambda: fits.append(fit()), theirs, speedup)  # noqa: B023
         yield Result(f"Fit, {family}", f"`{method.name}`", str(shape), *times, speedup=speedup if has_target else None)
-        theirs = {} if shape == IMAGENET else {rival.library: _their_apply(rival, sample) for rival in rivals}
+        if family == "multiclass":
+            yield from _multiclass_applies(method, [] if shape == IMAGENET else rivals, shape, fits[0].params)
+            continue
+        theirs = {rival.library: _their_apply(rival, sample) for rival in rivals}
         times = race(partial(load_map(fits[0].params), sample.scores, sample.groups), theirs)
         yield Result(f"Apply, {family}", f"`{method.name}`", str(shape), *times)
+
+
+def _multiclass_applies(method: Method, rivals: list[Rival], shape: Shape, params: Params) -> Iterator[Result]:
+    """Everyone is given the same float64 scores. What the first rival takes in float32 is noted beside that.
+
+    `params` were fitted on the logits. The map costs the same on any scores, so it serves their softmax too.
+    """
+    logits = shape.sample()
+    for score_type, scores in (("logit", logits.scores), ("probability", softmax(logits.scores, axis=1))):
+        narrow = replace(logits, scores=scores, score_type=score_type)
+        sample = replace(narrow, scores=scores.astype(np.float64))
+        theirs = {rival.library: _their_apply(rival, sample) for rival in rivals}
+        in_float32 = {f"{rival.library} in float32": _their_apply(rival, narrow) for rival in rivals[:1]}
+        ours = partial(load_map(params | {"score_type": score_type}), sample.scores, {})
+        seconds, readings = race(ours, theirs | in_float32)
+        note = "".join(f"{name} {amount(readings.pop(name).value)}" for name in in_float32)
+        case = f"`{method.name}` of {'logits' if score_type == 'logit' else 'probabilities'}"
+        yield Result("Apply, multiclass", case, str(shape), seconds, readings, speedup=1, note=note)
 
 
 def _their_apply(rival: Rival, sample: Sample) -> partial[object]:

@@ -12,8 +12,8 @@ from betacal import BetaCalibration
 from mcgrad.methods import MCGrad
 from multicalibration import MulticalibrationPredictor
 from probmetrics import calibrators
-from probmetrics.distributions import CategoricalLogits
-from scipy.special import logit, softmax
+from probmetrics.distributions import CategoricalLogits, CategoricalProbs
+from scipy.special import logit
 from sklearn.calibration import _SigmoidCalibration, _TemperatureScaling
 from sklearn.isotonic import IsotonicRegression
 from splinecalib import SplineCalib
@@ -34,12 +34,13 @@ def _scores(sample: Sample) -> tuple[Any, ...]:
 
 
 def _columns(sample: Sample) -> tuple[Any, ...]:
-    scores = sample.scores
-    return np.column_stack([1 - scores, scores]) if scores.ndim == 1 else softmax(scores, axis=1), sample.labels
+    return np.column_stack([1 - sample.scores, sample.scores]), sample.labels
 
 
 def _tensors(sample: Sample) -> tuple[Any, ...]:
-    return CategoricalLogits(torch.as_tensor(sample.scores)), torch.as_tensor(sample.labels)
+    """A distribution remembers its logarithms and its softmax, so each call must make a new one."""
+    distribution = CategoricalProbs if sample.score_type == "probability" else CategoricalLogits
+    return partial(distribution, torch.as_tensor(sample.scores)), torch.as_tensor(sample.labels)
 
 
 def _members(sample: Sample) -> tuple[Any, ...]:
@@ -79,12 +80,22 @@ def _multicalibration(algorithm: str, /, **settings: Any) -> Rival:
 
 
 def _probmetrics_torch(new: Callable[[], Any]) -> Rival:
-    return Rival(
-        "probmetrics",
-        _tensors,
-        lambda logits, labels: new().fit_torch(logits, labels),
-        lambda model, logits, _: model.predict_proba_torch(logits).get_probs(),
-    )
+    """Like every multiclass map here, it answers with the probabilities, the predicted class and its confidence."""
+
+    def apply(model: Any, scores: Callable[[], Any], _: Any) -> tuple[Any, ...]:
+        probabilities = model.predict_proba_torch(scores()).get_probs()
+        return probabilities, *probabilities.max(dim=1)
+
+    return Rival("probmetrics", _tensors, lambda scores, labels: new().fit_torch(scores(), labels), apply)
+
+
+def _with_class(rival: Rival) -> Rival:
+    def apply(*arguments: Any) -> tuple[Any, ...]:
+        probabilities = rival.apply(*arguments)
+        predicted = probabilities.argmax(axis=1)
+        return probabilities, predicted, probabilities[np.arange(len(predicted)), predicted]
+
+    return rival._replace(apply=apply)
 
 
 _sklearn = partial(_estimator, "scikit-learn")
@@ -122,14 +133,14 @@ RIVALS: dict[tuple[str, str], list[Rival]] = {
         _on_logits(_sklearn(_TemperatureScaling)),
     ],
     ("multiclass", "temperature"): [
-        _sklearn(_TemperatureScaling),
         _probmetrics_torch(calibrators.TemperatureScalingCalibrator),
+        _with_class(_sklearn(_TemperatureScaling)),
     ],
     ("multiclass", "ets"): [_probmetrics_torch(calibrators.ETSCalibrator)],
-    ("multiclass", "irova"): [_probmetrics(partial(calibrators.get_calibrator, "isotonic"))],
+    ("multiclass", "irova"): [_probmetrics_torch(partial(calibrators.get_calibrator, "isotonic"))],
     ("multiclass", "vector"): [_probmetrics_torch(calibrators.VectorScalingCalibrator)],
     ("multiclass", "matrix"): [_probmetrics_torch(calibrators.MatrixScalingCalibrator)],
-    ("multiclass", "sms"): [_probmetrics(calibrators.SMSCalibrator)],
+    ("multiclass", "sms"): [_probmetrics_torch(calibrators.SMSCalibrator)],
     ("binary", "hkrr"): [
         _multicalibration("HKRR", alpha=0.02, max_iter=100, use_oracle=False, randomized=False, **{"lambda": 0.1})
     ],
