@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy
 
 from calibrd.data.sample import UNKNOWN_CLASS, Floats, Ints, Sample
 from calibrd.data.weights import row_weights
@@ -20,10 +21,10 @@ CorrectionFamily = Literal["diagonal", "linear", "kernel"]
 MOST_CLASSES_FOR_MATRICES = 256
 _LEAST_VARIANCE = 1e-3  # nearly constant scores are not magnified into noise
 _LEAST_COMPONENT = 1e-4  # of the largest variance; a ridge would leave little of a smaller component
-_LEAST_EIGENVALUE = 1e-4  # of the largest; smaller ones would magnify float32's rounding
 
 # These were tuned on the tasks of docs/results/fits.md.
 _LANDMARKS = 224
+_LEAST_NOVELTY = 3e-3  # the share of the kernel's variance at a landmark that the others must leave unexplained
 _VARIANCES = np.array([0.55, 0.15])  # of each table's values, summed over the classes: this sets the kernel's width
 _CHANCE_IF_RIGHT = 0.15  # of being a landmark, to which a row's chance of error is added
 
@@ -103,11 +104,8 @@ class BlendDesign:
         if classes <= MOST_CLASSES_FOR_MATRICES:
             features = pairs.reshape(2 * classes, -1)
             linear = _basis(features)
-            landmarks = features[:, _landmark_rows(diagonal)].astype(np.float64)
+            landmarks, metric = _spanning_landmarks(features[:, _landmark_rows(diagonal)].astype(np.float64))
             self._params["landmarks"] = np.ascontiguousarray(landmarks.T + linear.centre)
-            # Nyström's metric makes a ridge on the kernel act as a Gaussian process prior (Williams and Seeger 2001).
-            values, vectors = np.linalg.eigh(rbf_kernel(landmarks, landmarks))
-            metric = (vectors / np.sqrt(np.maximum(values, _LEAST_EIGENVALUE * values.max()))).T
             kernel = _basis(rbf_kernel(landmarks.astype(gaps.dtype), features), metric)
             self._bases = {"linear": linear, "kernel": kernel}
             self.problems |= {family: replace(diagonal, shared=basis.values) for family, basis in self._bases.items()}
@@ -131,6 +129,17 @@ class BlendDesign:
                 matrices = matrices[[member.family == family for member in members]]
             params[family] = np.ascontiguousarray(matrices.reshape(-1, len(basis.centre)).T)
         return params
+
+
+def _spanning_landmarks(candidates: Floats) -> tuple[Floats, Floats]:
+    """Those of the `candidates` (D, H) that a pivoted Cholesky factorisation needs, and Nyström's metric for them.
+
+    The metric makes a ridge on the kernel act as a Gaussian process prior (Williams and Seeger 2001). Few classes need
+    few landmarks. More would cost time on every row served, and magnify float32's rounding.
+    """
+    factor, order, rank, _ = scipy.linalg.lapack.dpstrf(rbf_kernel(candidates, candidates), _LEAST_NOVELTY, lower=True)
+    metric = scipy.linalg.solve_triangular(factor[:rank, :rank], np.eye(rank), lower=True)
+    return candidates[:, order[:rank] - 1], metric
 
 
 def _landmark_rows(problem: Regression) -> Ints:
