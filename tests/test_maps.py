@@ -12,6 +12,7 @@ from calibrd.data.sample import Attribute, Sample
 from calibrd.fitting.pipeline import fit_calibrator
 from calibrd.local_time import hour_of_week
 from calibrd.maps import interpolation_table, load_map, shifted, with_correction
+from tests import multiclass_data
 
 RANDOM = np.random.default_rng(0)
 SCORES = RANDOM.random(600)
@@ -48,6 +49,41 @@ def test_a_shift_of_classes_reweights_them_and_names_the_new_likeliest():
     np.testing.assert_allclose(answer.probabilities, expected, rtol=1e-12)
     np.testing.assert_array_equal(answer.predicted, expected.argmax(axis=1))
     np.testing.assert_allclose(answer.confidence, expected.max(axis=1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+def test_a_blend_takes_a_tracked_correction_into_its_own_pass(monkeypatch, unknown):
+    params = fitted(multiclass_data.shifted(3_000, unknown=unknown), "auto")
+    scores = multiclass_data.shifted(40_000, seed=1).scores
+    shift, curve = np.cos(np.arange(scores.shape[1])), np.array([[0, 0.5, 1], [0.01, 0.2, 0.9]])
+    correction = Correction(curve=curve, power=0.7, boost=0.4, shift=shift)
+    plain = load_map(params)(scores, {})
+    expected = softmax(0.7 * np.log(plain.probabilities) + 0.4 * plain.probabilities + shift, axis=1)
+    apart = correction(plain, {})
+    np.testing.assert_allclose(apart.probabilities, expected, rtol=1e-12)
+
+    class_masses, precisions = Correction.class_masses, set()
+
+    def noting_precision(self, probabilities, offsets):
+        precisions.add(probabilities.dtype.name)
+        return class_masses(self, probabilities, offsets)
+
+    monkeypatch.setattr(Correction, "class_masses", noting_precision)
+    calibrate = stored(with_correction(params, correction))
+    together = calibrate(scores, {})
+    assert precisions == {params["precision"]} == {"float32"}
+    np.testing.assert_allclose(together.probabilities, expected, rtol=1e-5, atol=1e-12)
+    np.testing.assert_allclose(together.confidence, apart.confidence, rtol=1e-5)
+    for alone, among_others in zip(calibrate(scores[7:8], {})[:3], together[:3], strict=True):
+        np.testing.assert_array_equal(alone, among_others[7:8])
+
+
+def test_each_block_of_classes_gets_the_offsets_of_its_own_hours():
+    params, weekly = fitted(CLASSES, "temperature"), RANDOM.normal(size=(168, 3))
+    scores, hours = np.tile(ROWS, (80, 1)), RANDOM.integers(168, size=48_000)
+    answer = stored(with_correction(params, Correction(weekly=weekly)))(scores, {}, MONDAY + hours * HOUR)
+    expected = softmax(np.log(load_map(params)(scores, {}).probabilities) + weekly[hours], axis=1)
+    np.testing.assert_allclose(answer.probabilities, expected, rtol=1e-12)
 
 
 def test_a_curve_on_auto_is_served_as_one_table():

@@ -15,6 +15,7 @@ from calibrd.data.sample import Calibrated, Floats, Groups, Ints
 from calibrd.local_time import hour_of_week
 from calibrd.methods.binary.lines import load_lines
 from calibrd.methods.method import Map, Params, nest, unnest
+from calibrd.methods.multiclass.rows import layout, normalise, row_blocks, row_maxima, take_per_row
 from calibrd.numerics.links import clip_to_open_interval
 
 # A class's probability counts as at least this, so that a correction can raise an exact 0.
@@ -114,21 +115,31 @@ class Correction:
         total: Floats = np.minimum(np.maximum(sum(terms[1:], terms[0]), -LARGEST_OFFSET), LARGEST_OFFSET)
         return total
 
-    def _correct_classes(self, answer: Calibrated, offsets: Floats | None) -> Calibrated:
-        assert answer.predicted is not None
-        assert answer.confidence is not None
-        before, rows = answer.probabilities, np.arange(len(answer.predicted))
-        logits = np.log(np.maximum(before, LEAST_PROBABILITY))
+    def class_masses(self, probabilities: Floats, offsets: Floats | None) -> Floats:
+        """A block of class probabilities (n, K) as corrected, in their own precision and yet to be normalised."""
+        floored = np.maximum(probabilities, LEAST_PROBABILITY, order=layout(probabilities))
+        logits = np.log(floored)
         logits *= self.power
-        logits += self.boost * before
+        floored *= self.boost
+        logits += floored
         if offsets is not None:
-            logits += offsets
-        # Without offsets the classes keep their order, and a tie is settled as the method settled it.
-        predicted = answer.predicted if offsets is None else logits.argmax(axis=1)
-        logits -= logits[rows, predicted][:, None]
-        after = np.exp(logits, out=logits)
-        after /= after.sum(axis=1, keepdims=True)
-        after = clip_to_open_interval(after)
-        # A confidence may differ from its class's probability, to allow for unknown classes. It keeps that ratio.
-        confidence = after[rows, predicted] * (answer.confidence / before[rows, answer.predicted])
-        return Calibrated(after, predicted, self.along_curve(clip_to_open_interval(confidence)))
+            logits += offsets.astype(logits.dtype, copy=False)
+        logits -= row_maxima(logits)
+        masses: Floats = np.exp(logits, logits)
+        return masses
+
+    def _correct_classes(self, answer: Calibrated, offsets: Floats | None) -> Calibrated:
+        before, predicted, confidence = answer[:3]
+        assert predicted is not None
+        assert confidence is not None
+        if offsets is not None or (self.power, self.boost) != (1, 0):
+            after = np.empty(before.shape)
+            for rows in row_blocks(before):
+                own = offsets[rows] if offsets is not None and offsets.size > before.shape[1] else offsets
+                after[rows] = clip_to_open_interval(normalise(self.class_masses(before[rows], own)))
+            # A confidence may differ from its class's probability, to allow for unknown classes. It keeps that ratio.
+            ratios = confidence / take_per_row(before, predicted)
+            if offsets is not None:  # without them the classes keep their order, and a tie stays settled as it was
+                predicted = after.argmax(1)
+            before, confidence = after, clip_to_open_interval(take_per_row(after, predicted) * ratios)
+        return Calibrated(before, predicted, self.along_curve(confidence))

@@ -1,16 +1,19 @@
 """From a version's plain numbers to the function that maps scores: its method's map, then its correction."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrd.corrections import Correction
+from calibrd.corrections import LARGEST_OFFSET, Correction
 from calibrd.data.sample import Calibrated, Floats, Groups, Ints
 from calibrd.errors import Problem
 from calibrd.methods.binary.lines import limit_slopes, load_lines
 from calibrd.methods.method import Map, Params
+from calibrd.methods.multiclass.auto import is_blend
+from calibrd.methods.multiclass.blend import load_blend
 from calibrd.methods.table import find_method
 
 FORMAT = 2  # of the params; raise it when a stored map would be read differently
@@ -23,7 +26,7 @@ class VersionMap(Protocol):
 
 def load_map(params: Params) -> VersionMap:
     params, correction = _with_curve_in_table(params)
-    method_map = load_method_map(params)
+    method_map, correction = _with_weights_in_blend(params, correction)
     if not correction.to_params():
         return lambda scores, groups, times=None: method_map(scores, groups)
     return lambda scores, groups, times=None: correction(method_map(scores, groups), groups, times)
@@ -59,6 +62,17 @@ def shifted(params: Params, log_odds: ArrayLike) -> Params:
     shift = np.atleast_1d(np.asarray(log_odds, np.float64))
     correction = replace(correction, shift=shift if correction.shift is None else shift + correction.shift)
     return with_correction({key: value for key, value in params.items() if not key.startswith("origin.")}, correction)
+
+
+def _with_weights_in_blend(params: Params, correction: Correction) -> tuple[Map, Correction]:
+    """The method's map, and what is left to correct.
+
+    A blend takes a correction that is the same for all rows before it normalises, in its own precision and layout.
+    """
+    if not is_blend(params) or correction.shift is None or correction.weekly is not None or correction.groups:
+        return load_method_map(params), correction
+    reweigh = partial(correction.class_masses, offsets=correction.shift.clip(-LARGEST_OFFSET, LARGEST_OFFSET))
+    return load_blend(params, params["score_type"], reweigh), Correction(curve=correction.curve)
 
 
 def _is_table(params: Params) -> bool:

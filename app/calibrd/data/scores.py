@@ -101,7 +101,7 @@ def _probabilities(scores: Floats, sent_as: SentScoreType, field: str, low: floa
 
 
 def _renormalised(probabilities: Floats, field: str, whole: int) -> Floats:
-    sums: Floats = np.add.reduce(probabilities, axis=1, dtype=np.float64, keepdims=True)
+    sums: Floats = np.einsum("nk->n", probabilities, dtype=np.float64)[:, None]  # `sum` is slow on short rows
     low, high = extremes(sums)
     if low < 1 - _SUM_TOLERANCE or high > 1 + _SUM_TOLERANCE:
         errors = abs(sums[:, 0] - 1)

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
 from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.naive_bayes import GaussianNB
@@ -197,3 +199,37 @@ def test_a_large_fit_is_served_in_float32_close_to_float64_and_alike_in_any_batc
     assert_allclose(together.sum(axis=1), 1, rtol=0, atol=1e-12)
     for rows in (slice(5, 22), slice(3, None, 7), *(slice(row, row + 1) for row in range(0, 7_000, 211))):
         assert_array_equal(calibrate(scores[rows]).probabilities, together[rows])
+
+
+def blend_by_definition(params, scores):
+    gaps = np.maximum(scores - scores.max(axis=1, keepdims=True), params["gaps"][0])
+    pairs = np.stack([np.interp(gaps, params["gaps"], table) for table in params["tables"].T], axis=-1)
+    features, shape = pairs.reshape(len(scores), -1), (len(scores), -1, params["classes"])
+    logits = np.einsum("nkt,mkt->nmk", pairs, params["slopes"]) + params["intercepts"]
+    if "linear" in params:
+        logits += (features @ params["linear"]).reshape(shape)
+        kernel = (np.exp(-cdist(features, params["landmarks"], "sqeuclidean")) @ params["kernel"]).reshape(shape)
+        logits[:, len(params["shares"]) - kernel.shape[1] :] += kernel
+    return params["shares"] @ softmax(logits, axis=-1)
+
+
+@pytest.mark.parametrize("classes", [3, 25, 40, 300])
+@pytest.mark.parametrize("size", [1, 3_000], ids=["usual logits", "logits that would overflow"])
+def test_a_blend_of_every_family_is_served_as_defined_and_alike_in_any_batch(classes, size):
+    random, sample = np.random.default_rng(0), distorted(200, classes)
+    fit = fitted("auto", sample)
+    params = fit.params | {"precision": "float64", "shares": np.array([0.5, 0.3, 0.2])}
+    params |= {"slopes": random.normal(0, size, (3, classes, 2)), "intercepts": random.normal(size=(3, classes))}
+    if "linear" in params:
+        params["linear"] = random.normal(size=(2 * classes, 3 * classes)) * np.repeat([0, 1, 0], classes)
+        params["kernel"] = random.normal(0, 0.1, (len(params["landmarks"]), classes))
+    calibrate = served(replace(fit, params=params))
+    together = calibrate(sample.scores).probabilities
+    assert_allclose(together, blend_by_definition(params, sample.scores), atol=1e-9)
+    for rows in (slice(0, 1), slice(1, 3), slice(3, 40)):
+        assert_array_equal(calibrate(sample.scores[rows]).probabilities, together[rows])
+
+
+def test_few_classes_keep_few_landmarks():
+    few, many = (len(fitted("auto", distorted(1_000, classes)).params["landmarks"]) for classes in (3, 20))
+    assert few < 60 < 200 < many

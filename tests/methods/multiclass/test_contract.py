@@ -10,7 +10,7 @@ from scipy.special import softmax
 from calibrd.data.sample import Sample
 from calibrd.errors import TooLarge
 from calibrd.methods.multiclass import METHODS
-from calibrd.methods.multiclass.rows import product_with
+from calibrd.methods.multiclass.rows import FEW_CLASSES, gaps_of, product_with, row_argmax, row_sums
 from tests.multiclass_data import (
     answer,
     as_probabilities,
@@ -185,11 +185,21 @@ def test_identity_returns_probabilities_as_sent_and_the_softmax_of_logits():
     assert_allclose(answer("identity", USUAL).probabilities, softmax(LOGITS, axis=1), rtol=1e-12)
 
 
+@pytest.mark.parametrize("classes", [2, 9, FEW_CLASSES, FEW_CLASSES + 1])
+def test_many_short_rows_are_stored_by_class_and_get_the_bits_of_a_lone_row(classes):
+    random = np.random.default_rng(0)
+    gaps = gaps_of(random.choice(random.normal(size=classes), (500, classes)), "logit")  # with many ties
+    assert gaps.flags.f_contiguous == (classes <= FEW_CLASSES)
+    assert_array_equal(row_argmax(gaps), gaps.argmax(axis=1))
+    assert_array_equal(row_sums(gaps), np.vstack([row_sums(row[None].copy()) for row in gaps]))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(6, 3), (20, 224), (200, 100), (224, 27)], ids=str)
-def test_a_product_rounds_a_row_alike_in_any_batch(dtype, shape):
+def test_a_product_rounds_a_row_alike_in_any_batch(order, dtype, shape):
     random = np.random.default_rng(0)
     matrix, rows = random.normal(size=shape).astype(dtype), random.normal(size=(333, shape[0])).astype(dtype)
-    times = product_with(matrix)
+    times = product_with(matrix, order)
     assert_allclose(times(rows), rows @ matrix, atol=1e-4)
     assert_array_equal(np.vstack([times(row[None]) for row in rows]), times(rows))

@@ -15,8 +15,10 @@ from calibrd.methods.multiclass.regression import Regression, RidgePath
 from calibrd.methods.multiclass.rows import (
     gaps_of,
     in_blocks,
+    normalise,
     preserve_argmax,
     row_blocks,
+    row_sums,
     score_floor,
     softmax_of_gaps,
     take_per_row,
@@ -159,7 +161,7 @@ def _in_canonical_order(sample: Sample, floor: float) -> Sample:
     """Folds and landmarks are drawn by position, so the rows are first put in an order that their scores decide."""
     direction = np.cos(np.arange(sample.class_count))
     keys = [
-        np.vecdot(gaps_of(sample.scores[rows], sample.score_type, floor), direction)
+        row_sums(gaps_of(sample.scores[rows], sample.score_type, floor) * direction)[:, 0]
         for rows in row_blocks(sample.scores)
     ]
     return sample.take(np.lexsort([sample.labels, np.concatenate(keys)]))
@@ -183,8 +185,13 @@ def fit(sample: Sample, options: MulticlassAutoOptions) -> Fitted:
     return Fitted(params | blend.params, details=blend.details)
 
 
+def is_blend(params: Params) -> bool:
+    """Whether these are the params of an `auto` whose probabilities are its blend's."""
+    return "tables" in params and "curve_gaps" not in params
+
+
 def load(params: Params, score_type: ScoreType) -> Map:
-    if "curve_gaps" not in params:
+    if is_blend(params):
         return load_blend(params, score_type)
     floor, knots, logits = params["floor"], params["curve_gaps"], params["curve_logits"]
     curve = GapTables(knots, logits[None] - logits[-1], np.float64)  # less the top class's logit, so it gives gaps
@@ -196,7 +203,7 @@ def load(params: Params, score_type: ScoreType) -> Map:
         if blend is None:
             return kept
         # Unlike the curve, the blend allows for an unknown class.
-        return Calibrated(kept.probabilities, predicted, take_per_row(blend(gaps), predicted))
+        return Calibrated(kept.probabilities, predicted, take_per_row(normalise(blend(gaps).astype(float)), predicted))
 
     return in_blocks(answer)
 

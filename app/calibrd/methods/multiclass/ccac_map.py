@@ -118,6 +118,6 @@ def load(params: Params, score_type: ScoreType) -> Map:
         gaps[rows, predicted] = -np.inf
         probabilities = softmax(gaps, 1 - confidence[:, None])
         probabilities[rows, predicted] = confidence
-        return Calibrated(probabilities, predicted, confidence)
+        return Calibrated(np.ascontiguousarray(probabilities), predicted, confidence)
 
     return in_blocks(answer)

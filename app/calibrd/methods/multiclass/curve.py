@@ -40,41 +40,35 @@ class GapCurve(NamedTuple):
 class GapTables:
     """Interpolates several `tables` (T, m) at a curve's `knots` (m,), without the search that `numpy.interp` makes.
 
-    The top bits of a gap's distance from 0 name a step of a geometric grid, and one comparison settles on which side
-    of that step's knot the gap lies.
+    Read as integers, positive floats keep their order, and their top bits name a step of a geometric grid. Adding that
+    step's offset to a gap's distance from 0 leaves the number of its line in the top bits, with a carry from the lower
+    ones if it lies beyond the step's knot.
     """
 
     def __init__(self, knots: Floats, tables: Floats, dtype: Any) -> None:
-        self._dtype = np.dtype(dtype)
-        self._shift = np.finfo(dtype).nmant - _GRID_BITS
-        rounded = knots.astype(dtype)
-        self._nearest = -rounded[-2]
-        steps = self._steps(rounded)
-        self._first_step = steps[-1]
-        steps -= self._first_step
-        self._knot_in_step = np.full(steps[0] + 1, -np.inf, dtype)
-        self._knot_in_step[steps] = rounded
-        # Entry 2s is the line that serves step s up to its knot, and entry 2s + 1 the line beyond that knot.
-        further = np.count_nonzero(steps >= np.arange(steps[0] + 1)[:, None], axis=1)
-        lines = np.column_stack([further - 1, further - 2]).ravel().clip(0, len(knots) - 2)
-        slopes = np.diff(tables) / np.diff(knots)
-        self._slopes = slopes[:, lines].astype(dtype, order="C")
-        self._intercepts = (tables[:, 1:] - slopes * knots[1:])[:, lines].astype(dtype, order="C")
+        self._nearest = np.array(-knots[-2], dtype)  # added to every distance, which spares the steps down to 0
+        self._integer = np.dtype(f"i{self._nearest.itemsize}")
+        self._shift = np.array(np.finfo(dtype).nmant - _GRID_BITS, self._integer)
+        self._first_bits = self._nearest.view(self._integer)
+        distances, tables = self._nearest - knots[::-1], tables[:, ::-1]
+        *inner, last = distances[1:].astype(dtype).view(self._integer) - self._first_bits
+        steps = np.arange((last >> self._shift) + 2)
+        passed = np.searchsorted(inner, steps << self._shift, side="right")
+        next_knots = np.minimum(np.append(inner, np.iinfo(self._integer).max)[passed], steps + 1 << self._shift)
+        self._offsets = ((passed + 1 << self._shift) - next_knots).astype(self._integer)
+        slopes = np.diff(tables) / -np.diff(knots[::-1])
+        # One look-up fetches a line's slopes and intercepts in all the tables.
+        self._lines = np.vstack([slopes, tables[:, :-1] - slopes * distances[:-1]]).T.astype(dtype, order="C")
 
-    def _steps(self, gaps: Floats) -> Any:
-        return ((self._nearest - gaps).view(f"i{gaps.itemsize}") >> self._shift).astype(np.intp, copy=False)
-
-    def __call__(self, gaps: Floats) -> Floats:
+    def __call__(self, gaps: Floats, out: Floats | None = None) -> Floats:
         """The values (T, ...) at `gaps` (...), which lie within the knots."""
-        gaps = gaps.astype(self._dtype, copy=False)
-        entries = self._steps(gaps)
-        entries -= self._first_step
-        is_beyond = gaps < self._knot_in_step.take(entries)
-        entries += entries
-        entries += is_beyond
-        values: Floats = self._slopes.take(entries, axis=1)
-        values *= gaps
-        values += self._intercepts.take(entries, axis=1)
+        distances = self._nearest - np.asarray(gaps, self._nearest.dtype, "C")
+        bits = distances.view(self._integer) - self._first_bits
+        bits += self._offsets.take(bits >> self._shift)
+        bits >>= self._shift
+        lines = self._lines.take(bits, axis=0).transpose(-1, *range(gaps.ndim))
+        values: Floats = np.multiply(lines[: len(lines) // 2], distances, out, order="C")
+        values += lines[len(lines) // 2 :]
         return values
 
 
@@ -134,7 +128,7 @@ def _label_and_rivals(sample: Sample, floor: float) -> tuple[Floats, Floats]:
     middles = ((edges[:-1] + edges[1:] - 1) // 2).astype(int)
     distances: Floats = np.empty((len(edges), len(sample)), working_type(sample.scores))
     for rows in row_blocks(sample.scores):
-        block = -gaps_of(sample.scores[rows], sample.score_type, floor).astype(distances.dtype)
+        block = -gaps_of(sample.scores[rows], sample.score_type, floor).astype(distances.dtype, order="C")
         at_label = np.arange(len(block)), sample.labels[rows]
         distances[0, rows] = block[at_label]
         block[at_label] = np.inf

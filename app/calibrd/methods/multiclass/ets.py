@@ -3,14 +3,13 @@
 import numpy as np
 from pydantic import Field
 
-from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
+from calibrd.data.sample import Floats, Sample, ScoreType
 from calibrd.methods.method import Fitted, Map, Method, Params
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
     LEAST_PROBABILITY,
+    class_keeping_map,
     gaps_of,
-    in_blocks,
-    preserve_argmax,
     softmax_of_gaps,
 )
 from calibrd.methods.multiclass.temperature import TemperatureLoss, TemperatureOptions, TemperatureSearch
@@ -67,15 +66,15 @@ def load(params: Params, score_type: ScoreType) -> Map:
     floor, inverse_temperature = params["floor"], params["sharpness"]
     tempered_share, plain_share, uniform_share = params["shares"].tolist()
 
-    def answer(scores: Floats) -> Calibrated:
+    def mix(scores: Floats) -> Floats:
         gaps = gaps_of(scores, score_type, floor)
         probabilities = softmax_of_gaps(gaps * inverse_temperature, tempered_share)
         if plain_share:
             probabilities += softmax_of_gaps(gaps, plain_share)
         probabilities += uniform_share / scores.shape[1]
-        return preserve_argmax(scores.argmax(axis=1), probabilities)
+        return probabilities
 
-    return in_blocks(answer)
+    return class_keeping_map(mix)
 
 
 ETS = Method(

@@ -2,7 +2,7 @@
 
 from calibrd.data.sample import Sample, ScoreType
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
-from calibrd.methods.multiclass.rows import KEEPS_CLASS, in_blocks, preserve_argmax, probabilities_of
+from calibrd.methods.multiclass.rows import KEEPS_CLASS, class_keeping_map, probabilities_of
 
 
 def fit(sample: Sample, options: Options) -> Fitted:
@@ -10,7 +10,7 @@ def fit(sample: Sample, options: Options) -> Fitted:
 
 
 def load(params: Params, score_type: ScoreType) -> Map:
-    return in_blocks(lambda scores: preserve_argmax(scores.argmax(axis=1), probabilities_of(scores, score_type)))
+    return class_keeping_map(lambda scores: probabilities_of(scores, score_type))
 
 
 IDENTITY = Method(

@@ -15,10 +15,10 @@ from calibrd.methods.multiclass import temperature
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
     Transform,
+    class_keeping_map,
     in_blocks,
     normalise,
     predict_argmax,
-    preserve_argmax,
     probabilities_of,
     row_blocks,
 )
@@ -121,7 +121,7 @@ def _remapping(params: Params, read: Transform) -> Transform:
     padded[np.arange(len(knots)) + np.repeat(padded_starts - starts, sizes)] = knots
 
     def remap(scores: Floats) -> Floats:
-        probabilities = read(scores)
+        probabilities = np.ascontiguousarray(read(scores))
         left = np.zeros(probabilities.shape, np.intp) + padded_starts
         for level in reversed(range(depth)):
             is_past = padded[1 << level :].take(left) <= probabilities
@@ -136,8 +136,7 @@ def _remapping(params: Params, read: Transform) -> Transform:
 
 
 def _load_irm(params: Params, score_type: ScoreType) -> Map:
-    remap = _remapping(params, _as_sent(score_type))
-    return in_blocks(lambda scores: preserve_argmax(scores.argmax(axis=1), remap(scores)))
+    return class_keeping_map(_remapping(params, _as_sent(score_type)))
 
 
 def _load_irova(params: Params, score_type: ScoreType) -> Map:

@@ -1,12 +1,12 @@
 """What every multiclass map does to a block of rows: read the scores, normalise, and name the predicted class.
 
-A score's *gap* is its logit less the largest in its row. All of this works along the last axis of C-contiguous arrays,
-so a row's answer does not depend on its batch.
+A score's *gap* is its logit less the largest in its row. A block has shape (n, K), and the `layout` in memory that is
+quickest for that shape. Every sum has a fixed order, so a row's answer does not depend on its batch.
 """
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,17 +16,28 @@ from calibrd.methods.method import Map
 
 KEEPS_CLASS = "keeps the predicted class"
 
-BLOCK_VALUES = 2**15  # a block and its temporaries stay in the processor's cache
+BLOCK_VALUES = 2**16  # a block and its temporaries stay in the processor's cache
 LEAST_PROBABILITY = 1e-15  # the others' share must be large enough for float64 to tell the top class from 1
 WIDEST_GAP = 1e12  # squares and sums of gaps stay finite in float32
 MOST_MATRIX_CLASSES = 1_500  # a fit holds some 35 matrices of K² numbers
 _LOWEST_LOGIT = -1e290  # can be taken from the largest float64 without overflow
 _TINY = float(np.finfo(np.float64).tiny)
 _MOST_FLOAT64_VALUES = 2**13
+FEW_CLASSES, _MANY_ROWS = 20, 200  # about where the two layouts take equally long
+_COLUMN_OF_COUNTDOWN = np.arange(FEW_CLASSES, -1, -1)
+_COUNTDOWN = _COLUMN_OF_COUNTDOWN.astype(np.uint8)
 _TILE_ROWS = 16  # a whole number of every BLAS kernel's rows, and enough to pay for reading the matrix
-_LARGEST_TILED_MATRIX = 2**18  # a larger one would not stay in the cache from one tile to the next
+_PROBES = 16
+_WIDEST_TILED_MATRIX = 512  # a larger one would not stay in the cache from one tile to the next
 
 Transform = Callable[[Floats], Floats]  # of a block of rows
+Layout = Literal["C", "F"]
+
+
+def layout(block: Floats) -> Layout:
+    """numpy pays for each run of memory that it loops over, so many short rows are stored a class at a time."""
+    rows, classes = block.shape
+    return "F" if classes <= FEW_CLASSES and rows >= _MANY_ROWS else "C"
 
 
 def row_blocks(array: Floats, least_rows: int = 64) -> Iterator[slice]:
@@ -71,13 +82,37 @@ def take_per_row(values: Floats, columns: Ints) -> Floats:
 
 
 def row_maxima(values: Floats) -> Floats:
-    """Each row's largest value, of shape (n, 1), in a third of `max`'s time."""
-    return take_per_row(values, values.argmax(1))[:, None]
+    """Each row's largest value, of shape (n, 1)."""
+    if values.flags.c_contiguous:
+        return take_per_row(values, values.argmax(1))[:, None]  # in a third of `max`'s time
+    maxima: Floats = values.max(axis=1, keepdims=True)
+    return maxima
+
+
+def row_argmax(values: Floats) -> Ints:
+    """The first column that holds each row's largest value."""
+    columns: Ints
+    if values.flags.c_contiguous or values.shape[1] > FEW_CLASSES:
+        columns = values.argmax(1)
+    else:  # `argmax` would copy the block row by row, and then spend most of its time on mispredicted branches
+        countdowns = (values == row_maxima(values)) * _COUNTDOWN[: values.shape[1]]
+        columns = _COLUMN_OF_COUNTDOWN.take(countdowns.max(axis=1))
+    return columns
 
 
 def row_sums(values: Floats) -> Floats:
-    """Each row's sum, of shape (..., 1), in half of `sum`'s time."""
-    sums: Floats = np.vecdot(values, _ones(values.shape[-1], values.dtype))[..., None]
+    """Each row's sum, of shape (..., 1), which is rounded alike in either layout."""
+    if values.shape[-1] <= FEW_CLASSES and values.ndim == 2:
+        return class_sums(np.ascontiguousarray(values.T)).T
+    sums: Floats = np.vecdot(np.ascontiguousarray(values), _ones(values.shape[-1], values.dtype))[..., None]
+    return sums
+
+
+def class_sums(columns: Floats) -> Floats:
+    """The sums (..., 1, n) of C-contiguous `columns` (..., K, n), added in the order of the classes."""
+    if columns.shape[-1] == 1:  # `reduce` would add a lone column in pairs, and so round it differently
+        return np.add.accumulate(columns, -2)[..., -1:, :]
+    sums: Floats = np.add.reduce(columns, -2, keepdims=True)
     return sums
 
 
@@ -88,7 +123,7 @@ def _ones(length: int, dtype: Any) -> Floats:
 
 def logits_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
     """A new float64 array (n, K) of the logits, or the logarithms of the probabilities, at `floor` or above."""
-    logits: Floats = np.maximum(scores, floor, dtype=np.float64, order="C")
+    logits: Floats = np.maximum(scores, floor, dtype=np.float64, order=layout(scores))
     return np.log(logits, logits) if score_type == "probability" else logits
 
 
@@ -108,7 +143,7 @@ def typical_gap(gaps: Floats) -> float:
 def probabilities_of(scores: Floats, score_type: ScoreType) -> Floats:
     """The probabilities (n, K) that the scores claim."""
     if score_type == "probability":
-        return normalise(np.array(scores, dtype=np.float64, order="C"))
+        return normalise(np.array(scores, dtype=np.float64, order=layout(scores)))
     return normalise(np.exp(gaps_of(scores, score_type)))
 
 
@@ -131,43 +166,64 @@ def softmax(logits: Floats, total: Floats | float = 1.0) -> Floats:
     return softmax_of_gaps(logits, total)
 
 
-def product_with(matrix: Floats) -> Transform:
+def whole_tiles(rows: int) -> int:
+    """The least number of rows, from `rows` up, that a `product_with` need not pad."""
+    return rows + -rows % _TILE_ROWS
+
+
+def product_with(matrix: Floats, order: Layout = "C") -> Transform:
     """The function that multiplies rows (n, D) by `matrix` (D, M), and rounds a row alike in every batch.
 
-    BLAS chooses its order of summing by the shapes, so it is only ever given tiles of one shape; or single rows, if
-    this BLAS treats a tile's rows differently. A very large matrix takes the batch at once, and its answers agree
-    between batches to rounding only.
+    BLAS chooses its order of summing by the shapes, so it is only ever given tiles of one shape and `order`: the
+    largest in which this BLAS treats all rows alike. A very large matrix takes the batch at once, and its answers
+    agree between batches to rounding only.
     """
-    matrix = np.require(matrix, requirements=["C", "A"])
-    if matrix.size > _LARGEST_TILED_MATRIX:
+    matrix = np.require(matrix, requirements=[order, "A"])
+    if min(matrix.shape) > _WIDEST_TILED_MATRIX:
         return lambda rows: rows @ matrix
     inputs, outputs = matrix.shape
-    probes = np.cos(np.arange(8 * inputs, dtype=matrix.dtype)).reshape(8, 1, inputs).repeat(_TILE_ROWS, 1) @ matrix
-    tile = _TILE_ROWS if (probes == probes[:, :1]).all() else 1
 
     def multiply(rows: Floats) -> Floats:
         count = len(rows)
         if count % tile:
-            rows = np.concatenate([rows, np.zeros((-count % tile, inputs), rows.dtype)])
-        return (rows.reshape(-1, tile, inputs) @ matrix).reshape(-1, outputs)[:count]
+            rows, given = np.zeros((count + -count % tile, inputs), rows.dtype, order), rows
+            rows[:count] = given
+        product = np.empty((len(rows), outputs), rows.dtype, order)
+        np.matmul(np.asarray(rows, order=order).reshape(-1, tile, inputs), matrix, product.reshape(-1, tile, outputs))
+        return product[:count]
 
+    probes = np.cos(np.arange(_PROBES * inputs, dtype=matrix.dtype)).reshape(_PROBES, inputs)
+    for tile in (_TILE_ROWS, _TILE_ROWS // 2, 1):
+        products = multiply(probes.repeat(tile, 0)).reshape(_PROBES, tile, outputs)
+        if (products == products[:, :1]).all():
+            break
     return multiply
 
 
 def predict_argmax(probabilities: Floats) -> Calibrated:
     """The answer that predicts each row's most probable class."""
-    predicted = probabilities.argmax(1)
-    return Calibrated(probabilities, predicted, take_per_row(probabilities, predicted))
+    served, predicted = np.ascontiguousarray(probabilities), row_argmax(probabilities)
+    return Calibrated(served, predicted, take_per_row(served, predicted))
+
+
+def class_keeping_map(transform: Transform) -> Map:
+    """The map whose probabilities are a `transform` of the scores that keeps the classes' order."""
+
+    def answer(scores: Floats) -> Calibrated:
+        scores = np.asarray(scores, order=layout(scores))
+        return preserve_argmax(row_argmax(scores), transform(scores))
+
+    return in_blocks(answer)
 
 
 def preserve_argmax(predicted: Ints, probabilities: Floats) -> Calibrated:
     """The answer of a map that keeps the classes' order, in which rounding may have tied `predicted` with another."""
-    largest = probabilities.argmax(1)
-    confidence = take_per_row(probabilities, largest)
+    served, largest = np.ascontiguousarray(probabilities), row_argmax(probabilities)
+    confidence = take_per_row(served, largest)
     if len(overtaken := (largest != predicted).nonzero()[0]):
         confidence[overtaken] = np.nextafter(confidence[overtaken], 1)
-        probabilities[overtaken, predicted[overtaken]] = confidence[overtaken]
-    return Calibrated(probabilities, predicted, confidence)
+        served[overtaken, predicted[overtaken]] = confidence[overtaken]
+    return Calibrated(served, predicted, confidence)
 
 
 def require_room_for_matrix(sample: Sample) -> None:

@@ -14,11 +14,13 @@ from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
 from calibrd.methods.multiclass.regression import Regression, RidgePath, principal_components
 from calibrd.methods.multiclass.ridges import FREE, cross_validated, free_ridge, odir_ridge, ridge_by_part
 from calibrd.methods.multiclass.rows import (
+    FEW_CLASSES,
     WIDEST_GAP,
     Transform,
     class_major,
     gaps_of,
     in_blocks,
+    layout,
     logits_of,
     normalise,
     predict_argmax,
@@ -176,9 +178,7 @@ def _fit_sms(sample: Sample, options: Options) -> Fitted:
 
 def _load_linear(inputs: Transform, times: Transform, intercepts: Floats) -> Map:
     def answer(scores: Floats) -> Calibrated:
-        logits = times(inputs(scores))
-        logits += intercepts
-        return predict_argmax(softmax(logits))
+        return predict_argmax(softmax(np.add(times(inputs(scores)), intercepts, order=layout(scores))))
 
     return in_blocks(answer)
 
@@ -189,7 +189,8 @@ def _load_vector(params: Params, score_type: ScoreType) -> Map:
 
 
 def _load_matrix(read: Callable[[Params, ScoreType], Transform], params: Params, score_type: ScoreType) -> Map:
-    return _load_linear(read(params, score_type), product_with(params["matrix"]), params["intercepts"])
+    times = product_with(params["matrix"], "F" if len(params["matrix"]) <= FEW_CLASSES else "C")
+    return _load_linear(read(params, score_type), times, params["intercepts"])
 
 
 VECTOR = Method("vector", "multiclass", "A slope and an intercept for each class's logit.", _fit_vector, _load_vector)

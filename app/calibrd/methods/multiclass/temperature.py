@@ -14,10 +14,9 @@ from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
 from calibrd.methods.multiclass.rows import (
     KEEPS_CLASS,
     Transform,
+    class_keeping_map,
     class_major,
     gaps_of,
-    in_blocks,
-    preserve_argmax,
     row_blocks,
     score_floor,
     softmax_of_gaps,
@@ -174,8 +173,7 @@ def temperature_scaling(params: Params, score_type: ScoreType) -> Transform:
 
 
 def load(params: Params, score_type: ScoreType) -> Map:
-    temper = temperature_scaling(params, score_type)
-    return in_blocks(lambda scores: preserve_argmax(scores.argmax(axis=1), temper(scores)))
+    return class_keeping_map(temperature_scaling(params, score_type))
 
 
 TEMPERATURE = Method(
