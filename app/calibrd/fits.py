@@ -26,8 +26,6 @@ from calibrd.fitting.validation import HeldOut
 from calibrd.maps import load_map
 from calibrd.methods.method import Notice
 from calibrd.methods.table import METHODS, find_method
-from calibrd.metrics.forecasts import uncalibrated
-from calibrd.metrics.report import reliability_bins
 from calibrd.metrics.score_shift import reference_of
 from calibrd.numerics.threads import one_blas_thread
 
@@ -99,7 +97,7 @@ def fit_sample(
         "rows": len(sample),
         "fitted_through": None if sample.times is None else int(sample.times.max()),
         "validation": result.validation,
-        "reliability": None if result.held_out is None else _held_out_diagrams(result.held_out),
+        "reliability": result.reliability,
         "warnings": [notice._asdict() for notice in (*warnings, *result.warnings, *completed.warnings)],
         "details": result.details | completed.details,
         "decision": completed.decision,
@@ -107,15 +105,6 @@ def fit_sample(
         "score_reference": reference_of(sample if prevalence is None else _at_prevalence(sample, prevalence)),
     }
     return Fit(Calibrator.assemble(completed.params, signature, findings), sample, result.held_out)
-
-
-def _held_out_diagrams(held_out: HeldOut) -> dict[str, Any]:
-    sample, calibrated = held_out
-    raw = uncalibrated(sample.scores, sample.score_type)
-    return {
-        "before": None if raw is None else reliability_bins(sample, raw),
-        "after": reliability_bins(sample, calibrated),
-    }
 
 
 def _check_source(source: Signature, signature: Signature) -> None:

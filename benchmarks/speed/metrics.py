@@ -90,7 +90,7 @@ METRICS: dict[str, tuple[Metric, dict[str, Metric]]] = {
         },
     ),
     "slope+intercept": (
-        lambda y, p: slope_and_intercept(_cells(y, p).coarse()),
+        lambda y, p: slope_and_intercept(cells := _cells(y, p).coarse(), strata_of(cells)),
         {"probcal": _together(probcal.calibration_slope, probcal.calibration_intercept)},
     ),
     "report": (lambda y, p: evaluate(Sample(p, y, "probability"), Calibrated(p)), {}),

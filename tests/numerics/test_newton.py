@@ -39,3 +39,9 @@ def test_a_small_last_step_is_taken_without_another_evaluation(monkeypatch):
     assert spy.call_count == 1
     assert_allclose(fit.coefficients, -np.log(3), atol=1e-6)
     assert_allclose(fit.loss, 4 * np.log(4) - 3 * np.log(3), atol=1e-9)
+
+
+def test_finds_its_way_back_from_where_the_loss_is_straight():
+    fit = fit_logistic(np.ones((1, 1)), np.array([4.0]), np.ones(1), start=np.array([-120.0]))
+    assert fit.converged
+    assert_allclose(fit.coefficients, -np.log(3), atol=1e-4)

@@ -9,9 +9,9 @@ from calibrd.data.weights import class_counts, row_counts, row_weights, with_cou
 from calibrd.errors import BadData
 from calibrd.fitting.dependence import allow_for_copies, discount_clusters
 from calibrd.fitting.kinds import CLEAR_LEAD, RULES
-from calibrd.fitting.validation import HeldOut
 from calibrd.methods.method import Notice
 from calibrd.metrics.forecasts import forecasts_of, uncalibrated
+from calibrd.metrics.report import Summary
 from calibrd.numerics.ties import find_ties
 
 FEW_DISTINCT_SCORES = 5
@@ -90,18 +90,16 @@ def check_flawless(sample: Sample) -> list[Notice]:
     return [Notice("label_is_prediction", detail)]
 
 
-def check_gain(held_out: HeldOut) -> list[Notice]:
+def check_gain(before: Summary | None, after: Summary | None) -> list[Notice]:
     """Warns if the held-out log-loss is noticeably above the raw scores', and by more than a standard error."""
-    sample, calibrated = held_out
-    raw = uncalibrated(sample.scores, sample.score_type)
-    if raw is None:
+    if before is None or after is None:
         return []
-    before, after = (forecasts_of(answer, sample.labels).log_losses for answer in (raw, calibrated))
-    shares = row_weights(sample) / row_weights(sample).sum()
-    rise = float(shares @ (after - before))
-    if rise <= NOTICEABLE_LOSS * (shares @ before):
+    sample, raw = after.sample, before.forecasts.log_losses
+    shares, rises = row_weights(sample) / row_weights(sample).sum(), after.forecasts.log_losses - raw
+    rise = float(shares @ rises)
+    if rise <= NOTICEABLE_LOSS * (shares @ raw):
         return []
-    deviations = shares * (after - before - rise)
+    deviations = shares * (rises - rise)
     if sample.clusters is None:
         deviations /= np.sqrt(row_counts(sample))
     else:

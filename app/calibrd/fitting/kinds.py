@@ -11,7 +11,7 @@ from calibrd.data.weights import class_counts
 from calibrd.methods.method import Map, Notice
 from calibrd.methods.multiclass.rows import probabilities_of, row_blocks
 from calibrd.methods.multiclass.scarcity import scarce_classes
-from calibrd.numerics.pooling import quantile_starts, run_means
+from calibrd.numerics.pooling import distinct, quantile_starts, run_means
 from calibrd.numerics.ranking import Ranking, accuracy, auroc
 
 CURVE_POINTS = 100
@@ -130,7 +130,7 @@ class BinaryRules(KindRules):
         low, high = sample.scores.min(), sample.scores.max()
         common = np.sort(sample.scores[:: len(sample) // PLOTTED_ROWS + 1])
         even = (low * (1 - shares) + high * shares).clip(low, high)
-        scores = np.union1d(even, common[(shares[1:-1] * len(common)).astype(np.intp)])
+        scores = distinct(even, common[(shares[1:-1] * len(common)).astype(np.intp)])
         no_group = {name: Attribute(column.values, np.full(len(scores), -1)) for name, column in sample.groups.items()}
         return scores, calibrate(scores, no_group).probabilities
 

@@ -21,7 +21,7 @@ from calibrd.fitting.checks import (
 from calibrd.fitting.curve import plot_curve
 from calibrd.fitting.dependence import allow_for_copies, discount_clusters
 from calibrd.fitting.kinds import RULES
-from calibrd.fitting.validation import HeldOut, ValidationFigures, hold_out, validate
+from calibrd.fitting.validation import HeldOut, hold_out, summaries
 from calibrd.maps import FORMAT, load_map
 from calibrd.methods.method import Fitted, Method, Notice, Options, Params
 from calibrd.methods.table import find_method
@@ -34,7 +34,8 @@ class FitResult:
 
     params: Params
     options: dict[str, Any]
-    validation: ValidationFigures | None
+    validation: dict[str, dict[str, float | None] | None] | None
+    reliability: dict[str, list[dict[str, Any]] | None] | None
     warnings: tuple[Notice, ...]
     details: dict[str, Any]
     curve: list[dict[str, float]]
@@ -89,11 +90,14 @@ def fit_calibrator(
     if not method.uses_groups:
         warnings += RULES[sample.kind].check_order(curve)
     held_out = hold_out(sample, lambda seen: load_map(fit(seen).params), fitted.fit_folds, cross_fit=cross_fit)
-    validation = None
+    validation = reliability = None
     if held_out is not None:
-        validation = validate(held_out)
-        warnings += check_gain(held_out)
-    return FitResult(fitted.params, shown_options, validation, tuple(warnings), dict(fitted.details), curve, held_out)
+        judged = summaries(held_out)
+        validation = {when: summary and summary.figures() for when, summary in judged.items()}
+        reliability = {when: summary and summary.bins() for when, summary in judged.items()}
+        warnings += check_gain(**judged)
+    details = dict(fitted.details)
+    return FitResult(fitted.params, shown_options, validation, reliability, tuple(warnings), details, curve, held_out)
 
 
 def parse_options(method: Method, options: Mapping[str, Any]) -> Options:

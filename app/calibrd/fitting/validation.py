@@ -13,10 +13,8 @@ from calibrd.errors import BadData
 from calibrd.fitting.kinds import RULES
 from calibrd.methods.method import FoldFitter, Map
 from calibrd.metrics.forecasts import uncalibrated
-from calibrd.metrics.report import summarise
+from calibrd.metrics.report import Summary
 from calibrd.numerics.folds import fold_weights, part_of
-
-ValidationFigures = dict[str, dict[str, float | None] | None]
 
 FOLDS = 5
 FEWEST_ROWS = 20
@@ -78,8 +76,8 @@ def _thin(sample: Sample, stride: int) -> Sample:
     return sample.take(starts + np.random.default_rng(0).integers(stride, size=len(starts)))
 
 
-def validate(held_out: HeldOut) -> ValidationFigures:
-    """The held-out rows' figures `before` and `after` calibration. Margins have none before."""
+def summaries(held_out: HeldOut) -> dict[str, Summary | None]:
+    """Of the held-out rows `before` and `after` calibration. Margins have none before."""
     sample, after = held_out
     before = uncalibrated(sample.scores, sample.score_type)
-    return {"before": None if before is None else summarise(sample, before), "after": summarise(sample, after)}
+    return {"before": None if before is None else Summary(sample, before), "after": Summary(sample, after)}

@@ -11,7 +11,8 @@ from calibrd.metrics.cells import Cells
 from calibrd.metrics.design_effect import as_sampled, design_effect, variance_terms
 from calibrd.metrics.forecasts import clip_probabilities
 from calibrd.numerics.bins import bin_edges, filled_bins
-from calibrd.numerics.pooling import quantile_starts
+from calibrd.numerics.links import clamp
+from calibrd.numerics.pooling import distinct, quantile_starts
 
 Z_95 = 1.959963984540054
 
@@ -47,7 +48,7 @@ class Binning(NamedTuple):
         running = cells.weights * cells.each(np.ldexp(1.0, -exponents))
         running.cumsum(out=running)
         targets = (totals.cumsum() - totals)[:, None] + totals[:, None] * (np.arange(1, self.bins) / self.bins)
-        return np.union1d(quantile_starts(running, targets.ravel() / running[-1]), cells.firsts)
+        return distinct(quantile_starts(running, targets.ravel() / running[-1]), cells.firsts)
 
 
 DEFAULT_BINNING = Binning()
@@ -62,7 +63,7 @@ def wilson_interval(rates: Floats, rows: Floats) -> tuple[Floats, Floats]:
     """The 95% interval (Wilson 1927) for rates observed on so many independent rows."""
     centre = (rates * rows + Z_95**2 / 2) / (rows + Z_95**2)
     reach = Z_95 * np.sqrt(rows * rates * (1 - rates) + Z_95**2 / 4) / (rows + Z_95**2)
-    return np.clip(centre - reach, 0, rates), np.clip(centre + reach, rates, 1)
+    return clamp(centre - reach, 0, rates), clamp(centre + reach, rates, 1)
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,12 @@ class Diagram:
     cluster_effects: Floats  # (b,), how many such rows are worth one independent row
 
     @classmethod
-    def of(cls, cells: Cells, starts: Ints, weight_ratio: Floats | None) -> "Diagram":
-        """A bin for each run of cells that begins at one of `starts`. `weight_ratio` is `class_weight_ratio`'s."""
-        bins, cluster_effects = cells.merge(starts), cells.cluster_effects(starts)
+    def of(cls, cells: Cells, starts: Ints, weight_ratio: Floats | None, bins: Cells | None = None) -> "Diagram":
+        """A bin for each run of cells that begins at one of `starts`.
+
+        `weight_ratio` is `class_weight_ratio`'s, and `bins` are the merged runs, if the caller has them already.
+        """
+        bins, cluster_effects = bins or cells.merge(starts), cells.cluster_effects(starts)
         variances = np.add.reduceat(_variances(cells.probabilities, cells.weights), starts)
         if weight_ratio is None:
             deviations = _mean_deviation(bins.weights, bins.probabilities, variances, cluster_effects)
@@ -107,7 +111,9 @@ class Diagram:
     def debiased_ece(self) -> Floats:
         """The root mean squared gap, less what sampling noise adds to it (Kumar, Liang and Ma 2019): (k,)."""
         bins, rates, rows = self.bins, self.rates, self._effective_rows()
-        squares = np.where(rows >= 2, (rates - bins.probabilities) ** 2 - rates * (1 - rates) / (rows - 1).clip(1), 0)
+        squares = np.where(
+            rows >= 2, (rates - bins.probabilities) ** 2 - rates * (1 - rates) / np.maximum(rows - 1, 1), 0
+        )
         errors: Floats = np.sqrt(np.maximum(bins.total(squares * bins.weights) / bins.total(bins.weights), 0))
         return errors
 
@@ -139,10 +145,10 @@ def _mean_deviation(weights: Floats, chances: Floats, variances: Floats, effects
     """
     chances, variances = np.minimum(chances, 1 - chances), variances / effects  # count the rarer outcome
     expected = np.maximum(weights / effects * chances, _TINY)
-    chance = np.clip(1 - variances / expected, np.maximum(chances, _TINY), 1 - 1e-12)
+    chance = clamp(1 - variances / expected, np.maximum(chances, _TINY), 1 - 1e-12)
     above = np.floor(expected) + 1
     rest = np.maximum(expected / chance - above + 1, _TINY)
     log_mass = np.minimum(above * np.log(chance) + rest * np.log1p(-chance) - scipy.special.betaln(above, rest), 50)
     deviations = np.where(variances > _NORMAL_VARIANCE, np.sqrt(2 / np.pi * variances), 2 * np.exp(log_mass))
-    bounded: Floats = effects * deviations.clip(max=np.minimum(np.sqrt(variances), 2 * variances))
+    bounded: Floats = effects * np.minimum(deviations, np.minimum(np.sqrt(variances), 2 * variances))
     return bounded

@@ -11,8 +11,8 @@ import numpy as np
 
 from calibrd.data.sample import Bools, Floats, Ints, WeightType, code_type
 from calibrd.metrics.clustering import Clustering
-from calibrd.numerics.links import sigmoid
-from calibrd.numerics.pooling import Pooled, pool
+from calibrd.numerics.links import clamp, sigmoid
+from calibrd.numerics.pooling import Pooled, pool, run_ends
 
 FEW_CELLS = 4096
 
@@ -51,13 +51,12 @@ class Cells:
     @cached_property
     def sizes(self) -> Ints:
         """How many cells each subset has: (k,)."""
-        sizes: Ints = np.append(self.firsts[1:], len(self)) - self.firsts
-        return sizes
+        return run_ends(self.firsts, len(self)) - self.firsts
 
     @cached_property
     def subsets(self) -> Ints:
         """The subset that each cell is in: (m,)."""
-        return np.repeat(np.arange(len(self.firsts)), self.sizes)
+        return np.arange(len(self.firsts)).repeat(self.sizes)
 
     def total(self, values: Floats) -> Floats:
         """Each subset's sum: from (..., m) to (..., k)."""
@@ -87,12 +86,12 @@ class Cells:
         weights = np.add.reduceat(self.weights, starts)
         means = np.add.reduceat(self.weights * self.probabilities, starts) / weights
         # Rounding must not carry a mean out of its run, and so out of order or across a bin's edge.
-        means = np.clip(means, self.probabilities[starts], self.probabilities[np.append(starts[1:], 0) - 1])
+        means = clamp(means, self.probabilities[starts], self.probabilities[run_ends(starts, len(self)) - 1])
         sampling = None if self.sampling is None else np.add.reduceat(self.sampling, starts, axis=1)
         clustering = self.clustering
         if clustering is not None:
             clustering = clustering._replace(cells=self._run_of_cell(starts)[clustering.cells])
-        positives, firsts = np.add.reduceat(self.positives, starts), np.searchsorted(starts, self.firsts)
+        positives, firsts = np.add.reduceat(self.positives, starts), starts.searchsorted(self.firsts)
         return Cells(means, weights, positives, sampling, firsts, clustering)
 
     def merge_equal(self, keys: Ints | Floats) -> "Cells":
@@ -111,7 +110,7 @@ class Cells:
         return self.merge(np.flatnonzero(is_start[:-1]))
 
     def _run_of_cell(self, starts: Ints) -> Ints:
-        return np.repeat(np.arange(len(starts)), np.diff(starts, append=len(self)))
+        return np.arange(len(starts)).repeat(run_ends(starts, len(self)) - starts)
 
 
 def cells_of(

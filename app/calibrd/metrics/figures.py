@@ -61,12 +61,16 @@ class Analysis:
         return self.cells.coarse()
 
     @cached_property
+    def strata(self) -> Cells:
+        return strata_of(self.coarse)
+
+    @cached_property
     def weight_ratio(self) -> Floats | None:
-        return None if self.cells.sampling is None else class_weight_ratio(self._strata, self._fallback_ratio)
+        return None if self.cells.sampling is None else class_weight_ratio(self.strata, self._fallback_ratio)
 
     @cached_property
     def diagram(self) -> Diagram:
-        return Diagram.of(self.cells, self._starts, self.weight_ratio)
+        return Diagram.of(self.cells, self._starts, self.weight_ratio, self._bins)
 
     @property
     def rows(self) -> Floats:
@@ -93,7 +97,7 @@ class Analysis:
 
     @property
     def p_value(self) -> Floats:
-        return p_values(self._strata, self.weight_ratio)
+        return p_values(self.strata, self.weight_ratio)
 
     @property
     def observed_expected(self) -> Floats:
@@ -108,10 +112,6 @@ class Analysis:
         return np.maximum(self._over_expected(self._rate_interval[1]), self.observed_expected)
 
     @cached_property
-    def _strata(self) -> Cells:
-        return strata_of(self.coarse)
-
-    @cached_property
     def _bins(self) -> Cells:
         return self.cells.merge(self._starts)
 
@@ -121,7 +121,7 @@ class Analysis:
 
     @cached_property
     def _rate_interval(self) -> tuple[Floats, Floats]:
-        return Diagram.of(self._bins, self._bins.firsts, self.weight_ratio).intervals()
+        return Diagram.of(self._bins, self._bins.firsts, self.weight_ratio, self._whole).intervals()
 
     def _over_expected(self, rates: Floats) -> Floats:
         expected = self._whole.probabilities
@@ -153,7 +153,7 @@ def overall_figures(analysis: Analysis, top_label: TopLabel | None = None) -> Fi
     if top_label is None:
         split = np.searchsorted(cells.probabilities, 0.5)
         right = cells.weights[:split].sum() - cells.positives[:split].sum() + cells.positives[split:].sum()
-        figures |= decomposition(cells, figures["brier"]) | slope_and_intercept(coarse)
+        figures |= decomposition(cells, figures["brier"]) | slope_and_intercept(coarse, analysis.strata)
     else:
         right = coarse.positives.sum()
         figures |= decomposition(cells, top_label.confidence_brier) | error_detection(cells) | top_label._asdict()
@@ -182,7 +182,7 @@ def bin_records(analysis: Analysis) -> list[Figures]:
     """The reliability diagram of one subset."""
     diagram, edges = analysis.diagram, analysis.binning.edges(analysis.cells)
     bins, (low, high) = diagram.bins, diagram.intervals()
-    numbers = np.searchsorted(edges[1:-1], bins.probabilities, "right")
+    numbers = edges[1:-1].searchsorted(bins.probabilities, "right")
     return _records(
         {
             "lower": edges[numbers],
@@ -208,5 +208,4 @@ def _figures(values: Floats) -> list[float | None]:
 
 def _counts(values: Floats) -> list[int | float]:
     """Only count weights can make a number of rows fractional."""
-    is_whole = np.abs(values - values.round()) <= 1e-12 * values
-    return [round(value) if whole else value for value, whole in zip(values.tolist(), is_whole.tolist(), strict=True)]
+    return [round(value) if abs(value - round(value)) <= 1e-12 * value else value for value in values.tolist()]

@@ -48,20 +48,30 @@ def evaluate(
     return report | comparison(_report(sample, claimed, raw, binning), *paired_gain(raw, forecasts, sample))
 
 
+class Summary:
+    """The part of the full report by which a fit is validated. `sample` has been `weighed`."""
+
+    def __init__(self, sample: Sample, calibrated: Calibrated) -> None:
+        self.sample, calibrated = weighed(sample, calibrated)
+        self.forecasts = forecasts_of(calibrated, self.sample.labels)
+        self._analysis = Analysis(evidence_of(self.sample, self.forecasts))
+
+    def figures(self) -> dict[str, float | None]:
+        """`log_loss`, `brier` and `ece` as the report gives them by default, and `max_group_smece` with groups."""
+        [figures] = self._analysis.records(metric_names("validation"))
+        if self.sample.groups:
+            rows = self.forecasts.probabilities, self.forecasts.outcomes, self.sample.weights
+            figures["max_group_smece"] = max_group_smece(*rows, self.sample.groups)
+        return figures
+
+    def bins(self) -> list[Figures]:
+        """The `bins` that the report gives by default."""
+        return bin_records(self._analysis)
+
+
 def summarise(sample: Sample, calibrated: Calibrated) -> dict[str, float | None]:
-    """`log_loss`, `brier` and `ece` as the full report gives them by default, and `max_group_smece` with groups."""
-    sample, calibrated = weighed(sample, calibrated)
-    forecasts = forecasts_of(calibrated, sample.labels)
-    rows = forecasts.probabilities, forecasts.outcomes, sample.weights
-    evidence = Evidence(cells_of(*rows), *subset_losses(forecasts, sample.weights))
-    [summary] = Analysis(evidence).records(metric_names("validation"))
-    return summary | {"max_group_smece": max_group_smece(*rows, sample.groups)} if sample.groups else summary
-
-
-def reliability_bins(sample: Sample, calibrated: Calibrated) -> list[Figures]:
-    """The `bins` that the full report gives by default."""
-    sample, calibrated = weighed(sample, calibrated)
-    return bin_records(Analysis(evidence_of(sample, forecasts_of(calibrated, sample.labels))))
+    """The `figures` of a `Summary`."""
+    return Summary(sample, calibrated).figures()
 
 
 def evidence_of(sample: Sample, forecasts: Forecasts, subsets: Ints | None = None) -> Evidence:

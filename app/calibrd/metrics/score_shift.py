@@ -12,7 +12,7 @@ from calibrd.metrics.forecasts import uncalibrated
 from calibrd.metrics.own_rows import sketch_of
 from calibrd.numerics.bins import cuts_before
 from calibrd.numerics.division import quotient
-from calibrd.numerics.pooling import quantile_starts
+from calibrd.numerics.pooling import distinct, quantile_starts
 
 WINDOW_DAYS = (1, 7, 30)
 
@@ -42,10 +42,8 @@ def reference_of(sample: Sample) -> Reference:
         values, cumulative = values[order], np.cumsum(weights[order])
         rows = float(cumulative[-1]) if sample.weight_type == "count" else effective_count(weights)
     # An edge goes midway to the next distinct score, so that a score that is rounded differently keeps its band.
-    starts = np.unique(
-        np.searchsorted(values, values[quantile_starts(cumulative, np.arange(1, 10) / 10)[1:] - 1], "right")
-    )
-    starts = np.union1d(starts[starts < len(values)], _heavy_top(values, cumulative))
+    starts = values.searchsorted(values[quantile_starts(cumulative, np.arange(1, 10) / 10)[1:] - 1], "right")
+    starts = distinct(starts[starts < len(values)], _heavy_top(values, cumulative))
     shares = np.diff(np.concatenate([[0], cumulative[starts - 1], cumulative[-1:]])) / cumulative[-1]
     reference: Reference = {"edges": cuts_before(values, starts).tolist(), "shares": shares.tolist(), "rows": rows}
     if traits.has_event:

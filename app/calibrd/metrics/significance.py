@@ -16,7 +16,7 @@ from calibrd.metrics.cells import Cells
 from calibrd.metrics.design_effect import as_sampled, design_effect, variance_terms
 from calibrd.metrics.forecasts import clip_probabilities, clipped_logit
 from calibrd.numerics.division import quotient
-from calibrd.numerics.links import sigmoid
+from calibrd.numerics.links import clamp, sigmoid
 
 LEVEL = 0.05
 
@@ -45,15 +45,11 @@ class _Family(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Of each contrast of a family, in effective rows: (k·runs,)."""
+    """Of each contrast, in effective rows."""
 
     gaps: Floats
     variances: Floats
     effects: Floats
-
-    @property
-    def excess(self) -> Floats:
-        return np.maximum(np.abs(self.gaps) - 0.5, 0)  # events come whole
 
 
 def strata_of(cells: Cells) -> Cells:
@@ -71,29 +67,28 @@ def p_values(strata: Cells, weight_ratio: Floats | None) -> Floats:
     residuals, variances = strata.positives - strata.weights * chances, strata.weights * chances * (1 - chances)
     terms = None if strata.sampling is None else variance_terms(strata)
     families = list(_families(strata, variances))
-    sums = [_sums(strata, family, residuals, variances, terms) for family in families]
-    subset_count = len(strata.firsts)
-    levels = np.zeros(subset_count)
-    leading: Floats = np.full(subset_count, -np.inf)
-    for family, summed in zip(families, sums, strict=True):
-        levels += family.share * (summed.variances > 0).reshape(subset_count, -1).sum(axis=1)
-        # Bennett's bound: a tail is about this many nats at the least, however skewed.
-        excess, variance = _most_striking(summed, subset_count)
-        least_nats = (variance + excess) * np.log1p(quotient(excess, variance)) - excess
-        leading = np.maximum(leading, least_nats + np.log(family.share))
-    entries, candidates = [], []
-    for family, summed in zip(families, sums, strict=True):
-        nats = quotient(summed.excess**2, 2 * summed.variances)
-        needed = np.maximum(leading - np.log(family.share) - _CANDIDATE_MARGIN, _NEGLIGIBLE_NATS)
-        chosen = nats > np.repeat(needed, family.runs)
-        parts, cells = np.flatnonzero(chosen), np.flatnonzero(chosen[family.parts])
-        of_entry = family.parts[cells]
-        upward, counts = family.values[cells] * np.sign(summed.gaps[of_entry]), strata.weights[cells]
-        entries.append([upward, counts / summed.effects[of_entry], chances[cells]])
-        sizes, shares = np.bincount(of_entry)[parts], np.full(len(parts), family.share)
-        candidates.append([parts // family.runs, sizes, shares, summed.excess[parts], summed.variances[parts]])
-    subsets, sizes, shares, excess, variance = map(np.concatenate, zip(*candidates, strict=True))
-    tails = _upper_tails(np.concatenate(entries, axis=1), sizes, excess, variance)
+    sums = (_sums(strata, family, residuals, variances, terms) for family in families)
+    gaps, variance, effects = map(np.concatenate, zip(*sums, strict=True))
+    # From here on, the contrasts of all families lie end to end, and those that no cell varies are left out.
+    subset_count, varied = len(strata.firsts), variance.nonzero()[0]
+    runs = np.array([family.runs for family in families])
+    ends = subset_count * runs.cumsum()
+    firsts, of_contrast = ends - subset_count * runs, ends.searchsorted(varied, side="right")
+    subsets = (varied - firsts[of_contrast]) // runs[of_contrast]
+    shares = np.array([family.share for family in families])[of_contrast]
+    levels = np.bincount(subsets, shares, subset_count)
+    excess, variance = np.maximum(np.abs(gaps[varied]) - 0.5, 0), variance[varied]  # events come whole
+    chosen = _candidates(excess, variance, shares, subsets, subset_count)
+    is_chosen = np.zeros(len(gaps), np.bool_)
+    is_chosen[varied[chosen]] = True
+    subsets, shares = subsets[chosen], shares[chosen]
+
+    contrasts = np.array([family.parts for family in families]) + firsts[:, None]
+    in_family, cells = is_chosen[contrasts].nonzero()
+    of_entry, values = contrasts[in_family, cells], np.array([family.values for family in families])[in_family, cells]
+    entries = values * np.sign(gaps[of_entry]), strata.weights[cells] / effects[of_entry], chances[cells]
+    sizes = np.bincount(of_entry)[varied[chosen]]
+    tails = _upper_tails(np.array(entries), sizes, excess[chosen], variance[chosen])
     adjusted = np.ones(subset_count)
     np.minimum.at(adjusted, subsets, -np.expm1(np.log1p(-np.minimum(2 * tails, 1 - 1e-16)) * levels[subsets] / shares))
     return adjusted
@@ -113,7 +108,7 @@ def _finest_bands(cells: Cells) -> Ints:
     shares /= cells.each(cells.total(shares))
     # Each subset's shares add up to 1, so their running sum has passed its number when it begins.
     middles = shares.cumsum() - shares / 2 - cells.subsets + 1e-9
-    bands: Ints = np.clip((middles * _FINEST).astype(np.intp), 0, _FINEST - 1)
+    bands: Ints = clamp(middles * _FINEST, 0, _FINEST - 1).astype(np.intp)
     return bands
 
 
@@ -137,7 +132,7 @@ def _standardised(strata: Cells, values: Floats, importance: Floats) -> Floats:
     centred = values - strata.each(strata.total(importance * values))
     spreads = np.sqrt(strata.total(importance * centred**2))
     standard = centred * strata.each(quotient(spreads > 1e-9, spreads))
-    return np.clip(standard, -_MAX_STANDARD_VALUE, _MAX_STANDARD_VALUE)
+    return clamp(standard, -_MAX_STANDARD_VALUE, _MAX_STANDARD_VALUE)
 
 
 def _sums(strata: Cells, family: _Family, residuals: Floats, variances: Floats, terms: Floats | None) -> _Sums:
@@ -151,11 +146,14 @@ def _sums(strata: Cells, family: _Family, residuals: Floats, variances: Floats, 
     return _Sums(gaps / effects, np.bincount(family.parts, variances * squared, size) / effects, effects)
 
 
-def _most_striking(summed: _Sums, subset_count: int) -> tuple[Floats, Floats]:
-    """The excess and the variance of each subset's contrast that lies the most standard errors from 0."""
-    excess, variances = summed.excess.reshape(subset_count, -1), summed.variances.reshape(subset_count, -1)
-    best = np.arange(subset_count), quotient(excess**2, variances).argmax(axis=1)
-    return excess[best], variances[best]
+def _candidates(excess: Floats, variance: Floats, shares: Floats, subsets: Ints, subset_count: int) -> Ints:
+    """The contrasts that may be their subset's most striking, and so need an exact tail."""
+    log_shares, ratios, leading = np.log(shares), excess / variance, np.full(subset_count, -np.inf)
+    # Bennett's bound: a tail is about this many nats at the least, however skewed.
+    np.maximum.at(leading, subsets, (variance + excess) * np.log1p(ratios) - excess + log_shares)
+    needed = np.maximum(leading[subsets] - log_shares - _CANDIDATE_MARGIN, _NEGLIGIBLE_NATS)
+    chosen: Ints = (excess * ratios / 2 > needed).nonzero()[0]
+    return chosen
 
 
 def _upper_tails(entries: Floats, sizes: Ints, excess: Floats, variance: Floats) -> Floats:
@@ -168,25 +166,29 @@ def _upper_tails(entries: Floats, sizes: Ints, excess: Floats, variance: Floats)
     """
     tails, pending = np.empty(len(sizes)), np.arange(len(sizes))
     # The saddlepoint is the tilt of the log-odds, along g, under which the excess is expected.
-    tilt = np.log1p(excess / variance).clip(max=_MAX_TILT)  # exact for a Poisson count
+    tilt = np.minimum(np.log1p(excess / variance), _MAX_TILT)  # exact for a Poisson count
     low, high = np.zeros(len(sizes)), np.full(len(sizes), _MAX_TILT)
     for _ in range(_NEWTON_STEPS):
         if not len(pending):
             break
         (contrasts, counts, chances), starts = entries, sizes.cumsum() - sizes
-        exponents = np.repeat(tilt, sizes) * contrasts
+        exponents = tilt.repeat(sizes) * contrasts
         growth = chances * np.expm1(exponents)
         rise = growth * (1 - chances) / (1 + growth)
         tilted, weighted = chances + rise, counts * contrasts
         curvature = np.maximum(np.add.reduceat(weighted * contrasts * tilted * (1 - tilted), starts), 1e-300)
         miss = np.add.reduceat(weighted * rise, starts) - excess
         cumulant = np.add.reduceat(counts * (np.log1p(growth) - chances * exponents), starts)
-        step = np.clip(miss, -_MAX_TILT_STEP * curvature, _MAX_TILT_STEP * curvature) / curvature
+        step = miss / np.maximum(curvature, np.abs(miss) / _MAX_TILT_STEP)
         root = np.sqrt(np.maximum(2 * (tilt * excess - cumulant), 1e-12))
         tails[pending] = scipy.special.ndtr(-root - np.log(tilt * np.sqrt(curvature) / root) / root)
         low, high = np.where(miss < 0, tilt, low), np.where(miss > 0, tilt, high)
-        tilt = np.where((low < tilt - step) & (tilt - step < high), tilt - step, (low + high) / 2)
+        tilt = tilt - step
+        tilt = np.where((low < tilt) & (tilt < high), tilt, (low + high) / 2)
         going = miss**2 > _TOLERANCE**2 * curvature * np.minimum(root, 1) ** 4
-        entries = entries.compress(np.repeat(going, sizes), axis=1)
-        pending, sizes, excess, tilt, low, high = (each[going] for each in (pending, sizes, excess, tilt, low, high))
+        if np.count_nonzero(going) < len(going):
+            entries = entries.compress(going.repeat(sizes), axis=1)
+            pending, sizes, excess, tilt, low, high = (
+                each[going] for each in (pending, sizes, excess, tilt, low, high)
+            )
     return tails

@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from calibrd.data.sample import Bools, Floats, Groups, Ints
+from calibrd.numerics.links import clamp
 
 GRID = 4096
 MIN_BANDWIDTH = 0.001
@@ -96,13 +97,12 @@ def kde_ece(probabilities: Floats, weights: Floats, positives: Floats, rows: flo
     radius = min(_SILVERMAN * math.sqrt(weights @ (probabilities - mean) ** 2 / total) * rows**-0.2, 1.0)
     if radius < _MIN_RADIUS:
         return float(abs(mean - positives.sum() / total))
-    size = max(2048, math.ceil(10 / radius))
-    reach = int(radius * size)
-    kernel = (1 - (np.arange(-reach, reach + 1) / (radius * size)) ** 2) ** 3
-    density, hits = (
-        np.convolve(np.pad(_spread(probabilities, masses, size)[0], reach, mode="symmetric"), kernel, mode="valid")
-        for masses in (weights, positives)
-    )
+    size = scipy.fft.next_fast_len(max(2048, math.ceil(10 / radius)), real=True)
+    half = 1 - (np.arange(int(radius * size) + 1) / (radius * size)) ** 2
+    # Smoothing with mirrors at both ends scales each cosine by the kernel's transform.
+    transform = 2 * scipy.fft.rfft(half * half * half, 2 * size)[:size].real - 1
+    grids = np.concatenate([_spread(probabilities, masses, size) for masses in (weights, positives)])
+    density, hits = scipy.fft.idct(scipy.fft.dct(grids) * transform)
     return float(np.abs((np.arange(size) + 0.5) / size * density - hits).sum() / density.sum())
 
 
@@ -112,9 +112,8 @@ def _spread(places: Floats, masses: Floats, size: int, subsets: Ints | None = No
     step = max(CHUNK_ROWS, len(grids))
     for first in range(0, len(places), step):
         rows = slice(first, first + step)
-        position = places[rows] * size
-        position -= 0.5
-        cells = position.clip(0, size - 1, out=position).astype(np.intp)
+        position = clamp(places[rows] * size - 0.5, 0, size - 1)
+        cells = position.astype(np.intp)
         position -= cells
         position *= masses[rows]
         if subsets is not None:
@@ -145,15 +144,19 @@ def _fixed_points(grids: Floats) -> Floats:
         smoothed = scipy.fft.idct(spectra[pending, :kept] * damping, n=size, norm="ortho", overwrite_x=True)
         masses = np.minimum(np.abs(smoothed).sum(axis=1), most[pending])  # a kernel narrower than the grid rings
         gap = np.log(np.maximum(masses, 1e-300)) - place
-        results[pending] = masses
         low, high = np.where(gap > 0, place, low), np.where(gap > 0, high, place)
-        going = (np.abs(gap) > tolerance) & (high - low > tolerance) & ((place > lowest) | (gap > 0))
-        if not going.any():
-            break
+        doubt = np.abs(gap)
         if last is not None:
             slope = np.minimum((gap - last[1]) / (place - last[0]), -1.0)
-        guess = np.maximum(place - gap / slope, lowest)
+            doubt *= np.minimum(np.abs(last[1]), 1)  # a secant's error is about the product of the last two
+        guess = place - gap / slope
+        is_settled = (doubt <= tolerance) & (guess > lowest)
+        results[pending] = np.where(is_settled, np.exp(guess), masses)
+        going = ~is_settled & (high - low > tolerance) & ((place > lowest) | (gap > 0))
+        if not np.count_nonzero(going):
+            break
+        guess = np.maximum(guess, lowest)
         is_inside = (low - tolerance <= guess) & (guess <= high + tolerance)
         last, place = (place[going], gap[going]), np.where(is_inside, guess, (low + high) / 2)[going]
         pending, low, high, slope = pending[going], low[going], high[going], slope[going]
-    return results
+    return np.minimum(results, most)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from calibrd.data.sample import Floats, Ints, Strategy
-from calibrd.numerics.pooling import quantile_starts
+from calibrd.numerics.links import clamp
+from calibrd.numerics.pooling import quantile_starts, run_ends
 
 MAX_RULE_BINS = 1000  # scores piled at one end make Freedman–Diaconis ask for millions
 
@@ -25,7 +26,7 @@ def bin_edges(scores: Floats, weights: Floats, strategy: Strategy, bins: int = 1
     if strategy == "uniform":
         return np.arange(bins + 1) / bins
     if strategy == "quantile":
-        return np.concatenate([[0.0], quantile_cuts(scores, np.cumsum(weights), bins), [1.0]])
+        return np.concatenate([[0.0], quantile_cuts(scores, weights.cumsum(), bins), [1.0]])
     return np.linspace(scores[0], scores[-1], _bins_by_rule(scores, weights, strategy) + 1)
 
 
@@ -37,14 +38,13 @@ def quantile_cuts(scores: Floats, cumulative_weights: Floats, bins: int) -> Floa
 def cuts_before(scores: Floats, rows: Ints) -> Floats:
     """Edges that part each of `rows` from the row before, even where the two are neighbouring floats."""
     below, above = scores[rows - 1], scores[rows]
-    cuts: Floats = np.clip(below / 2 + above / 2, np.nextafter(below, np.inf), above)
-    return cuts
+    return clamp(below / 2 + above / 2, np.nextafter(below, np.inf), above)
 
 
 def filled_bins(scores: Floats, edges: Floats) -> tuple[Ints, Ints]:
     """The number of each bin that holds any of the increasing `scores`, and the row at which it starts."""
-    starts = np.append(0, np.searchsorted(scores, edges[1:-1]))
-    filled = np.flatnonzero(np.diff(starts, append=len(scores)))
+    starts = np.concatenate(([0], scores.searchsorted(edges[1:-1])))
+    filled = (run_ends(starts, len(scores)) - starts).nonzero()[0]
     return filled, starts[filled]
 
 

@@ -46,8 +46,9 @@ def fold_weights(sample: Sample, folds: int, seed: int = 0) -> Iterator[Floats]:
     parts = count_folds(weights[divisible], folds, random)
     for fold in range(folds):
         held = weights * (fold_of_row == fold)
-        held[divisible] = next(parts)
-        if held.any() and (held < weights).any():
+        if len(divisible):
+            held[divisible] = next(parts)
+        if held.sum() > 0 and np.count_nonzero(held < weights):
             yield held
 
 

@@ -8,6 +8,12 @@ ABOVE_ZERO = 5e-324
 BELOW_ONE = 1 - 2.0**-53
 
 
+def clamp(values: Floats, low: Floats | float, high: Floats | float) -> Floats:
+    """`numpy.clip`, whose own checks take longer than a thousand values do."""
+    raised: Floats = np.maximum(values, low)
+    return np.minimum(raised, high, out=raised)
+
+
 def clip_to_open_interval(probabilities: Floats) -> Floats:
     """Moves exact 0 and 1, and nothing else, to the nearest floats between them. Returns float64."""
     moved: Floats = np.maximum(probabilities, ABOVE_ZERO, dtype=np.float64)

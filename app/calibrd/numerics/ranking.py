@@ -27,15 +27,15 @@ class Ranking(NamedTuple):
 
 def auroc(sample: Sample) -> Ranking:
     """The Mann–Whitney test, corrected for ties."""
-    sample = replace(sample, groups={})
-    by_class = [np.flatnonzero(sample.labels == label) for label in (0, 1)]
+    by_class = [(sample.labels == label).nonzero()[0] for label in (0, 1)]
     by_class = [rows[:: len(rows) // ROWS_PER_CLASS + 1] for rows in by_class]
-    negatives, positives = (_effective_rows(sample.take(rows)) for rows in by_class)
+    negatives, positives = (_effective_rows(sample, rows) for rows in by_class)
     if not negatives or not positives:
         return Ranking("AUROC", 0.5, 0, math.inf)
-    thinned = sample.take(np.concatenate(by_class))
-    pooled = pool(thinned.scores, thinned.labels, thinned.weights)
-    ties = float(((pooled.weights / pooled.weights.sum()) ** 3).sum())
+    rows = np.concatenate(by_class)
+    pooled = pool(sample.scores[rows], sample.labels[rows], None if sample.weights is None else sample.weights[rows])
+    shares = pooled.weights / pooled.weights.sum()
+    ties = float(shares**2 @ shares)
     error = math.sqrt(max(1 - ties, 1e-9) * (1 / negatives + 1 / positives) / 12)
     return Ranking("AUROC", 0.5, auroc_lead(pooled), error)
 
@@ -43,7 +43,7 @@ def auroc(sample: Sample) -> Ranking:
 def pooled_auroc(pooled: Pooled) -> float | None:
     """The chance that a row with the event outscores one without, ties counting half. None unless both occur."""
     negatives = np.maximum(pooled.weights - pooled.positives, 0)
-    below = np.cumsum(negatives)
+    below = negatives.cumsum()
     pairs = below[-1] * pooled.positives.sum()
     if pairs == 0:
         return None
@@ -67,11 +67,12 @@ def accuracy(predicted: Ints, sample: Sample) -> Ranking:
     by_chance = min(float(guessed @ actual / actual.sum() ** 2), 1.0)
     lead = float(np.average(predicted == rows.labels, weights=rows.weights)) - by_chance
     return Ranking(
-        "accuracy", by_chance, lead, math.sqrt(max(by_chance * (1 - by_chance), 1e-9) / _effective_rows(rows))
+        "accuracy", by_chance, lead, math.sqrt(max(by_chance * (1 - by_chance), 1e-9) / _effective_rows(sample, known))
     )
 
 
-def _effective_rows(sample: Sample) -> float:
+def _effective_rows(sample: Sample, rows: Ints) -> float:
     if sample.weights is None:
-        return len(sample)
-    return float(sample.weights.sum()) if sample.weight_type == "count" else effective_count(sample.weights)
+        return len(rows)
+    weights = sample.weights[rows]
+    return float(weights.sum()) if sample.weight_type == "count" else effective_count(weights)

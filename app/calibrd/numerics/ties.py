@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrd.data.sample import Floats, Ints, Sample
+from calibrd.numerics.pooling import run_ends, run_starts
 
 Hashes = NDArray[np.uint64]
 
@@ -22,15 +23,14 @@ class Ties(NamedTuple):
 
 def find_ties(keys: Hashes | Ints) -> Ties:
     """Numbers the distinct values among `keys` (n,)."""
-    ordered = np.sort(keys)  # several times faster than the argsort that it usually spares
-    is_first = np.append(True, ordered[1:] != ordered[:-1])[: len(keys)]
-    if is_first.all():
-        return Ties(np.arange(len(keys)), np.arange(len(keys)))
+    starts = run_starts(np.sort(keys))  # several times faster than the argsort that it usually spares
+    if len(starts) == len(keys):
+        return Ties(starts, starts.copy())
     order = np.argsort(keys)
-    first_rows = np.minimum.reduceat(order, np.flatnonzero(is_first))
+    first_rows = np.minimum.reduceat(order, starts)
     numbers, of_row = np.empty(len(first_rows), np.intp), np.empty(len(keys), np.intp)
     numbers[np.argsort(first_rows)] = np.arange(len(first_rows))
-    of_row[order] = numbers[np.cumsum(is_first) - 1]
+    of_row[order] = numbers.repeat(run_ends(starts, len(keys)) - starts)
     return Ties(of_row, np.sort(first_rows))
 
 
