@@ -22,9 +22,13 @@ def clip_to_open_interval(probabilities: Floats) -> Floats:
 
 def logit(probabilities: Floats) -> Floats:
     """Always finite: from −744.4 at 0 to 36.7 at 1."""
-    odds = clip_to_open_interval(probabilities)
-    odds /= 1 - odds
-    return np.log(odds, out=odds)
+    return logit_in_place(clip_to_open_interval(probabilities))
+
+
+def logit_in_place(probabilities: Floats) -> Floats:
+    """For float64 probabilities that are known to lie inside (0, 1)."""
+    probabilities /= 1 - probabilities
+    return np.log(probabilities, out=probabilities)
 
 
 def softplus(log_odds: Floats) -> Floats:

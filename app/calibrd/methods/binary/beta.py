@@ -7,7 +7,7 @@ from calibrd.methods.binary.lines import in_chunks
 from calibrd.methods.binary.logistic import convergence_warnings, fit_curve
 from calibrd.methods.binary.rows import UnitScale, drop_outliers, pool_for_curve, score_bounds, with_platt_targets
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
-from calibrd.numerics.links import sigmoid
+from calibrd.numerics.links import clamp, sigmoid
 from calibrd.numerics.newton import LogisticFit
 from calibrd.numerics.pooling import Pooled
 
@@ -51,8 +51,10 @@ def _is_separable(pooled: Pooled) -> bool:
 
 
 def _logs(unit: Floats, bounds: Floats) -> tuple[Floats, Floats]:
-    bounded = np.minimum(np.maximum(unit, bounds[0]), bounds[1])
-    return np.log(bounded), -np.log1p(-bounded)
+    bounded = clamp(unit, bounds[0], bounds[1])
+    rest = 1 - bounded
+    # This gives back what the subtraction rounded away, as `log1p` would in twice the time.
+    return np.log(bounded), (rest - 1 + bounded) / rest - np.log(rest)
 
 
 def load_beta(params: Params, score_type: ScoreType) -> Map:

@@ -1,8 +1,10 @@
 """Logistic curves of the score: Platt scaling and temperature scaling."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 
 from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.binary.lines import in_chunks
@@ -16,26 +18,47 @@ from calibrd.methods.binary.rows import (
     with_platt_targets,
 )
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
-from calibrd.numerics.links import sigmoid
+from calibrd.numerics.links import clamp, sigmoid
 from calibrd.numerics.newton import LogisticFit, fit_logistic
 from calibrd.numerics.pooling import Pooled
 
 WARM_START_ROWS, WARM_START_CELLS = 2_000, 400
+LEAST_UNEXPLAINED = 0.1  # of the labels' variance; set by judgement
 LEAST_SCALE = 1e-280  # a slope per unit of score must not overflow
 TEMPERATURES = (0.01, 100.0)
 NOT_CONVERGED = Notice("not_converged", "The optimiser stopped short of the best fit. Try the method auto.")
 
 
-def fit_curve(pooled: Pooled, features: Callable[[Floats], list[Floats]]) -> LogisticFit:
-    """Logistic regression on `features` of the scores.
+def fit_curve(pooled: Pooled, features: Callable[[Floats], list[Floats]], *, has_intercept: bool = True) -> LogisticFit:
+    """Logistic regression on `features` of the scores. An intercept is the last, a row of ones.
 
     Many rows are first fitted as a few cells, so that they are gone through only two or three times.
     """
     start, is_large = None, len(pooled.scores) > WARM_START_ROWS
     for rows in (quantile_cells(pooled, WARM_START_CELLS), pooled) if is_large else (pooled,):
-        fit = fit_logistic(np.array(features(rows.scores)), rows.weights, rows.positives, start=start)
+        matrix = np.array(features(rows.scores))
+        if start is None and has_intercept:
+            start = _discriminant(matrix, rows)
+        fit = fit_logistic(matrix, rows.weights, rows.positives, start=start)
         start = fit.coefficients
     return fit
+
+
+def _discriminant(features: Floats, rows: Pooled) -> Floats | None:
+    """Fisher's linear discriminant (d,), by least squares. Starting there spares Newton's method two or three steps.
+
+    It is None where the labels are all but separable, as the line would then be far too steep.
+    """
+    moments, gram = features @ rows.positives, (features * rows.weights) @ features.T
+    *_, line, failed = scipy.linalg.lapack.dposv(gram, moments)
+    total, events, explained = float(gram[-1, -1]), float(moments[-1]), float(line @ moments)
+    others, unexplained = total - events, events - explained
+    if failed or not unexplained * total > LEAST_UNEXPLAINED * events * others > 0:
+        return None
+    midpoint = (explained / events + unexplained / others) / 2  # of the two labels' mean heights on the line
+    line[-1] += unexplained / total * math.log(events / others) - midpoint
+    coefficients: Floats = line * (total / unexplained)
+    return coefficients
 
 
 def convergence_warnings(fit: LogisticFit) -> tuple[Notice, ...]:
@@ -64,7 +87,9 @@ def fit_temperature(sample: Sample, options: Options) -> Fitted:
     pooled, limits, outlying = drop_outliers(pool_for_curve(sample), sample.score_type)
     bounds = score_bounds(pooled.scores, sample.score_type).clip(*limits)
     scale = max(float(np.abs(bounded_log_odds(pooled.scores[[0, -1]], bounds, sample.score_type)).max()), LEAST_SCALE)
-    fit = fit_curve(pooled, lambda scores: [bounded_log_odds(scores, bounds, sample.score_type) / scale])
+    fit = fit_curve(
+        pooled, lambda scores: [bounded_log_odds(scores, bounds, sample.score_type) / scale], has_intercept=False
+    )
     # A margin has no unit, so its bounds are relative to the largest one.
     coldest, hottest = (limit * (scale if sample.score_type == "margin" else 1) for limit in TEMPERATURES)
     wanted = scale / max(float(fit.coefficients[0]), 1e-300)
@@ -83,10 +108,17 @@ def load_line(params: Params, score_type: ScoreType) -> Map:
         params[key] for key in ("bounds", "centre", "scale", "slope", "intercept")
     )
     reach = min(1e30 * scale, 2 * LARGEST_SCORE)  # the curve is level long before this, and nothing can overflow
+    can_overflow = np.ptp(bounded_log_odds(bounds, bounds, score_type)) > reach
 
     def on_curve(scores: Floats) -> Floats:
-        distance = np.minimum(np.maximum(bounded_log_odds(scores, bounds, score_type) - centre, -reach), reach)
-        return sigmoid(distance / scale * slope + intercept)
+        line = bounded_log_odds(scores, bounds, score_type)
+        line -= centre
+        if can_overflow:
+            line = clamp(line, -reach, reach)
+        line /= scale
+        line *= slope
+        line += intercept
+        return sigmoid(line)
 
     return lambda scores, groups: Calibrated(in_chunks(on_curve, scores))
 

@@ -8,7 +8,7 @@ import scipy
 
 from calibrd.data.sample import Floats, Ints, Sample, ScoreType
 from calibrd.methods.method import Notice, Params
-from calibrd.numerics.links import ABOVE_ZERO, BELOW_ONE, logit, sigmoid
+from calibrd.numerics.links import ABOVE_ZERO, BELOW_ONE, clamp, logit, logit_in_place, sigmoid
 from calibrd.numerics.pooling import Pooled, merge, pool, run_starts
 
 LARGEST_SCORE = 1e300  # the distance between two fitted scores must not overflow
@@ -81,8 +81,8 @@ def _cell_shares(count: int) -> Floats:
 
 def with_platt_targets(pooled: Pooled) -> Pooled:
     """Counts a positive as (N₊+1)/(N₊+2) of one and a negative as 1/(N₋+2), which keeps separable fits finite."""
-    positives = pooled.positives.sum()
-    high, low = (positives + 1) / (positives + 2), 1 / (pooled.weights.sum() - positives + 2)
+    positives = float(pooled.positives.sum())
+    high, low = (positives + 1) / (positives + 2), 1 / (float(pooled.weights.sum()) - positives + 2)
     return pooled._replace(positives=(high - low) * pooled.positives + low * pooled.weights)
 
 
@@ -93,7 +93,7 @@ def rate_floor(pooled: Pooled) -> float:
 
 def clip_rates(rates: Floats, floor: float) -> Floats:
     """Keeps probabilities at least `floor` away from 0 and 1."""
-    return np.minimum(np.maximum(rates, floor), 1 - floor)
+    return clamp(rates, floor, 1 - floor)
 
 
 def score_bounds(scores: Floats, score_type: ScoreType) -> Floats:
@@ -111,9 +111,9 @@ def score_bounds(scores: Floats, score_type: ScoreType) -> Floats:
 
 
 def bounded_log_odds(scores: Floats, bounds: Floats, score_type: ScoreType) -> Floats:
-    """Scores (n,) clipped to `bounds` (2,), and then as log-odds if they are probabilities."""
-    bounded: Floats = np.minimum(np.maximum(scores, bounds[0]), bounds[1])
-    return logit(bounded) if score_type == "probability" else bounded
+    """Scores (n,) clipped to `bounds` (2,). Probabilities, whose bounds lie inside (0, 1), then become log-odds."""
+    bounded = clamp(scores, bounds[0], bounds[1])
+    return logit_in_place(bounded) if score_type == "probability" else bounded
 
 
 class Inliers(NamedTuple):
@@ -178,7 +178,7 @@ class UnitScale(NamedTuple):
 
     def clamp(self, scores: Floats) -> Floats:
         """Scores within the fitted range."""
-        return np.minimum(np.maximum(scores, self.lowest), self.highest)
+        return clamp(scores, self.lowest, self.highest)
 
     def to_unit(self, scores: Floats) -> Floats:
         """Scores (n,) on [0, 1]."""

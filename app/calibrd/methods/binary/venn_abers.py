@@ -9,8 +9,8 @@ from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreT
 from calibrd.methods.binary.lines import CHUNK_ROWS, step_finder, steps_params
 from calibrd.methods.binary.rows import pool_sample
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
-from calibrd.numerics.links import clip_to_open_interval
-from calibrd.numerics.pooling import Pooled, isotonic_blocks, merge
+from calibrd.numerics.links import clamp, clip_to_open_interval
+from calibrd.numerics.pooling import Pooled, distinct, isotonic_blocks, merge, run_ends
 
 
 def fit_venn_abers(sample: Sample, options: Options) -> Fitted:
@@ -18,16 +18,16 @@ def fit_venn_abers(sample: Sample, options: Options) -> Fitted:
     pooled = pool_sample(sample)
     starts = _starts_near_hull(pooled)
     first_scores, weights, positives = merge(pooled, starts)
-    last_scores = pooled.scores[np.append(starts[1:], 0) - 1]
+    last_scores = pooled.scores[run_ends(starts, len(pooled.scores)) - 1]
     passed, upper = _rates_with_a_positive_added(weights, positives)
     upper_edges = np.nextafter(last_scores[passed], np.inf)
     # Adding a negative is the same problem in a mirror.
     passed, mirrored = _rates_with_a_positive_added(weights[::-1], (weights - positives)[::-1])
     lower_edges, lower = first_scores[::-1][passed][::-1], 1 - mirrored[::-1]
 
-    edges = np.union1d(lower_edges, upper_edges)
-    lower = lower[np.append(0, np.searchsorted(lower_edges, edges, side="right"))]
-    upper = upper[np.append(0, np.searchsorted(upper_edges, edges, side="right"))]
+    edges = distinct(lower_edges, upper_edges)
+    steps = np.concatenate(([-np.inf], edges))
+    lower, upper = lower[lower_edges.searchsorted(steps, "right")], upper[upper_edges.searchsorted(steps, "right")]
     probabilities = clip_to_open_interval(upper / (1 - lower + upper))  # the merger with the least regret in log-loss
     return Fitted(steps_params(edges, probabilities, pooled.scores) | {"lower": lower, "upper": upper})
 
@@ -42,8 +42,8 @@ def _starts_near_hull(pooled: Pooled) -> Ints:
     for first in range(0, len(pooled.scores), CHUNK_ROWS):
         chunk = Pooled(*(column[first : first + CHUNK_ROWS] for column in pooled))
         blocks, rates = isotonic_blocks(chunk)
-        excess = chunk.positives - chunk.weights * rates.repeat(np.diff(blocks, append=len(chunk.scores)))
-        starts.append(first + np.flatnonzero(np.cumsum(excess) - excess < 1 + 1e-9 * chunk.weights.sum()))
+        excess = chunk.positives - chunk.weights * rates.repeat(run_ends(blocks, len(chunk.scores)) - blocks)
+        starts.append(first + (excess.cumsum() - excess < 1 + 1e-9 * chunk.weights.sum()).nonzero()[0])
     return np.concatenate(starts)
 
 
@@ -54,11 +54,11 @@ def _rates_with_a_positive_added(weights: Floats, positives: Floats) -> tuple[In
     the running sums (weight, positives). Passing a row moves its point by (−1, −1), which matters only if that takes
     it under the first hull; so few points are left for the loop.
     """
-    weights, positives = np.append(1.0, weights), np.append(1.0, positives)
-    xs, ys = np.append(0, np.cumsum(weights)), np.append(0, np.cumsum(positives))
-    corners = np.append(isotonic_blocks(Pooled(xs[1:], weights, positives))[0], len(weights))
+    weights, positives = np.concatenate(((0.0, 1.0), weights)), np.concatenate(((0.0, 1.0), positives))
+    xs, ys = weights.cumsum(), positives.cumsum()
+    corners = np.concatenate((isotonic_blocks(Pooled(xs[1:], weights[1:], positives[1:]))[0], [len(xs) - 1]))
     moved_xs, moved_ys = xs[2:] - 1, ys[2:] - 1
-    candidates = np.flatnonzero(moved_ys < np.interp(moved_xs, xs[corners], ys[corners]))
+    candidates = (moved_ys < np.interp(moved_xs, xs[corners], ys[corners])).nonzero()[0]
 
     hull = list(zip(xs[corners].tolist(), ys[corners].tolist(), strict=True))[::-1]  # the leftmost is on top
     left_x, left_y = hull.pop()
@@ -73,7 +73,7 @@ def _rates_with_a_positive_added(weights: Floats, positives: Floats) -> tuple[In
             hull.pop()
         rows.append(row)
         rates.append((hull[-1][1] - y) / max(hull[-1][0] - x, 1.0))
-    return np.array(rows, dtype=np.intp), np.clip(rates, 0, 1)
+    return np.array(rows, dtype=np.intp), clamp(np.array(rates), 0, 1)
 
 
 def load_venn_abers(params: Params, score_type: ScoreType) -> Map:
