@@ -130,12 +130,12 @@ class Calibrator:
         -------
         ndarray of the shape of `scores`
         """
-        if type(scores) in _NUMBER_TYPES:
-            probability: Floats = self.predict(np.array((scores,)), groups=groups, timestamps=timestamps)[0]
-            return probability
-        batch = read_arrays(_SCORES_FORM, scores=scores, groups=groups, timestamps=timestamps)
-        _, calibrated = self.apply_batch(_SCORES_FORM, batch)
-        return self.signature.as_answered(calibrated).probabilities
+        is_number = type(scores) in _NUMBER_TYPES
+        column = np.array((scores,)) if is_number else scores
+        batch = read_arrays(_SCORES_FORM, scores=column, groups=groups, timestamps=timestamps)
+        probabilities = self.signature.as_answered(self.apply_batch(_SCORES_FORM, batch)[1]).probabilities
+        answer: Floats = probabilities[0] if is_number else probabilities
+        return answer
 
     def calibrate(self, scores: Any, *, groups: Any = None, timestamps: Any = None) -> Answer:
         """As `predict`, with all else that the service's `/calibrate` answers.

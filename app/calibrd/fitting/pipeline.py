@@ -93,8 +93,8 @@ def fit_calibrator(
     validation = reliability = None
     if held_out is not None:
         judged = summaries(held_out)
-        validation = {when: summary and summary.figures() for when, summary in judged.items()}
-        reliability = {when: summary and summary.bins() for when, summary in judged.items()}
+        validation = {when: None if each is None else each.figures() for when, each in judged.items()}
+        reliability = {when: None if each is None else each.bins() for when, each in judged.items()}
         warnings += check_gain(**judged)
     details = dict(fitted.details)
     return FitResult(fitted.params, shown_options, validation, reliability, tuple(warnings), details, curve, held_out)

@@ -84,7 +84,7 @@ class Cells:
     def merge(self, starts: Ints) -> "Cells":
         """Pools each run of cells that begins at one of `starts`, which increase and include `firsts`."""
         weights = np.add.reduceat(self.weights, starts)
-        means = np.add.reduceat(self.weights * self.probabilities, starts) / weights
+        means: Floats = np.add.reduceat(self.weights * self.probabilities, starts) / weights
         # Rounding must not carry a mean out of its run, and so out of order or across a bin's edge.
         means = clamp(means, self.probabilities[starts], self.probabilities[run_ends(starts, len(self)) - 1])
         sampling = None if self.sampling is None else np.add.reduceat(self.sampling, starts, axis=1)

@@ -159,4 +159,4 @@ def _fixed_points(grids: Floats) -> Floats:
         is_inside = (low - tolerance <= guess) & (guess <= high + tolerance)
         last, place = (place[going], gap[going]), np.where(is_inside, guess, (low + high) / 2)[going]
         pending, low, high, slope = pending[going], low[going], high[going], slope[going]
-    return np.minimum(results, most)
+    return clamp(results, 0, most)

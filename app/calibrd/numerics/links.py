@@ -10,8 +10,8 @@ BELOW_ONE = 1 - 2.0**-53
 
 def clamp(values: Floats, low: Floats | float, high: Floats | float) -> Floats:
     """`numpy.clip`, whose own checks take longer than a thousand values do."""
-    raised: Floats = np.maximum(values, low)
-    return np.minimum(raised, high, out=raised)
+    clamped: Floats = np.minimum(np.maximum(values, low), high)
+    return clamped
 
 
 def clip_to_open_interval(probabilities: Floats) -> Floats:

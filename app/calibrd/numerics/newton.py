@@ -7,10 +7,9 @@ import numpy as np
 from calibrd.data.sample import Bools, Floats
 
 MAX_STEPS = 100
-MAX_HALVINGS = 60
+MAX_HALVINGS = 200  # where the loss is all but straight, a step can be 10³⁰ times too long
 SUFFICIENT_DECREASE = 1e-4  # Armijo's condition, at its usual value
 SAFE_MOVE = 1  # a Newton step that moves no row's log-odds further is sure to lower the loss (Bach 2010)
-FARTHEST_RETRY = 100  # in log-odds; where the loss is all but straight, halving alone would not bring a step back
 CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache
 
 
@@ -89,7 +88,7 @@ def fit_logistic(
             too_long = ~(outcome[0] <= loss - SUFFICIENT_DECREASE * length * promised + rounding)
             if not np.count_nonzero(too_long):
                 break
-            length = np.where(too_long, np.minimum(length / 2, FARTHEST_RETRY / np.maximum(move, 1)), length)
+            length = np.where(too_long, length / 2, length)
         else:
             break
         moving = moving & (outcome[0] < loss - rounding)  # otherwise the loss is as low as float64 can show

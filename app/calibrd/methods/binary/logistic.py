@@ -23,7 +23,7 @@ from calibrd.numerics.newton import LogisticFit, fit_logistic
 from calibrd.numerics.pooling import Pooled
 
 WARM_START_ROWS, WARM_START_CELLS = 2_000, 400
-LEAST_UNEXPLAINED = 0.1  # of the labels' variance; set by judgement
+FARTHEST_START = 15  # in log-odds; set by judgement
 LEAST_SCALE = 1e-280  # a slope per unit of score must not overflow
 TEMPERATURES = (0.01, 100.0)
 NOT_CONVERGED = Notice("not_converged", "The optimiser stopped short of the best fit. Try the method auto.")
@@ -47,18 +47,18 @@ def fit_curve(pooled: Pooled, features: Callable[[Floats], list[Floats]], *, has
 def _discriminant(features: Floats, rows: Pooled) -> Floats | None:
     """Fisher's linear discriminant (d,), by least squares. Starting there spares Newton's method two or three steps.
 
-    It is None where the labels are all but separable, as the line would then be far too steep.
+    It is None if it would be very sure of any row: the loss is flat there, and the way back can be long.
     """
     moments, gram = features @ rows.positives, (features * rows.weights) @ features.T
     *_, line, failed = scipy.linalg.lapack.dposv(gram, moments)
     total, events, explained = float(gram[-1, -1]), float(moments[-1]), float(line @ moments)
     others, unexplained = total - events, events - explained
-    if failed or not unexplained * total > LEAST_UNEXPLAINED * events * others > 0:
+    if failed or not min(events, others, unexplained) > 0:
         return None
     midpoint = (explained / events + unexplained / others) / 2  # of the two labels' mean heights on the line
     line[-1] += unexplained / total * math.log(events / others) - midpoint
     coefficients: Floats = line * (total / unexplained)
-    return coefficients
+    return coefficients if np.abs(coefficients @ features).max() <= FARTHEST_START else None
 
 
 def convergence_warnings(fit: LogisticFit) -> tuple[Notice, ...]:
