@@ -136,7 +136,7 @@ def test_users_text_cannot_drive_the_terminal(calibrd, tmp_path):
 
 def test_sending_a_file_imports_no_numerics(sqlite_server, name):
     fitting = f"from calibrd.cli.main import main; main(['fit', '{name}', '{EXAMPLE}', '--url', '{sqlite_server.url}'])"
-    code = f"import sys; {fitting}; print({{'numpy', 'pyarrow', 'fastapi'}} & set(sys.modules))"
+    code = f"import sys; {fitting}; print({{'numpy', 'pyarrow', 'fastapi', 'httpx', 'orjson'}} & set(sys.modules))"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
     assert "version 1 (live)" in printed
     assert printed.endswith("set()\n")

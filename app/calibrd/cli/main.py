@@ -1,6 +1,8 @@
 """The `calibrd` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from pkgutil import resolve_name
@@ -40,6 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if arguments.command not in _SERVER_COMMANDS:
+        atexit.register(gc.freeze)  # collecting the libraries' objects on the way out would take a tenth of the time
         return int(resolve_name("calibrd.cli.terminal:run_reporting")(resolve_name(arguments.action), arguments))
     if sys.platform == "win32":
         sys.exit(

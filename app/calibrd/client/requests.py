@@ -1,9 +1,8 @@
 """The shapes of request that the client's methods share: JSON, pages of a list, batches and downloads."""
 
-import hashlib
 import json
+import os
 import re
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
@@ -13,7 +12,6 @@ from calibrd.answers import Answer
 from calibrd.client.transport import PIECE_BYTES, Body, Transport
 from calibrd.errors import BadData
 from calibrd.formats.arguments import TableFile, as_arrow, as_fields, as_query, as_table
-from calibrd.formats.containers import open_body
 from calibrd.formats.media import ARROW, JSON
 
 Progress = Callable[[int, int], None]  # told the bytes of a file that have been sent, and its size
@@ -31,7 +29,7 @@ def path_of(name: str, *parts: object) -> str:
 
 def counting_once(key: str | None = None) -> dict[str, str]:
     """The header by which requests count once: all that have this key, or else one call's retries."""
-    return {"idempotency-key": key or uuid.uuid4().hex}
+    return {"idempotency-key": key or os.urandom(16).hex()}
 
 
 class Requests:
@@ -82,6 +80,8 @@ class Requests:
         first, *others = columns
         table = as_table(columns[first], {name: columns[name] for name in others}, fields)
         if isinstance(table, TableFile):
+            from calibrd.formats.containers import open_body  # a command that sends no file starts without it
+
             with open_body(table.path, table.format, table.encoding) as (file, headers):
                 size = int(headers["content-length"])
                 yield Body(lambda: self._pieces(file, size), headers, as_query(fields), file)
@@ -116,6 +116,8 @@ def fingerprint(body: Body) -> str | None:
     """A hash of a file and of how it is to be read; None if the body is not a file."""
     if body.file is None:
         return None
+    import hashlib  # slow to import
+
     body.file.seek(0)
     digest = hashlib.sha256(json.dumps([body.query, body.headers]).encode())
     while piece := body.file.read(PIECE_BYTES):

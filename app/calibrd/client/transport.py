@@ -1,5 +1,6 @@
 """Requests to the service: the key, safe retries, and problem documents as exceptions."""
 
+import json
 import os
 import random
 import time
@@ -10,8 +11,6 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteR
 from ssl import SSLEOFError
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlencode
-
-import orjson
 
 from calibrd.client.connections import Connections, parse_address, without_credentials
 from calibrd.errors import BadData, Problem, Unreachable
@@ -62,14 +61,14 @@ class Response:
     def json(self) -> Any:
         """None if the answer has no body."""
         try:
-            return orjson.loads(content) if (content := self.read()) else None
+            return json.loads(content) if (content := self.read()) else None
         except ValueError:
             raise self._foreign() from None
 
     def problem(self) -> Problem:
         content = self.read()
         try:
-            return Problem.from_document(self.status, orjson.loads(content))
+            return Problem.from_document(self.status, json.loads(content))
         except (ValueError, LookupError, TypeError):
             return self._foreign()
 
