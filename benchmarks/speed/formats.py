@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.feather
+import pyarrow.parquet as pq
 
 from benchmarks.speed.plan import Plan
-from benchmarks.speed.results import Result
+from benchmarks.speed.results import Result, amount
 from benchmarks.speed.timing import race
 from calibrd.data.conform import infer_signature, to_sample
 from calibrd.data.forms import FitForm, Form, ObservationsForm
@@ -165,6 +169,12 @@ FORMATS = {
         "a.xlsx", lambda frame, path: frame.to_excel(path, index=False), pd.read_excel, most_rows=SLOW_ROWS
     ),
 }
+# The library call that we build on, with no check and no conversion.
+FLOORS: dict[str, Callable[[Path], pa.Table]] = {
+    "CSV": partial(pyarrow.csv.read_csv, read_options=pyarrow.csv.ReadOptions(use_threads=False)),
+    "Parquet": lambda path: pq.ParquetFile(path, pre_buffer=False).read(use_threads=False),
+    "Arrow": partial(pyarrow.feather.read_table, use_threads=False),
+}
 
 
 def measure(plan: Plan) -> Iterator[Result]:
@@ -176,8 +186,12 @@ def measure(plan: Plan) -> Iterator[Result]:
             if rows <= case.most_rows and plan.wants(title):
                 with tempfile.TemporaryDirectory() as folder, pd.option_context("mode.max_threads", 1):
                     case.write(frame, path := Path(folder, case.name))
-                    ours, rivals = race(partial(_ours, case, path), {"pandas": partial(_theirs, case, path)})
-                yield Result("Reading a file", title, f"{rows:,}", ours, rivals, speedup=2)
+                    calls = {"pandas": partial(_theirs, case, path)}
+                    if read := FLOORS.get(title.removesuffix(", 100 classes").removesuffix(", a log")):
+                        calls["floor"] = partial(_floor, read, path)
+                    ours, rivals = race(partial(_ours, case, path), calls)
+                note = f"pyarrow alone {amount(floor.value)}" if (floor := rivals.pop("floor", None)) else ""
+                yield Result("Reading a file", title, f"{rows:,}", ours, rivals, speedup=2, note=note)
 
 
 def _ours(case: Format, path: Path) -> object:
@@ -188,3 +202,9 @@ def _ours(case: Format, path: Path) -> object:
 def _theirs(case: Format, path: Path) -> object:
     frame = case.rival(path)
     return case.finish(frame), frame["label"].to_numpy()
+
+
+def _floor(read: Callable[[Path], pa.Table], path: Path) -> object:
+    """Ids become Python strings on every side."""
+    table = read(path)
+    return table["id"].to_pylist() if "id" in table.column_names else table
