@@ -110,3 +110,20 @@ def test_reading_a_table_does_not_import_pandas(tmp_path):
     """
     run = subprocess.run([sys.executable, "-c", program, *paths.values()], capture_output=True, text=True, check=True)
     assert run.stdout.strip() == "[2, 2, 2] False"
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [["2027-01-04T09:00:00Z", "2027-01-04 11:00:00.0019999+02:00"], ["2027-01-04T09:00", "2027-01-04T09:00:00.001"]],
+)
+def test_iso_times_in_json_are_read_together(texts, monkeypatch):
+    monkeypatch.delattr("calibrd.data.values._read_time")
+    assert contents({"scores": [0.5] * 2, "labels": [0, 1], "timestamps": texts})["timestamps"] == [NINE, NINE + 1]
+
+
+@pytest.mark.parametrize(
+    ("other", "time"), [("2027-01-04T09:00", NINE), ("2027-01-04t09:00z", NINE), ("1801011200000", 1_801_011_200_000)]
+)
+def test_times_in_json_may_be_written_in_several_ways(other, time):
+    body = {"scores": [0.5] * 2, "labels": [0, 1], "timestamps": ["2027-01-04T09:00Z", other]}
+    assert contents(body)["timestamps"] == [NINE, time]

@@ -1,15 +1,20 @@
 """Times as epoch milliseconds, from ISO 8601 text or from a number."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from operator import floordiv, itemgetter, sub
+from typing import Any
 
 import numpy as np
 
-from calibrd.clock import to_ms
+from calibrd.clock import to_datetime, to_ms
 from calibrd.data.sample import Floats, Ints
 from calibrd.data.spelling import show
+from calibrd.data.validate import extremes, first_row
 from calibrd.errors import BadData
 
+_EPOCH, _MILLISECOND = to_datetime(0), timedelta(milliseconds=1)
 _SMALLEST_NUMBER = 10**11  # 1973 in milliseconds, and the year 5138 in seconds
 _YEAR_10000 = 253_402_300_800_000
 _FIRST_COMPACT, _LAST_COMPACT = 1970 * 10**10, 2200 * 10**10  # as YYYYMMDDHHMMSS
@@ -34,6 +39,18 @@ def read_time(value: str | float, field: str, row: int | None = None) -> int:
         raise not_a_time(value, field, row) from None
 
 
+def read_iso_times(values: list[Any]) -> Floats | None:
+    """Epoch milliseconds with no Python call for each. None unless all are ISO 8601, and all or none have a zone."""
+    try:
+        if set(map(itemgetter(4), values)) != {"-"}:  # digits alone may be milliseconds
+            return None
+        moments = list(map(datetime.fromisoformat, values))
+        since = map(sub, moments, repeat(_EPOCH if moments[0].tzinfo else _EPOCH.replace(tzinfo=None)))
+        return np.fromiter(map(floordiv, since, repeat(_MILLISECOND)), np.float64, len(values))
+    except (TypeError, LookupError, ValueError):
+        return None
+
+
 def not_a_time(text: str, field: str = "timestamps", row: int | None = None) -> BadData:
     detail = f"{show(text)} is not a time. Send ISO 8601, such as 2027-01-04T09:00:00Z, or epoch milliseconds."
     return BadData("bad_time", detail, field, row)
@@ -43,8 +60,10 @@ def numbers_as_times(numbers: Floats) -> Ints:
     """Epoch milliseconds from a column of them, or of dates without separators, such as 202701020900."""
     if len(numbers) and (compact := _compact_dates(numbers)) is not None:
         return compact
-    if not (fits := (numbers >= _SMALLEST_NUMBER) & (numbers < _YEAR_10000)).all():
-        _from_number(numbers.item(row := int(fits.argmin())), "timestamps", row)
+    low, high = extremes(numbers) if len(numbers) else (_SMALLEST_NUMBER, 0)
+    if not (low >= _SMALLEST_NUMBER and high < _YEAR_10000):
+        row = first_row(~((numbers >= _SMALLEST_NUMBER) & (numbers < _YEAR_10000)))
+        _from_number(numbers.item(row), "timestamps", row)
     return numbers.astype(np.int64)
 
 

@@ -96,7 +96,7 @@ def check_size(values: int, classes: int, field: str, limits: Limits) -> None:
 
 def check_not_ahead(batch: Batch, now: int) -> None:
     """Refuses times that would be stored over a day ahead of `now`, where they would hide every later row or label."""
-    if batch.timestamps is not None and batch.timestamps.max() > now + DAY:
+    if batch.timestamps is not None and extremes(batch.timestamps)[1] > now + DAY:
         row, value = first_outside(batch.timestamps, 0, now + DAY)
         detail = f"`timestamps` holds {iso(value)}, which is more than a day ahead: it is now {iso(now)}."
         raise locate(BadData("bad_time", detail, "timestamps", row), batch.find_line)
@@ -140,7 +140,7 @@ def most_categories(field: str, limits: Limits) -> int:
     return 4 * (limits.max_classes if field == "labels" else limits.max_groups) + 16
 
 
-def extremes(numbers: Floats) -> tuple[float, float]:
+def extremes(numbers: Floats | Ints) -> tuple[float, float]:
     """The least and the greatest; NaN if any is."""
     if numbers.size == 1:
         return (only := numbers.item()), only
@@ -268,7 +268,8 @@ def _check_ids(ids: list[str], limits: Limits) -> None:
 
 
 def checked_times(times: Ints) -> Ints:
-    if times.size and (times.min() < 0 or times.max() >= _YEAR_2200):
+    low, high = extremes(times) if times.size else (0, 0)
+    if low < 0 or high >= _YEAR_2200:
         row, value = first_outside(times, 0, _YEAR_2200 - 1)
         detail = f"`timestamps` holds {np.datetime64(value, 'ms')}, which is not between the years 1970 and 2200."
         raise BadData("bad_time", detail, "timestamps", row)

@@ -14,7 +14,7 @@ from calibrd.data.batch import Categories, Numbers
 from calibrd.data.class_rows import ClassRows, names_classes
 from calibrd.data.sample import Floats, Ints, code_type
 from calibrd.data.spelling import MULTI_LABEL_ADVICE, show, spell
-from calibrd.data.times import numbers_as_times, read_time
+from calibrd.data.times import numbers_as_times, read_iso_times, read_time
 from calibrd.data.validate import check_size, most_categories, too_many_values
 from calibrd.errors import BadData
 from calibrd.limits import Limits
@@ -219,11 +219,13 @@ def _read_id(value: Any, row: int) -> str:
 
 def _times(pieces: Pieces, field: str, limits: Limits) -> Ints:
     """Numbers are read together, as only the whole column shows whether 202701020900 is a date or milliseconds."""
-    parts = []
+    parts: list[Floats] = []
     rows = 0
     for piece in pieces:
         if (data := _packed(piece, None)) is not None:
             parts.append(np.frombuffer(data))
+        elif (times := read_iso_times(piece)) is not None:
+            parts.append(times)
         else:
             parts.append(np.array([_read_time(value, field, row) for row, value in enumerate(piece, rows)], np.float64))
         rows += len(piece)

@@ -33,6 +33,7 @@ _STARTS_AS_DATE = re.compile(
 )
 _TIME_WORD = re.compile(r"time|date|epoch|(^|[\W_])(ts|dt|ds|day|at|on|created|when)($|[\W_])|(?-i:At)$", re.IGNORECASE)
 _SMALLEST_TIME_NUMBER = 19_700_101
+_TICKS_PER_MILLISECOND = {"us": 10**3, "ns": 10**6}
 _MOST_SECONDS = 2**53  # far past any time that is accepted, and short of an overflow
 
 
@@ -49,8 +50,8 @@ def read_times(chunks: Chunks) -> Ints:
 def _milliseconds(times: pa.ChunkedArray) -> Ints:
     ticks: Ints = as_numpy(times.combine_chunks().view(pa.int64()))
     if times.type.unit == "s":
-        return ticks.clip(-_MOST_SECONDS, _MOST_SECONDS) * 1000
-    return ticks // {"ms": 1, "us": 10**3, "ns": 10**6}[times.type.unit]
+        ticks = ticks.clip(-_MOST_SECONDS, _MOST_SECONDS) * 1000
+    return ticks // _TICKS_PER_MILLISECOND.get(times.type.unit, 1)
 
 
 def looks_like_times(header: str, values: Sequence[object]) -> bool:
