@@ -84,7 +84,10 @@ def _as_array(argument: Any, field: str) -> Array:
     if isinstance(argument, np.ma.MaskedArray):
         blank: Any = np.nan if argument.dtype.kind in "iuf" else None
         return np.where(np.ma.getmaskarray(argument), blank, argument.data)
-    if getattr(getattr(argument, "dtype", None), "kind", None) == "M":
+    dtype = getattr(argument, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufb" and hasattr(argument, "to_numpy"):
+        argument = argument.to_numpy()  # numpy would first ask a pandas series for attributes, each slow to refuse
+    elif getattr(dtype, "kind", None) == "M":
         return np.asarray(argument, "datetime64[ms]")  # pandas would give zoned times as objects
     try:
         array = np.asarray(argument)

@@ -112,7 +112,7 @@ def _packed(piece: list[Any], width: int | None) -> bytes | None:
 def _may_hold_truths(data: bytes) -> bool:
     """Booleans pack as 0 and 1. Looking for those is far quicker than looking at each value's type."""
     if len(data) < _FEW_BYTES:
-        return _ZERO_OR_ONE in data
+        return data.find(_ZERO_OR_ONE) >= 0
     numbers = np.frombuffer(data)
     return bool(np.count_nonzero(numbers == 0) or np.count_nonzero(numbers == 1))
 
