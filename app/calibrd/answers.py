@@ -22,7 +22,9 @@ class Answer(dict[str, Any]):
     def of(cls, value: Any) -> Any:
         """Decoded JSON, with each of its objects made an `Answer`."""
         if isinstance(value, dict):
-            return cls({key: Answer.of(item) for key, item in value.items()})
+            return cls(
+                {key: Answer.of(item) if isinstance(item, (dict, list)) else item for key, item in value.items()}
+            )
         if isinstance(value, list) and value and isinstance(value[0], dict):
             return [cls.of(item) for item in value]
         return value

@@ -1,6 +1,7 @@
 """`calibrd.Client` beside httpx with JSON, as one would call the same service without it.
 
 Each call is timed by the clock on the wall, which includes the service and its commit, and by the caller's own CPU.
+The case `labelled` is two calls: a logged prediction, and then its label.
 """
 
 from collections.abc import Iterator
@@ -58,14 +59,19 @@ def _cases(client: calibrd.Client, plain: httpx.Client, rows: int) -> dict[str, 
     def new_ids() -> list[str]:
         return random.bytes(16 * rows).hex(" ", 16).split()
 
+    def ours_labelled(ids: list[str]) -> None:
+        client.calibrate("a", scores, ids=ids)
+        client.label("a", ids, labels)
+
+    def theirs_labelled(ids: list[str]) -> None:
+        calibrate(ids=ids)
+        post("/calibrators/a/labels", ids=ids, labels=labels)
+
     np.testing.assert_array_equal(client.calibrate("a", scores).probabilities, calibrate())
     cases: dict[str, tuple[Call, Call]] = {"calibrate": (partial(client.calibrate, "a", scores), calibrate)}
     if rows <= LARGEST_STORED_ROWS:
         cases["logged"] = lambda: client.calibrate("a", scores, ids=new_ids()), lambda: calibrate(ids=new_ids())
-        cases["label"] = (
-            lambda: client.label("a", new_ids(), labels),
-            lambda: post("/calibrators/a/labels", ids=new_ids(), labels=labels),
-        )
+        cases["labelled"] = lambda: ours_labelled(new_ids()), lambda: theirs_labelled(new_ids())
     if rows > 1:
         cases["evaluate"] = (
             partial(client.evaluate, scores, labels),

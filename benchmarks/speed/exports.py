@@ -37,7 +37,8 @@ def measure(plan: Plan) -> Iterator[Result]:
             continue
         ours = calibrd.fit(training.scores, training.labels, method)
         theirs = CalibratedClassifierCV(FrozenEstimator(model), method=their_method, ensemble=False)
-        theirs.fit(features, training.labels).calibrated_classifiers_[0].estimator = theirs.estimator = model
+        theirs.fit(features, training.labels)
+        theirs.calibrated_classifiers_[0].estimator = theirs.estimator = model  # unwrapped, for skl2onnx
         for case, (call, rivals) in _making(ours, theirs).items():
             yield Result("Saving and exporting", f"`{method}`: {case}", "", *race(call, rivals), speedup=2)
         for rows in (1, *(rows for rows in plan.sizes if rows <= LARGEST_ROWS)):

@@ -11,8 +11,10 @@ from pyarrow import csv, parquet
 from calibrd.backtesting import backtest
 from calibrd.cli.commands import given_fields
 from calibrd.cli.terminal import output_of, show
+from calibrd.data.sample import Floats, Ints
 from calibrd.drift.backtest_result import Backtest
 from calibrd.formats.arguments import TableFile
+from calibrd.formats.tables.answers import as_column
 
 
 @dataclass
@@ -39,17 +41,17 @@ def run_backtest(arguments: Namespace) -> None:
     result = backtest(TableFile(arguments.file, arguments.format, arguments.encoding), **fields, progress=_Progress())
     if arguments.output is not None:
         write = parquet.write_table if arguments.output.lower().endswith(".parquet") else csv.write_csv
-        write(_served(result), output_of(arguments))
+        write(pa.table({name: as_column(each) for name, each in _served(result).items()}), output_of(arguments))
     if arguments.output != "-":
         show(arguments, {**result.summary, "refits": result.refits}, lambda _: result.paragraphs())
 
 
-def _served(result: Backtest) -> pa.Table:
+def _served(result: Backtest) -> dict[str, Floats | Ints]:
     """If multiclass, `probability` is the likeliest class's, and each class has a column of its own too."""
     probabilities, signature = result.probabilities, result.calibrator.signature
     if signature.traits.has_event:
         positive = probabilities[:, signature.positive_column] if signature.two_columns else probabilities
-        return pa.table({"probability": positive, "version": result.versions})
+        return {"probability": positive, "version": result.versions}
     names = signature.classes or range(probabilities.shape[1])
     by_class = {f"probability_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
-    return pa.table({"probability": probabilities.max(axis=1), "version": result.versions, **by_class})
+    return {"probability": probabilities.max(axis=1), "version": result.versions, **by_class}

@@ -10,8 +10,10 @@ from calibrd.data.sample import Bools, Calibrated, Floats, Ints
 from calibrd.decisions.rates import TINY, Weights, normalised, ranked, totals_by
 from calibrd.methods.binary.locator import Locator
 from calibrd.methods.method import Params, nest, unnest
+from calibrd.methods.multiclass.rows import row_maxima
 from calibrd.numerics.division import quotient
 from calibrd.numerics.links import clip_to_open_interval
+from calibrd.numerics.pooling import distinct
 
 FEWEST_CELL_ROWS = 10
 BANDS, BAND_ROWS = 10, 1_000  # their edges are the quantiles of so many rows, drawn by weight
@@ -20,7 +22,7 @@ BINARY_GROWTH, MULTICLASS_GROWTH = 1.08, 2.0
 # A map is shifted until its mean probabilities match the labels' shares this closely, as a ratio.
 MATCHED, MOST_MATCHING_STEPS = 1e-4, 30
 CHANCE_ERRORS = 2.0  # at a gap of this many standard errors, the labels and the map count equally
-LOCATOR_ROWS = 2_000  # measured: fewer are searched for in less time than it takes to build a `Locator`
+LOCATOR_ROWS = 1_500  # measured: fewer are searched for in less time than it takes to build a `Locator`
 
 
 class Reference(NamedTuple):
@@ -110,7 +112,7 @@ def is_hit_of(answer: Calibrated, labels: Ints) -> Bools:
 
 def sureness(scores: Floats) -> Floats:
     """One number for each row: a binary score, or how far the top score is above the row's mean."""
-    return scores if scores.ndim == 1 else np.asarray(scores.max(axis=1) - scores.mean(axis=1), np.float64)
+    return scores if scores.ndim == 1 else np.asarray(row_maxima(scores)[:, 0] - scores.mean(axis=1), np.float64)
 
 
 def bands_of(band_edges: Floats, values: Floats) -> Ints:
@@ -165,7 +167,7 @@ def _edges(values: Floats, weights: Weights, growth: float) -> Floats:
     from_end = FEWEST_CELL_ROWS * np.floor(growth ** np.arange(steps))
     tops = values[np.searchsorted(rows, np.concatenate([from_end, rows[-1:] / 2, rows[-1] - from_end]))]
     # A tie that spans a cut gets a cell of its own.
-    starts = np.union1d(np.searchsorted(values, tops, "right"), np.searchsorted(values, tops[tops == values[-1]]))
+    starts = distinct(values.searchsorted(tops, "right"), values.searchsorted(tops[tops == values[-1]]))
     starts = starts[(starts > 0) & (starts < len(values))]
     edges: Floats = np.maximum((values[starts - 1] + values[starts]) / 2, np.nextafter(values[starts - 1], np.inf))
     return edges
@@ -174,7 +176,7 @@ def _edges(values: Floats, weights: Weights, growth: float) -> Floats:
 def _band_edges(values: Floats, weights: Floats) -> Floats:
     """The highest value in each band but the last. With the classes weighted equally, a rare one spans several."""
     chosen = np.searchsorted(np.cumsum(normalised(weights)), (np.arange(BAND_ROWS) + 0.5) / BAND_ROWS)
-    tops = np.unique(np.sort(values[chosen])[BAND_ROWS // BANDS :: BAND_ROWS // BANDS])
+    tops = distinct(np.sort(values[chosen])[BAND_ROWS // BANDS :: BAND_ROWS // BANDS])
     edges: Floats = np.minimum(tops, np.nextafter(values.max(), -np.inf))
     return edges
 

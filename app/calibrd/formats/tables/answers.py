@@ -21,7 +21,6 @@ _FORMULA = r"^(\s*[=@]|[\t\r]|\s*[-+][\w.-]*[^\w.-])"
 _ROWS_AT_ONCE = 2**15
 _LARGEST_COPIED_BYTES = 2**18
 _OPTIONS = pa.ipc.IpcWriteOptions(use_threads=False)
-_FLOAT = pa.float64()
 
 
 def answer_columns(
@@ -32,7 +31,7 @@ def answer_columns(
     columns["probability"] = _floats(probabilities)
     names: Any = None if predicted is None else _names(signature)
     if predicted is not None:
-        columns["predicted"] = names.take(predicted)
+        columns["predicted"] = names.take(as_column(predicted))
     for name, column in (("confidence", confidence), ("lower", lower), ("upper", upper)):
         if column is not None:
             columns[name] = _floats(column)
@@ -42,9 +41,9 @@ def answer_columns(
     if sets is not None:
         members = sets.ravel().nonzero()[0]
         offsets = members.searchsorted(np.arange(0, sets.size + 1, sets.shape[1])).astype(np.int32)
-        columns["set"] = pa.ListArray.from_arrays(offsets, names.take(members % sets.shape[1]))
+        columns["set"] = pa.ListArray.from_arrays(as_column(offsets), names.take(as_column(members % sets.shape[1])))
     if versions is not None:
-        columns["version"] = pa.array(versions)
+        columns["version"] = as_column(versions)
     return columns
 
 
@@ -106,10 +105,15 @@ class _Parts(list[Any]):
     write = list.append
 
 
-def _floats(numbers: Floats) -> pa.Array:
-    """Shares the array's memory. Shape (n, K) gives a list for each row."""
-    flat = pa.Array.from_buffers(_FLOAT, numbers.size, [None, pa.py_buffer(np.ascontiguousarray(numbers, np.float64))])
+def as_column(numbers: Floats | Ints) -> pa.Array:
+    """Shares the array's memory and, unlike `pyarrow.array`, imports no pandas. Shape (n, K) gives a list a row."""
+    memory = pa.py_buffer(np.ascontiguousarray(numbers))
+    flat = pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), numbers.size, [None, memory])
     return flat if numbers.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, numbers.shape[1])
+
+
+def _floats(numbers: Floats) -> pa.Array:
+    return as_column(numbers.astype(np.float64, copy=False))
 
 
 def _texts(texts: list[str]) -> pa.Array:
