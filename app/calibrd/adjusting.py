@@ -84,10 +84,7 @@ def unlabelled_rows(calibrator: Calibrator, form: UnlabelledForm, batch: Batch |
 
 def compare(old: Calibrator, new: Calibrator, rows: Sample, threshold: float | None = None) -> dict[str, Any]:
     """What `new` would change on these rows. `threshold` takes the place of both calibrators' decisions."""
-    if (
-        old.signature != new.signature
-        and replace(old.signature, score_names=new.signature.score_names) != new.signature
-    ):
+    if replace(old.signature, score_names=new.signature.score_names) != new.signature:
         raise Conflict("signature_mismatch", "The two calibrators take different scores or classes.", "versions")
     answers = _answer(old, rows), _answer(new, rows)
     if threshold is not None:

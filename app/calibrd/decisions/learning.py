@@ -20,7 +20,7 @@ class Evidence(NamedTuple):
     answer: Calibrated
     labels: Ints
     weights: Weights
-    ranking: thresholds.Ranking | None = None  # binary: by the scores, if the probabilities never fall as they rise
+    ranking: thresholds.ScoreOrder | None = None  # binary: by the scores, if the probabilities never fall as they rise
 
 
 class Learnt(NamedTuple):

@@ -23,7 +23,7 @@ CLEARANCE = 0.01
 WALK_BLOCK = 128  # selections that are tested at a time. A walk seldom goes further than the next start
 
 
-class Ranking(NamedTuple):
+class ScoreOrder(NamedTuple):
     """The rows from the highest score to the lowest, and their scores."""
 
     order: Ints
@@ -36,7 +36,7 @@ class Ranking(NamedTuple):
 
 
 def precision_threshold(
-    values: Floats, is_hit: Bools, weights: Weights, target: float, confidence: float, ranking: Ranking | None = None
+    values: Floats, is_hit: Bools, weights: Weights, target: float, confidence: float, ranking: ScoreOrder | None = None
 ) -> float | None:
     """The lowest threshold above which the rate of hits is shown to be at least `target`.
 
@@ -46,10 +46,10 @@ def precision_threshold(
     not rise as its value falls. Where that chance is level, the starts bound the error; where it falls steeply, the
     walk does. Simulations find the error smaller in between.
 
-    `ranking` is by what the values are a non-decreasing function of. It breaks their ties, which a map such as
-    isotonic regression has placed by looking at these very labels.
+    `ranking` is by scores of which the values are a non-decreasing function. It breaks their ties, which a map such
+    as isotonic regression has placed by looking at these very labels.
     """
-    order, ordered = ranking or Ranking.of(values)
+    order, ordered = ranking or ScoreOrder.of(values)
     weights, level = weights.take(order), 1 - confidence
     rows = running(weights.counts)
     ends = _selections(ordered, rows)[1:]

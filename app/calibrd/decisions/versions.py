@@ -20,7 +20,7 @@ from calibrd.decisions.prevalence import as_answered
 from calibrd.decisions.rates import Weights, totals_by
 from calibrd.decisions.reference import Reference, reweighted
 from calibrd.decisions.rules import Rule
-from calibrd.decisions.thresholds import Ranking
+from calibrd.decisions.thresholds import ScoreOrder
 from calibrd.maps import load_map, shifted
 from calibrd.methods.method import Notice, Params
 from calibrd.numerics.division import quotient
@@ -47,6 +47,7 @@ def complete_fit(
     prevalence: Floats | None = None,
     held_out: HeldOutRows | None = None,
     is_forecast: bool = False,
+    answer: Calibrated | None = None,
 ) -> Completed:
     """Adds to a map's `params` all that its labelled rows say of decisions, in place of any that they hold.
 
@@ -54,21 +55,23 @@ def complete_fit(
     were not fitted on them. It is called only where a rule needs that: a binary map that keeps the scores' order
     does not, since the order owes nothing to the labels. Without it, the map must owe little to these rows' labels.
     `is_forecast` says that the map is for the days to come, whose rate may differ from that of these rows.
+    `answer` is the map's own for these rows, if the caller has it.
     """
     params = {key: value for key, value in params.items() if not key.startswith(("decision.", "reference."))}
     most = min(REFERENCE_ROWS, REFERENCE_VALUES // sample.class_count) if rule is None else THRESHOLD_ROWS
     rows, weights = _thinned(sample, most)
+    answer = answer if rows is sample else None
     needs_rows = rule is not None and rule.needs_held_out
     evidence = None
     if sample.kind == "binary":
-        evidence = _evidence(params, rows, weights, with_ranking=needs_rows)
+        evidence = _evidence(params, rows, weights, answer, with_ranking=needs_rows)
     has_rows = True
     if needs_rows and held_out is not None and (evidence is None or evidence.ranking is None):
         unseen = held_out()
         has_rows = unseen is not None
         if unseen is not None:
             rows, evidence = unseen[0], Evidence(unseen[1], unseen[0].labels, Weights.of(unseen[0]))
-    evidence = evidence or _evidence(params, rows, weights)
+    evidence = evidence or _evidence(params, rows, weights, answer)
     reference = Reference.of(rows.scores, evidence.answer, evidence.labels, evidence.weights)
     details = {}
     if prevalence is not None:
@@ -147,12 +150,14 @@ def _shifted(params: Params, log_ratios: Floats) -> Params:
     return shifted(params, float(log_ratios[1] - log_ratios[0]) if params["kind"] == "binary" else log_ratios)
 
 
-def _evidence(params: Params, rows: Sample, weights: Weights, *, with_ranking: bool = False) -> Evidence:
+def _evidence(
+    params: Params, rows: Sample, weights: Weights, answer: Calibrated | None, *, with_ranking: bool = False
+) -> Evidence:
     """The map's own answers. They get a ranking only if the map keeps the scores' order."""
-    evidence = Evidence(load_map(params)(rows.scores, rows.groups, rows.times), rows.labels, weights)
+    evidence = Evidence(answer or load_map(params)(rows.scores, rows.groups, rows.times), rows.labels, weights)
     if not with_ranking:
         return evidence
-    ranking = Ranking.of(rows.scores)
+    ranking = ScoreOrder.of(rows.scores)
     ordered = evidence.answer.probabilities[ranking.order]
     # By rounding, a rising curve can dip between two nearly equal scores.
     return evidence._replace(ranking=ranking) if (ordered[1:] - ordered[:-1] < 1e-14).all() else evidence
