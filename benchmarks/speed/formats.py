@@ -115,7 +115,7 @@ def _json_lines(frame: pd.DataFrame, path: Path) -> None:
 
 _exact_json = partial(pd.read_json, precise_float=True)
 _exact_lines = partial(_exact_json, lines=True)
-_read_parquet = partial(pd.read_parquet, use_threads=False)
+_read_parquet = partial(pd.read_parquet, use_threads=False, to_pandas_kwargs={"use_threads": False})
 _read_arrow = partial(pd.read_feather, use_threads=False)
 FORMATS = {
     "CSV": Format("a.csv", _csv, pd.read_csv),
