@@ -53,6 +53,7 @@ def measure(plan: Plan) -> Iterator[Result]:
                 yield replace(result, table=f"{result.table}, on a core that sleeps between requests", speedup=None)
         with _on_one_core(ours, *others):
             yield from _one_row(ours, maps["auto"])
+            yield from _with_sets(ours)
             for sample in samples:
                 yield from _against_rivals(sample, maps, ours, *others)
                 yield _with_a_decision(ours, maps["auto"], sample)
@@ -102,6 +103,16 @@ def _with_a_decision(server: Running, fitted: Map, sample: Sample) -> Result:
     return Result(
         "Serving a decision", "`top_share`", f"{len(sample):,}", cpu["deciding"], base, multiple=DECISION_MULTIPLE
     )
+
+
+def _with_sets(server: Running) -> Iterator[Result]:
+    fitted = _fit(server, "classes", "auto", Shape(5_000, 10))
+    _fit(server, "sets", "auto", Shape(5_000, 10), decision={"coverage": 0.9})
+    for shape in (Shape(1, 10), Shape(1_000, 10)):
+        sample = _as_json_reads(shape.sample(seed=1))
+        cpu = _cpu_per_request({name: _ours(server, name, fitted, sample) for name in ("classes", "sets")})
+        base = {"without": Reading(cpu["classes"])}
+        yield Result("Serving a decision", "`coverage`", str(shape), cpu["sets"], base, multiple=DECISION_MULTIPLE)
 
 
 def _against_rivals(
