@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +64,17 @@ def test_a_small_json_body_cannot_unpack_to_a_large_one():
     assert refusal({"scores": [sparse] * 2, "labels": [0, 0]}).field == "scores"
     body = json.dumps({"score" + " " * spaces: 1 for spaces in range(500)}) + "\n{}" * 2000
     assert refusal(body, JSON_LINES).code == "row_too_large"
+
+
+def test_one_wide_row_of_classes_claims_no_memory_for_the_empty_ones():
+    rows = [[{"label": str(name), "score": 0.001} for name in range(1000)]] + [[]] * 20_000
+    body = as_arrow({"score": rows, "label": np.zeros(len(rows), np.int8)})
+    tracemalloc.start()
+    problem = refusal(body, ARROW)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (problem.code, problem.row) == ("ragged_rows", 1)
+    assert peak < 16 * LIMIT  # the whole matrix would take 160 MB
 
 
 def test_the_limit_holds_for_gzip():
@@ -165,3 +177,8 @@ def test_a_damaged_body_is_read_or_refused(media_type, body):
             assert np.isfinite(found["scores"]).all()
             assert len(found["scores"]) == len(found["labels"])
     assert {422} <= statuses <= {413, 422}
+
+
+def test_seconds_that_overflow_as_milliseconds_are_refused():
+    body = as_arrow(zeros(1) | {"timestamp": pa.array([2**62], pa.timestamp("s"))})
+    assert refusal(body, ARROW, form=ObservationsForm).code == "bad_time"

@@ -15,8 +15,7 @@ from calibrd.formats.tables.chunks import Chunks, as_numpy, is_text
 def class_matrix(chunks: Chunks, classes: tuple[str, ...]) -> Floats | None:
     """Shape (n, K), in the order of `classes`. None unless every row has exactly one float for each of them."""
     column_of = {name: column for column, name in enumerate(classes)}
-    matrix = np.full((sum(map(len, chunks)), len(classes)), np.nan)
-    start = 0
+    parts = []
     for chunk in chunks:
         if chunk.null_count or (entries := _entries(chunk, len(classes))) is None:
             return None
@@ -24,8 +23,9 @@ def class_matrix(chunks: Chunks, classes: tuple[str, ...]) -> Floats | None:
         if len(names) != len(classes) or set(names) != column_of.keys():
             return None
         columns = np.array([column_of[name] for name in names]).take(codes)
-        np.put_along_axis(matrix[start : start + len(chunk)], columns, numbers, axis=1)
-        start += len(chunk)
+        parts.append(np.full(numbers.shape, np.nan))
+        np.put_along_axis(parts[-1], columns, numbers, axis=1)
+    matrix = parts[0] if len(parts) == 1 else np.concatenate(parts)
     return None if np.isnan(matrix).any() else matrix  # a row that repeats a class leaves a gap
 
 
