@@ -143,3 +143,10 @@ def test_the_command_writes_a_column_for_each_class(tmp_path):
     written = parquet.read_table(tmp_path / "out.parquet")
     assert written.column_names == ["probability", "version", "probability_a", "probability_b", "probability_c"]
     assert len(written) == 450
+
+
+def test_the_window_is_not_put_through_the_methods_map_again_at_each_refit(monkeypatch):
+    scores, labels, times = stream(days=6)
+    monkeypatch.setattr("calibrd.drift.tracking.load_method_map", None)
+    refits = calibrd.backtest(scores, labels, times, start=START).refits
+    assert {refit.outcome for refit in refits} & {"kept", "promoted"}

@@ -15,6 +15,7 @@ from calibrd.drift.backtest_result import Backtest, compare_policies, seasons_fo
 from calibrd.drift.history import History
 from calibrd.drift.refit import Policy, Refitted, refit
 from calibrd.errors import BadData
+from calibrd.maps import load_method_map
 
 Progress = Callable[[int, int], None]  # takes the rows served so far, and the rows to serve
 
@@ -89,6 +90,8 @@ def replay(
 
     initial, later = fit(fitted), ordered.take(slice(first, None))
     assert later.times is not None
+    if policy.tracks(initial):  # every version then shares one method's map, so each row goes through it once
+        history = replace(history, fitted=load_method_map(initial.params)(usable.scores, usable.groups))
     service = _Service(history, policy, schedule, initial, schedule.start)
     answers, versions = [], np.empty(len(later), np.int32)
     for serves, rows in _turns(later.times, schedule, policy.label_delay + len(policy.span(initial, schedule.start))):

@@ -27,6 +27,7 @@ BEND_REACH = 2.3  # likewise; beyond it the bends are level
 SUREST = 16.0  # log-odds beyond this are compressed, so that a slope can mend a model that answers 0 or 1
 LEAST_SLOPE = 0.01  # of the corrected log-odds on the method's, which keeps the scores' order
 
+_QUADRATURE = np.polynomial.hermite_e.hermegauss(5)
 _FAR = np.geomspace(SUREST, 700, 12)[1:]
 _COARSE_EDGES = sigmoid(np.concatenate([-_FAR[::-1], np.arange(-SUREST, SUREST + 1), _FAR[:2]]))
 _KNOTS = np.union1d([0, 1], np.append(_COARSE_EDGES, sigmoid(np.arange(-SUREST, SUREST, 0.2))))
@@ -128,13 +129,13 @@ def _cells_of(probabilities: Floats) -> tuple[Ints, Floats]:
 
 
 def _pool(rows: Sample, cell_of_row: Ints, cells: int, timeline: Timeline) -> tuple[Floats, Floats]:
-    keys = timeline.hour_of_row() * cells
+    size = timeline.days * HOURS * cells * 2
+    keys = np.arange(0, size, cells * 2).repeat(np.diff(timeline.bounds))
     keys += cell_of_row
-    keys *= 2
-    keys += rows.labels
-    sums = np.bincount(keys, rows.weights, timeline.days * HOURS * cells * 2).reshape(timeline.days, HOURS, cells, 2)
-    positives = sums[..., 1].astype(np.float64)
-    return sums[..., 0] + positives, positives
+    keys += rows.labels * np.int16(cells)
+    sums = np.bincount(keys, rows.weights, size).reshape(timeline.days, HOURS, 2, cells)
+    positives = sums[:, :, 1].astype(np.float64)
+    return sums[:, :, 0] + positives, positives
 
 
 def _shapes(log_odds: Floats, counts: Floats, positives: Floats) -> tuple[Floats, Floats, Floats]:
@@ -172,7 +173,7 @@ def _orthonormal(candidates: Floats, shares: Floats) -> Floats:
 
 def _averaged_over_noise(log_odds: Floats, variances: Floats) -> Floats:
     """The log-odds of the mean probability when normal noise is added to `log_odds`, by Gauss–Hermite quadrature."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(5)
+    nodes, weights = _QUADRATURE
     rates = sigmoid(log_odds[..., None] + np.sqrt(np.minimum(variances, 9))[..., None] * nodes)
     return logit(rates @ (weights / weights.sum()))
 

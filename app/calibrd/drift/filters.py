@@ -31,13 +31,27 @@ SWITCH_CHANCE = 0.0008  # that the stream changes its ways
 FIRST_SIZES = (0.3, 1.0, 20.0)
 WORST_FIRST_SHARE = 0.02
 
-# A filter's state is the raw moments of (1, level, trend, passing error), each times the filter's weight. Mixing and
-# stepping are linear in these.
+# A filter's state is the raw moments of (1, level, trend, passing error). Mixing and stepping are linear in these.
 _LEFT, _RIGHT = np.triu_indices(4)
-_MEANS, _SQUARES = slice(1, 4), slice(4, None)
-_FIRST, _SECOND = _LEFT[_SQUARES] - 1, _RIGHT[_SQUARES] - 1
-# From the six covariances to those of the level, trend and passing error with the coefficient, which is level + error.
-_WITH_COEFFICIENT = np.array([[1.0, 0, 1, 0, 0, 0], [0, 1, 0, 0, 1, 0], [0, 0, 1, 0, 0, 1]])
+_VARIANCES = [4, 7, 9]
+_COEFFICIENT = np.array([0.0, 1, 0, 1])  # what is measured: the level plus the passing error
+
+
+def _products(left: Floats, right: Floats) -> Floats:
+    """(n, 10): the means of the products of n pairs of linear functions (n, 4) of the state, from its moments."""
+    outer = left[:, :, None] * right[:, None]
+    products: Floats = (outer + outer.mT)[:, _LEFT, _RIGHT] / (1 + (_LEFT == _RIGHT))
+    return products
+
+
+# The trend is added to the level.
+_ADVANCE = _products(*(np.eye(4) + np.outer([0, 1, 0, 0], [0, 0, 1, 0]))[[_LEFT, _RIGHT]])
+# The moments are extended by the means of level, trend, passing error and coefficient, and of each times the last.
+_WATCHED_MEANS, _WATCHED_PRODUCTS = slice(10, 14), slice(14, 18)
+_WATCHED = np.vstack([np.eye(4)[1:], _COEFFICIENT])
+_EXTEND = np.vstack([np.eye(10), _products(_WATCHED, np.eye(4)[[0]]), _products(_WATCHED, _COEFFICIENT[None])])
+# From a·bᵀ, where a lacks the state's leading 1, to the entries of a·bᵀ + b·aᵀ.
+_SYMMETRISE = (_products(*np.eye(4)[np.indices((4, 4)).reshape(2, -1)]) * (1 + (_LEFT == _RIGHT)))[4:].T
 
 
 class Priors(NamedTuple):
@@ -68,15 +82,16 @@ class _Mode(NamedTuple):
 class _Bank(NamedTuple):
     """Arrays over M filters."""
 
-    mixing: Floats  # (M, M): the chance of each filter today (row), given yesterday's (column)
-    stepping: Floats  # (M, 10, 10): from yesterday's moments to today's
-    wobble: Floats  # (M, 1), as a variance
+    mixing: Floats  # (M, M): the chance of each filter today (column), given yesterday's (row)
+    kept: Floats  # (10, 1, M): the share of each moment that is left the next day
+    added: Floats  # (10, 1, M): what a day adds to the moments
+    wobble: Floats  # (M,), as a variance
     spread: Floats  # (M,)
-    is_surprise: Bools  # (M, 1)
+    is_surprise: Bools  # (M,)
     at_rest: Floats  # (M,)
-    first_weight: Floats  # (M, 1)
-    first_variance: Floats  # (3, M, 1)
-    is_doubt: Bools  # (M, 1): whether the filter starts from the guess that the fit does not hold
+    first_weight: Floats  # (M,)
+    first_variance: Floats  # (3, 1, M)
+    is_doubt: Bools  # (M,): whether the filter starts from the guess that the fit does not hold
 
 
 def forecast(values: Floats, information: Floats, priors: Priors, leads: range, doubt: float) -> Forecast:
@@ -91,53 +106,69 @@ def forecast(values: Floats, information: Floats, priors: Priors, leads: range, 
     """
     bank = _bank()
     values, information = values / priors.scale, information * priors.scale**2
-    surprises = np.where(bank.is_surprise, priors.volatility, 1)
-    moments = _first_moments(bank, priors, doubt)
-    readout = _readout(leads)
-    results = np.empty((len(values), 3, values.shape[1]))
-    for day, (value, precision) in enumerate(zip(values, information, strict=True)):
-        weights = moments[0] + 1e-300
-        moments /= weights
-        means = moments[_MEANS]
-        covariances = moments[_SQUARES] - means[_FIRST] * means[_SECOND]
-        shared = (_WITH_COEFFICIENT @ covariances.reshape(6, -1)).reshape(means.shape)
-        inflation = (shared[0] + shared[2] + bank.wobble) * precision + 1
-        gain, error = precision / inflation, value - means[0] - means[2]
+    surprises = np.where(bank.is_surprise, priors.volatility[:, None], 1)
+    weights, moments = _first_day(bank, priors, doubt)  # (coefficients, M) and (10, coefficients, M)
+    wobble = np.zeros((len(_EXTEND), 1, len(bank.wobble)))
+    wobble[-1] = bank.wobble
+    state: Floats = _times(_EXTEND, moments) + wobble
+    advance, added = _EXTEND @ _ADVANCE, _times(_EXTEND, bank.added) + wobble
+    # Broadcasting them each day would take longer than the arithmetic.
+    kept, added = bank.kept.repeat(len(weights), axis=1), added.repeat(len(weights), axis=1)
+    readout, parts = _readout(leads), np.empty((len(values), 4, len(weights), 3))
+    for day, (value, precision) in enumerate(zip(values[..., None], information[..., None], strict=True)):
+        means = state[_WATCHED_MEANS]
+        covariances = state[_WATCHED_PRODUCTS] - means * means[-1]
+        shared, inflation, error = covariances[:-1], covariances[-1] * precision + 1, value - means[-1]
+        gain = precision / inflation
         step = gain * error
         surprise = step * error + np.log(inflation)
-        weights *= np.exp((surprise.min(axis=0) - surprise) / 2)
-        means += shared * step
-        moments[_SQUARES] = covariances - shared[_FIRST] * shared[_SECOND] * gain + means[_FIRST] * means[_SECOND]
-        moments *= weights / weights.sum(axis=0)
-        results[day] = readout @ moments[:4].reshape(readout.shape[1], -1)
-        moments = np.multiply(
-            (bank.stepping @ (bank.mixing @ moments).swapaxes(0, 1)).swapaxes(0, 1), surprises, order="C"
-        )
-    return Forecast(results[:, 0] * priors.scale, results[:, 1] * priors.scale**2, results[:, 2])
+        weights *= np.exp((np.minimum.reduce(surprise, 1, keepdims=True) - surprise) / 2)
+        weights /= np.add.reduce(weights, 1, keepdims=True)
+        # The means gain shared·step and the covariances lose shared·sharedᵀ·gain: together, shared·uᵀ + u·sharedᵀ.
+        update = state[:4] * step
+        update[1:] += shared * ((step * step - gain) / 2)
+        moments = _times(_SYMMETRISE, (shared[:, None] * update).reshape(12, *step.shape))
+        moments += state[:10]
+        moments *= weights
+        np.matmul(moments[:4], readout, parts[day])
+        moments = (moments.reshape(-1, len(bank.mixing)) @ bank.mixing).reshape(moments.shape)
+        weights = moments[0] + 1e-300
+        moments *= 1 / weights
+        moments *= kept
+        weights *= surprises
+        state = _times(advance, moments)
+        state += added
+    mean, spread, at_rest = parts.sum(axis=1).transpose(2, 0, 1)
+    return Forecast(mean * priors.scale, spread * priors.scale**2, at_rest)
 
 
-def _first_moments(bank: _Bank, priors: Priors, doubt: float) -> Floats:
-    weights = bank.first_weight * np.where(bank.is_doubt, doubt, 1) * np.ones_like(priors.scale)
-    weights[1:] *= priors.volatility
+def _times(matrix: Floats, arrays: Floats) -> Floats:
+    """Linear combinations of `arrays`, along their first axis."""
+    combined: Floats = matrix.dot(arrays.reshape(len(arrays), -1)).reshape(-1, *arrays.shape[1:])
+    return combined
+
+
+def _first_day(bank: _Bank, priors: Priors, doubt: float) -> tuple[Floats, Floats]:
+    weights = np.outer(priors.volatility, bank.first_weight * np.where(bank.is_doubt, doubt, 1))
+    weights[:, 0] = bank.first_weight[0]
     moments = np.zeros((10, *weights.shape))
     moments[0] = 1
-    moments[[4, 7, 9]] = bank.first_variance
-    moments[4] += (priors.error / priors.scale) ** 2
-    return moments * weights
+    moments[_VARIANCES] = bank.first_variance
+    moments[_VARIANCES[0]] += (priors.error / priors.scale)[:, None] ** 2
+    return weights + 1e-300, moments
 
 
 def _readout(leads: range) -> Floats:
-    """(3, 4·M): the fields of a `Forecast` as linear functions of the filters' weights and means."""
+    """(4, M, 3): the fields of a `Forecast` as linear functions of the filters' weights and weighted means."""
     bank = _bank()
-    ahead, total = np.zeros((2, 4, len(bank.spread)))
-    ahead[[1, 3]] = 1
+    readout = np.zeros((4, len(bank.spread), 3))
+    readout[0, :, 1], readout[0, :, 2] = bank.spread, bank.at_rest
+    ahead = np.outer(_COEFFICIENT, np.ones(len(bank.spread)))
     for lead in range(1, leads.stop):
-        ahead = np.einsum("im,mij->jm", ahead, bank.stepping[:, :4, :4]) @ bank.mixing
+        ahead = (_ADVANCE[:4, :4].T @ ahead * bank.kept[:4, 0]) @ bank.mixing.T
         if lead in leads:
-            total += ahead
-    readout = np.zeros((3, *total.shape))
-    readout[0], readout[1, 0], readout[2, 0] = total / len(leads), bank.spread, bank.at_rest
-    return readout.reshape(3, -1)
+            readout[..., 0] += ahead / len(leads)
+    return readout
 
 
 def _regimes() -> dict[_Mode, float]:
@@ -171,16 +202,6 @@ def _family(usual: _Mode) -> tuple[list[_Mode], Floats]:
     return modes, chances / chances.sum(axis=1, keepdims=True)
 
 
-def _stepping(mode: _Mode) -> Floats:
-    kept = TREND_KEPT if mode.trends else 0
-    step = np.array([[1, 0, 0, 0], [0, 1, kept, 0], [0, 0, kept, 0], [0, 0, 0, mode.lingers]])
-    products = np.einsum("ia,jb->ijab", step, step)[_LEFT, _RIGHT]
-    stepping: Floats = (products + products.mT)[:, _LEFT, _RIGHT] / (1 + (_LEFT == _RIGHT))
-    # A filter without a trend holds the prior of one, which is used if the stream switches to a trend tomorrow.
-    stepping[[4, 7, 9], 0] += np.square([mode.walk, TREND_STEP if mode.trends else TREND_SIZE, mode.renewal])
-    return stepping
-
-
 @cache
 def _bank() -> _Bank:
     regimes = _regimes()
@@ -200,14 +221,20 @@ def _bank() -> _Bank:
     doubted[2], first_size[2] = 1, FIRST_SIZES[1]
     trend = [TREND_SIZE if mode.trends else 0 for mode in modes]
     passing = [mode.renewal / np.sqrt(1 - mode.lingers**2) if mode.renewal else 0 for mode in modes]
+    kept = np.transpose([[1, 1, TREND_KEPT * mode.trends, mode.lingers] for mode in modes])
+    # A filter without a trend holds the prior of one, which is used if the stream switches to a trend tomorrow.
+    steps = np.transpose([[mode.walk, TREND_STEP if mode.trends else TREND_SIZE, mode.renewal] for mode in modes])
+    added = np.zeros((10, len(modes)))
+    added[_VARIANCES] = steps**2
     return _Bank(
-        mixing=np.ascontiguousarray(((1 - SWITCH_CHANCE) * chances + SWITCH_CHANCE * prior / prior.sum()).T),
-        stepping=np.array([_stepping(mode) for mode in modes]),
-        wobble=np.array([[mode.wobble**2] for mode in modes]),
+        mixing=(1 - SWITCH_CHANCE) * chances + SWITCH_CHANCE * prior / prior.sum(),
+        kept=(kept[_LEFT] * kept[_RIGHT])[:, None],
+        added=added[:, None],
+        wobble=np.array([mode.wobble**2 for mode in modes]),
         spread=spread,
-        is_surprise=np.array([[mode.is_surprise] for mode in modes]),
+        is_surprise=np.array([mode.is_surprise for mode in modes]),
         at_rest=at_rest,
-        first_weight=(prior + doubted)[:, None],
-        first_variance=np.square(np.array([first_size, trend, passing]))[:, :, None],
-        is_doubt=doubted[:, None] > 0,
+        first_weight=prior + doubted,
+        first_variance=np.square(np.array([first_size, trend, passing]))[:, None],
+        is_doubt=doubted > 0,
     )

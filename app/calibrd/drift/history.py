@@ -29,6 +29,7 @@ class History:
 
     sample: Sample
     known_at: Ints  # when both the row and its label had arrived
+    fitted: Calibrated | None = None  # the answers of the live version's map without its correction, if they are known
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -39,7 +40,7 @@ class History:
         return self.sample.times
 
     def take(self, rows: Selection) -> Self:
-        return type(self)(self.sample.take(rows), self.known_at[rows])
+        return type(self)(self.sample.take(rows), self.known_at[rows], self.fitted and self.fitted.take(rows))
 
     def between(self, start: int, end: int) -> Self:
         return self.take(slice(*self.times.searchsorted([start, end])))
@@ -58,7 +59,7 @@ class History:
         can_tell = np.bincount(minutes) * (np.asarray(sketch["limit"]) / 2**32) >= 2
         if can_tell.any():
             can_tell &= own_shares(sketch, self.sample, minutes, len(can_tell)) >= OWN_SHARE
-        is_own: Bools = can_tell[minutes]
+        is_own: Bools = can_tell[minutes] if can_tell.any() else np.zeros(len(self), bool)
         return is_own
 
 

@@ -64,16 +64,16 @@ def find_faults(labels: Ints, times: Ints, answer: Calibrated) -> list[Fault]:
 def _stuck_runs(labels: Ints, times: Ints, expected_shares: Floats) -> Iterator[Fault]:
     """Runs of one label, into which rows of another label should have fallen."""
     rows = len(labels)
-    starts = np.append(0, np.flatnonzero(labels[1:] != labels[:-1]) + 1)
-    lengths = np.diff(starts, append=rows)
-    kinds = labels[starts].astype(np.intp) + 1
+    bounds = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1], [True]]))
+    starts, lengths = bounds[:-1], np.diff(bounds)
+    kinds = np.add(labels.take(starts), 1, dtype=np.intp)
     totals = np.bincount(kinds, lengths, len(expected_shares) + 1)
     # One row of another label, as rare as the map expects, stands in if there is none.
     stand_in = 1 / np.maximum(1 - np.append(0.5, expected_shares), 1e-9)
-    rough_surprises = lengths * -np.log((totals + 0.5) / (rows + 1))[kinds]
+    long_enough = min(math.log(rows) - 4, STUCK_NOW) / -np.log((totals + 0.5) / (rows + 1))
     # A run that holds most of its label's rows makes that label look common, so it is kept whatever its figure.
-    is_long = (rough_surprises > min(math.log(rows) - 4, STUCK_NOW)) | (4 * lengths > rows)
-    first, end, kinds = starts[is_long], (starts + lengths)[is_long], kinds[is_long]
+    long = np.flatnonzero(lengths > np.floor(np.minimum(long_enough, rows / 4)).astype(np.intp).take(kinds))
+    first, end, kinds = starts[long], bounds[long + 1], kinds[long]
     # Rows of one time are in no order, so a time counts only if all of its rows are in the run.
     first = np.where(first > 0, times.searchsorted(times[first - 1], side="right"), 0)
     end = np.where(end < rows, times.searchsorted(times[np.minimum(end, rows - 1)]), rows)
@@ -211,10 +211,16 @@ def _swapped_classes(answer: Calibrated, labels: Ints, times: Ints) -> Iterator[
 
 def _most_confused(predicted: Ints, labels: Ints, classes: int) -> tuple[int, int] | None:
     """The two classes that are most clearly labelled as each other more often than as themselves, if any are."""
-    right = np.bincount(predicted[predicted == labels], minlength=classes)
     wrong = (predicted != labels) & (labels != UNKNOWN_CLASS)
-    low, high = np.sort([predicted[wrong], labels[wrong]], axis=0)
-    pairs, crossed = np.unique(low.astype(np.int64) * classes + high, return_counts=True)
+    right, mistaken = (np.bincount(predicted, rows, classes) for rows in (predicted == labels, wrong))
+    is_weak = mistaken > right  # one of the two must be
+    if not is_weak.any():
+        return None
+    wrong &= is_weak.take(predicted) | is_weak.take(labels)
+    predicted, labels = predicted[wrong].astype(np.int64), labels[wrong]
+    pairs, crossed = np.unique(
+        np.minimum(predicted, labels) * classes + np.maximum(predicted, labels), return_counts=True
+    )
     kept = right[pairs // classes] + right[pairs % classes]
     excess = (crossed - kept) / np.sqrt(crossed + kept)
     return divmod(int(pairs[excess.argmax()]), classes) if excess.max(initial=0) > 0 else None

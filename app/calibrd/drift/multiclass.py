@@ -1,6 +1,7 @@
 """The correction that will hold next for a multiclass map: a weight for each class, and how sure the answers are."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from calibrd.drift.binary import Tracking, track_binary
 from calibrd.drift.coefficients import Setting, track
 from calibrd.drift.filters import Priors
 from calibrd.drift.timeline import HOURS, Timeline
+from calibrd.methods.multiclass.rows import take_per_row
 
 # As in `Priors`: for a class, then for the power and the boost. With more classes, each is less likely to move.
 CLASS_PRIOR, CLASS_VOLATILITY = (0.8, 0.3), 2.0
@@ -30,38 +32,44 @@ class _Rows:
     timeline: Timeline
     start: Floats  # the logits when every coefficient is 0
     shapes: Floats  # (shapes, classes, rows)
-    labels: Ints
+    observed: Floats  # each row's weight, at its label
+    observed_shapes: Floats  # (shapes, rows): their values at the label
     weights: Floats
     offsets: int
 
     def probabilities(self, coefficients: Floats) -> Floats:
         of_rows = coefficients.T.astype(self.start.dtype).repeat(np.diff(self.timeline.bounds[::HOURS]), axis=1)
-        logits = self.start + np.einsum("skn,sn->kn", self.shapes, of_rows[self.offsets :])
+        logits: Floats = np.einsum("skn,sn->kn", self.shapes, of_rows[self.offsets :])
+        logits += self.start
         if self.offsets:
             logits += of_rows[: self.offsets]
         return _softmax(logits)
 
     def daily(self, coefficients: Floats) -> tuple[Floats, Floats]:
-        slopes, information = self.hourly(coefficients)
-        return slopes.sum(axis=1), information.sum(axis=1)
+        slopes, information = self._derivatives(coefficients, HOURS)
+        return slopes[:, 0], information[:, 0]
 
     def hourly(self, coefficients: Floats) -> tuple[Floats, Floats]:
-        probabilities, rows = self.probabilities(coefficients), np.arange(len(self.labels))
+        return self._derivatives(coefficients, 1)
+
+    def _derivatives(self, coefficients: Floats, hours: int) -> tuple[Floats, Floats]:
+        probabilities, sums = self.probabilities(coefficients), partial(self.timeline.sums, hours=hours)
         means = np.einsum("skn,kn->sn", self.shapes, probabilities)
-        slopes = [(self.shapes[:, self.labels, rows] - means) * self.weights]
-        variances = np.einsum("skn,skn,kn->sn", self.shapes, self.shapes, probabilities) - means**2
-        information = [np.maximum(variances, 0) * self.weights]
+        variances = np.einsum("skn,kn->sn", self._squares, probabilities) - means**2
+        slopes = [sums((self.observed_shapes - means) * self.weights)]
+        information = [sums(np.maximum(variances, 0) * self.weights)]
         if self.offsets:
-            residuals = probabilities * -self.weights
+            expected = probabilities * self.weights
+            of_classes = np.subtract(1, probabilities, out=probabilities)
+            of_classes *= expected
+            slopes.insert(0, sums(np.subtract(self.observed, expected, out=expected)))
             # Raising one class lowers the others, whose own offsets would take the same change for theirs again.
-            information.insert(0, residuals * (probabilities - 1) * (self.offsets / (self.offsets - 1)))
-            residuals[self.labels, rows] += self.weights
-            slopes.insert(0, residuals)
-        hourly_slopes, hourly_information = (
-            np.concatenate([self.timeline.hourly_sums(part.T) for part in parts], axis=-1)
-            for parts in (slopes, information)
-        )
-        return hourly_slopes, hourly_information
+            information.insert(0, sums(of_classes) * (self.offsets / (self.offsets - 1)))
+        return np.concatenate(slopes, axis=-1), np.concatenate(information, axis=-1)
+
+    @cached_property
+    def _squares(self) -> Floats:
+        return self.shapes**2
 
     def with_offsets(self, offsets: Floats, coefficients: Floats) -> Self:
         by_hour = offsets.reshape(-1, self.offsets).T.astype(self.start.dtype)
@@ -73,16 +81,19 @@ def track_classes(rows: Sample, answer: Calibrated, guess: Correction, setting: 
     assert answer.predicted is not None
     assert answer.confidence is not None
     classes, known = rows.class_count, rows.labels != UNKNOWN_CLASS
-    probabilities = np.ascontiguousarray(answer.probabilities.T, np.float32)
-    features = np.array([np.log(np.maximum(probabilities, LEAST_PROBABILITY)), probabilities])
+    features = np.empty((2, classes, len(rows)), np.float32)
+    features[1] = answer.probabilities.T
+    np.log(features[1].clip(LEAST_PROBABILITY, 1), out=features[0])
     shift = np.zeros(classes) if guess.shift is None else guess.shift
-    start = guess.power * features[0] + guess.boost * features[1] + shift[:, None].astype(np.float32)
+    start = _combined(np.array([guess.power, guess.boost]), features, shift)
     labels, weights = np.maximum(rows.labels, 0), (row_weights(rows) * known).astype(np.float32)
     offsets = 0 if keeps_class else classes
 
     mixing, by_class, first = _uncorrelated(features, start, labels, weights, with_offsets=not keeps_class)
-    shapes = np.tensordot(mixing.astype(np.float32), features, 1) + by_class[..., None].astype(np.float32)
-    model = _Rows(setting.timeline, start, shapes, labels, weights, offsets)
+    shapes, observed = _combined(mixing, features, by_class), np.zeros_like(start)
+    at_labels = labels.astype(np.intp) * len(rows) + np.arange(len(rows))
+    observed.put(at_labels, weights)
+    model = _Rows(setting.timeline, start, shapes, observed, shapes.reshape(2, -1).take(at_labels, 1), weights, offsets)
     of_class = [*CLASS_PRIOR, min(CLASS_VOLATILITY / classes, 0.5)]
     priors = Priors(*np.vstack([np.tile(of_class, (offsets, 1)), SHARPNESS_PRIORS]).T)
     first = np.append(np.zeros(offsets), first)
@@ -99,7 +110,7 @@ def track_classes(rows: Sample, answer: Calibrated, guess: Correction, setting: 
         timezone=setting.timezone or "UTC",
     )
     at_rest = ahead.at_rest[-1]
-    top = answer.probabilities[np.arange(len(rows)), answer.predicted]
+    top = take_per_row(answer.probabilities, answer.predicted)
     if not known.all() or not np.allclose(top, answer.confidence):
         # The confidence allows for unknown classes, whose share can drift too. It is a binary forecast of its own.
         corrected = model.probabilities(fitted)
@@ -111,10 +122,17 @@ def track_classes(rows: Sample, answer: Calibrated, guess: Correction, setting: 
     return Tracking(correction, at_rest)
 
 
+def _combined(mixing: Floats, features: Floats, by_class: Floats) -> Floats:
+    """mixing·features + by_class (..., classes, rows), for `mixing` (..., 2) and `by_class` (..., classes)."""
+    combined = np.tensordot(mixing.astype(features.dtype), features, 1)
+    combined += by_class[..., None].astype(features.dtype)
+    return combined
+
+
 def _softmax(logits: Floats) -> Floats:
     """Along the first axis, in place."""
     logits -= logits.max(axis=0)
-    np.exp(np.maximum(logits, -60, out=logits), out=logits)  # smaller float32 numbers are slow to multiply
+    np.exp(logits.clip(-60, 0, out=logits), out=logits)  # smaller float32 numbers are slow to multiply
     logits /= logits.sum(axis=0)
     return logits
 
@@ -131,26 +149,26 @@ def _uncorrelated(
 
     some = np.flatnonzero(weights)
     some = some[:: max(min(len(some) * len(start) // SHAPE_VALUES, len(some) // 2_000), 1)]
-    features, start = features[..., some].astype(np.float64), start[:, some].astype(np.float64)
+    features, start = features.take(some, axis=-1), start.take(some, axis=-1)
     at_labels, shares = (labels[some], np.arange(len(some))), weights[some] / weights[some].sum(dtype=np.float64)
 
     def loss(change: float) -> float:
-        return float(-shares @ np.log(_softmax(start + change * features[0])[at_labels]))
+        return float(-shares @ np.log(_softmax(start + float(change) * features[0])[at_labels]))
 
     # The information is weighed where the rows' probabilities really are, which may be far from an overconfident map's.
     change = minimize_scalar(loss, bounds=(-0.99, 1), options={"xatol": 0.01}).x
-    probabilities = _softmax(start + change * features[0])
+    probabilities = _softmax(start + change * features[0].astype(np.float64))
     weighted = probabilities * shares
 
     def centred(values: Floats) -> Floats:
-        return np.asarray(values - (values * probabilities).sum(axis=-2, keepdims=True))
+        return np.asarray(values - np.einsum("skn,kn->sn", values, probabilities)[:, None])
 
-    by_class = np.zeros((2, len(start)))
-    curvature = 1.5 * (weighted * (1 - probabilities)).sum(axis=1) + 1 / len(some)
+    by_class, totals, slopes = np.zeros((2, len(start))), weighted.sum(axis=1), np.vecdot(centred(features), weighted)
+    curvature = 1.5 * np.vecdot(weighted, 1 - probabilities) + 1 / len(some)
     for _ in range(8 if with_offsets else 0):
-        by_class -= (centred(features + by_class[..., None]) * weighted).sum(axis=-1) / curvature
+        by_class -= (slopes + by_class * totals - by_class @ probabilities @ weighted.T) / curvature
     deviations = centred(features + by_class[..., None])
-    covariance = np.einsum("skn,tkn,kn->st", deviations, deviations, weighted)
+    covariance = (deviations * weighted).reshape(2, -1) @ deviations.reshape(2, -1).T
     root = np.linalg.cholesky(covariance + np.diag([1e-3, 1e-3]))
     mixing = np.linalg.inv(root)
     return mixing, mixing @ by_class, change * root[0]

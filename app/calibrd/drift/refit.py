@@ -9,9 +9,10 @@ import numpy as np
 from calibrd.calibrator import Calibrator
 from calibrd.clock import DAY, iso
 from calibrd.corrections import Correction
-from calibrd.data.sample import UNLABELLED, Sample
+from calibrd.data.sample import UNLABELLED, Sample, Selection
 from calibrd.data.weights import row_weights
 from calibrd.decisions.rules import rule_of
+from calibrd.decisions.versions import complete_fit
 from calibrd.drift.gate import judge_refit
 from calibrd.drift.history import (
     History,
@@ -157,11 +158,18 @@ class _Attempt:
     def _track(self, rows: History) -> Refitted:
         live, seasonal = self.live, self.policy.seasonal
         origin = Origin.of(live, self.created_at)
-        params, sample, least_gain = forecast_map(live, origin, rows, self.span, self.serves, seasonal, self.notes)
+        params, sample, fitted, least_gain = forecast_map(
+            live, origin, rows, self.span, self.serves, seasonal, self.notes
+        )
         assert sample.times is not None
-        recent = sample.take(slice(sample.times.searchsorted(sample.times[-1] - RECENT, side="right"), None))
-        some, calibrate = _some_of(recent), load_map(params)
-        before, after = (answer(some.scores, some.groups, some.times) for answer in (live.apply, calibrate))
+        newest = slice(sample.times.searchsorted(sample.times[-1] - RECENT, side="right"), None)
+        recent, calibrate = sample.take(newest), load_map(params)
+        some = recent.take(compared := _compared_rows(recent))
+        if fitted.predicted is None:
+            before, after = (answer(some.scores, some.groups, some.times) for answer in (live.apply, calibrate))
+        else:  # the two versions share their method's map, which may cost many times what a correction does
+            fitted = fitted.take(newest).take(compared)
+            before, after = (Correction.from_params(each)(fitted, {}, some.times) for each in (live.params, params))
         gain = expected_gain(before, after, row_weights(some), least_gain)
         if gain.expected > gain.needed:
             change = describe_change(live, Correction.from_params(params), some, before, after)
@@ -172,7 +180,9 @@ class _Attempt:
             return Refitted("kept", f"The live version still holds: a map from {len(sample):,} rows is {gain}.")
 
         rule = rule_of(live.decision)
-        completed = renew(params, rule, some if rule is None else recent, self.budget)
+        completed = (
+            complete_fit(params, some, answer=after) if rule is None else renew(params, rule, recent, self.budget)
+        )
         new = live.derive(
             completed.params,
             rows=len(sample),
@@ -215,7 +225,7 @@ class _Attempt:
             new = new.derive(renewed.params, decision=renewed.decision)
         if adjusted_at := live.findings.get("adjusted_at"):
             new = new.derive(new.params, adjusted_at=adjusted_at)
-        flips = describe_flips(live, new, self.budget or _some_of(sample))
+        flips = describe_flips(live, new, self.budget or sample.take(_compared_rows(sample)))
         reason = " ".join([reason, f"Fitted by {name} on {len(sample):,} rows.", *flips])
         return Refitted("stored" if self.policy.promote == "never" else "promoted", reason, new, sample)
 
@@ -230,8 +240,8 @@ def _with_fitted_attributes(history: History, live: Calibrator, policy: Policy) 
     return replace(history, sample=replace(history.sample, groups=groups))
 
 
-def _some_of(sample: Sample) -> Sample:
+def _compared_rows(sample: Sample) -> Selection:
     most_rows = min(COMPARED_ROWS, COMPARED_VALUES // sample.class_count)
     if len(sample) <= most_rows:
-        return sample
-    return sample.take(np.sort(np.random.default_rng(0).choice(len(sample), most_rows, replace=False)))
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(len(sample), most_rows, replace=False))

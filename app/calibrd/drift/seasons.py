@@ -21,6 +21,7 @@ WALKS, WOBBLES = (
 )
 
 _IS_WEEKEND = np.arange(7) >= 5
+_WEEKENDS = np.array([np.roll(_IS_WEEKEND - _IS_WEEKEND.mean(), days) for days in range(7)])  # the true one is first
 _KIND_OF_HOUR = (HOURS * _IS_WEEKEND[:, None] + np.arange(HOURS)).ravel()  # the weekend has its own 24
 
 
@@ -52,7 +53,7 @@ def weekly_offsets(
     by_hour -= by_hour.mean(axis=1, keepdims=True)
 
     daily = daily + (shares * (values - by_hour.reshape(current.shape)[hours_of_week])).sum(axis=1)
-    by_day = _weekday_offsets(daily, totals, shares.mT @ weekdays, _weekday_priors())
+    by_day = _weekday_offsets(daily, totals, shares.mT @ weekdays, _WEEKENDS[:1])
     offsets: Floats = (by_hour + by_day[:, None]).reshape(current.shape)
     return offsets
 
@@ -61,8 +62,7 @@ def weekly_rhythm(daily: Floats, information: Floats) -> Floats:
     """The part of each day's measurement (days, series) that comes back every seventh day, whichever day that is."""
     weekdays = np.arange(len(daily)) % 7
     shares = np.broadcast_to(np.eye(7)[weekdays, None], (*daily.shape, 7))
-    priors = np.concatenate([np.roll(_weekday_priors(), days, axis=(1, 2)) for days in range(7)])
-    offsets = _weekday_offsets(daily, information, shares, priors)
+    offsets = _weekday_offsets(daily, information, shares, _WEEKENDS)
     # A busy day counts for more in the mean that one map serves all week.
     mean = (offsets[weekdays] * information).sum(axis=0) / information.sum(axis=0)
     rhythm: Floats = offsets[weekdays] - mean
@@ -78,12 +78,16 @@ def _hour_offsets(kinds: Ints, scores: Floats, information: Floats) -> Floats:
     deviations = scores - information * (sums / (totals + 1e-12))[kinds.ravel()]
     expected = information * (1 - information / (totals + 1e-12)[kinds.ravel()])
     dispersion = np.maximum((deviations**2).sum(axis=0) / (expected.sum(axis=0) + 1e-12), 1)
-    curvature = (totals / dispersion).T[..., None] * np.eye(2 * HOURS)
-    return _posterior_mean(_hour_priors(), curvature[None], (sums / dispersion).T[None], np.zeros((1, len(dispersion))))
+    priors = _hour_priors()[:, None]
+    system, slope = np.eye(2 * HOURS) + priors * (totals / dispersion).T[:, None], (sums / dispersion).T
+    means = np.linalg.solve(system, priors @ slope[..., None])[..., 0]
+    gains = (np.vecdot(means, slope) - np.linalg.slogdet(system).logabsdet) / 2
+    offsets: Floats = np.einsum("ps,psn->ns", _prior_weights(gains[:, None], np.zeros((1, 1)))[:, 0], means)
+    return offsets
 
 
-def _weekday_offsets(daily: Floats, information: Floats, shares: Floats, priors: Floats) -> Floats:
-    """(7, series), by generalised least squares. `shares` is (days, series, 7).
+def _weekday_offsets(daily: Floats, information: Floats, shares: Floats, weekends: Floats) -> Floats:
+    """(7, series), by generalised least squares. `shares` is (days, series, 7), and `weekends` (W, 7) are guesses.
 
     One Kalman filter for each guess at the noise whitens the measurements and the regressors alike (de Jong 1991).
     """
@@ -98,30 +102,41 @@ def _weekday_offsets(daily: Floats, information: Floats, shares: Floats, priors:
     whitened = np.moveaxis(errors / np.sqrt(variances)[..., None], 0, -1)
     products = whitened @ whitened.mT
     evidence = -(products[..., 7, 7] + np.log(variances).sum(axis=0)) / 2
-    return _posterior_mean(priors, products[..., :7, :7], products[..., :7, 7], evidence)
+    return _weekday_posterior(products[..., :7, :7], products[..., :7, 7], evidence, weekends)
 
 
-def _posterior_mean(priors: Floats, curvature: Floats, slope: Floats, evidence: Floats) -> Floats:
-    """(n, series), averaged over the `priors` (P, n, n) and over guesses at the noise; 0 if no pattern is likelier.
+def _weekday_posterior(curvature: Floats, slope: Floats, evidence: Floats, weekends: Floats) -> Floats:
+    """(7, series), if the log-likelihood of x is evidence + slope·x − x·curvature·x / 2, each for (guesses, series).
 
-    The log-likelihood of offsets x is evidence + slope·x − x·curvature·x / 2, each for (guesses, series).
+    Along the curvature's axes each day's own size acts on its own, and the weekend's adds a term of rank one. So one
+    eigendecomposition serves all the priors, which are (sizes, weekends).
     """
-    priors = priors[:, None, None]
-    system = np.eye(slope.shape[-1]) + priors @ curvature
-    means = np.linalg.solve(system, priors @ slope[..., None])[..., 0]
-    gains = (np.vecdot(means, slope) - np.linalg.slogdet(system).logabsdet) / 2
+    centring = np.eye(7) - 1 / 7
+    values, axes = np.linalg.eigh(centring @ curvature @ centring)
+    values, slope, weekends = np.maximum(values, 0), np.vecmat(slope @ centring, axes), weekends @ axes
+    together, own = np.square(WEEKDAY_SIZES).T[..., None, None, None]
+    left = 1 / (1 + own * values)  # (sizes, guesses, series, 7): the share of a pattern that the days' own leave
+    weekend_slopes, inflation = np.matvec(weekends, left * slope), 1 + together * np.matvec(weekends**2, left * values)
+    amounts = together * weekend_slopes / inflation
+    of_days = (own * left * slope**2 + np.log(left)).sum(axis=-1, keepdims=True)
+    gains = np.moveaxis(of_days + amounts * weekend_slopes - np.log(inflation), -1, 1) / 2
+    weights = np.moveaxis(_prior_weights(gains.reshape(-1, *evidence.shape), evidence).reshape(gains.shape), 1, -1)
+    means = left * (own * slope * weights.sum(axis=-1, keepdims=True) + np.vecmat(weights * amounts, weekends))
+    offsets: Floats = np.matvec(axes, means.sum(axis=0)).sum(axis=0).T
+    return offsets
+
+
+def _prior_weights(gains: Floats, evidence: Floats) -> Floats:
+    """The chance of each prior and guess at the noise, or 0 in a series for which no pattern is likelier.
+
+    `gains` (priors, guesses, series) are in log-evidence, over the `evidence` (guesses, series) for no pattern.
+    """
     log_weights = evidence + np.concatenate(
-        [np.zeros_like(gains[:1]), gains + np.log((1 / NO_PATTERN - 1) / len(priors))]
+        [np.zeros_like(gains[:1]), gains + np.log((1 / NO_PATTERN - 1) / len(gains))]
     )
     weights = np.exp(log_weights - log_weights.max(axis=(0, 1)))
     weights /= weights.sum(axis=(0, 1))
-    return np.where(weights[0].sum(axis=0) < 0.5, np.einsum("pgs,pgsn->ns", weights[1:], means), 0)
-
-
-@cache
-def _weekday_priors() -> Floats:
-    weekend, each_day = _IS_WEEKEND - _IS_WEEKEND.mean(), np.eye(7) - 1 / 7
-    return np.array([together**2 * np.outer(weekend, weekend) + own**2 * each_day for together, own in WEEKDAY_SIZES])
+    return np.where(weights[0].sum(axis=0) < 0.5, weights[1:], 0)
 
 
 @cache

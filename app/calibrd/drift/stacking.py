@@ -61,11 +61,17 @@ def stack(filtered: Floats, counts: Floats, positives: Floats, start: Floats, sh
 
 def _sums_ahead(values: Floats, ahead: range) -> Floats:
     """(days, cells): the sums over the hours `ahead` of each day's end, as far as those have passed."""
-    running = values.reshape(-1, values.shape[-1]).cumsum(axis=0)
-    last_hours = np.arange(HOURS - 1, len(running), HOURS)
-    before, after = (running.take(last_hours + hour, axis=0, mode="clip") for hour in (ahead.start, ahead.stop))
-    sums: Floats = after - before
-    return sums
+    daily = values.sum(axis=1)
+    before_day = np.concatenate([np.zeros_like(daily[:1]), daily.cumsum(axis=0)])
+
+    def running(hours: int) -> Floats:
+        """The sums up to so many hours after each day's end."""
+        days = np.minimum(np.arange(len(values)) + 1 + hours // HOURS, len(values))
+        sums = before_day.copy()
+        sums[:-1] += values[:, : hours % HOURS].sum(axis=1)
+        return sums[days]
+
+    return running(ahead.stop) - running(ahead.start)
 
 
 def _plain_refits(counts: Floats, positives: Floats, start: Floats, shapes: Floats, guess: Floats) -> Floats:

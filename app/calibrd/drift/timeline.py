@@ -9,6 +9,7 @@ import numpy as np
 from calibrd.clock import DAY, HOUR
 from calibrd.data.sample import Floats, Ints, Selection
 from calibrd.local_time import hour_of_week
+from calibrd.numerics.links import BELOW_ONE
 
 HOURS = 24
 MOST_DAYS = 400  # older rows are pooled with the oldest day's
@@ -70,12 +71,13 @@ class Timeline:
     def day_of_row(self) -> Ints:
         return np.arange(self.days).repeat(np.diff(self.bounds[::HOURS]))
 
-    def hourly_sums(self, values: Floats) -> Floats:
-        """From (rows, …) to (days, 24, …)."""
-        filled = np.flatnonzero(np.diff(self.bounds))
-        sums = np.zeros((self.days * HOURS, *values.shape[1:]))
-        sums[filled] = np.add.reduceat(values, self.bounds[filled])
-        return sums.reshape(self.days, HOURS, *values.shape[1:])
+    def sums(self, values: Floats, hours: int) -> Floats:
+        """From (series, rows) to the sums over each span of so many hours, (days, spans in a day, series)."""
+        bounds = self.bounds[::hours]
+        filled = np.flatnonzero(np.diff(bounds))
+        sums = np.zeros((len(bounds) - 1, len(values)))
+        sums[filled] = np.add.reduceat(values, bounds[filled], axis=1).T
+        return sums.reshape(self.days, -1, len(values))
 
     def hours_of_week(self, timezone: str) -> Ints:
         """(days, 24)"""
@@ -90,16 +92,18 @@ def thin_by_age(times: Ints, most_rows: int) -> Selection:
     """
     if len(times) <= most_rows:
         return slice(None)
-    ages = np.minimum((times[-1] - times) // DAY, MOST_DAYS)
-    counts = np.bincount(ages)
-    claims = (counts > 0) / (np.arange(len(counts)) + THINNING_OFFSET)
+    ages = np.arange(min((times[-1] - times[0]) // DAY, MOST_DAYS), -1, -1)  # of the days, from the oldest
+    counts = np.diff(times.searchsorted(times[-1] - ages * DAY, side="right"), prepend=0)
+    claims = (counts > 0) / (ages + THINNING_OFFSET)
     shares = most_rows * claims / claims.sum() / np.maximum(counts, 1)
-    rows = np.arange(len(times))
-    places = rows - np.maximum.accumulate(rows * np.append(True, times[1:] > times[:-1]))
-    luck = (times + (places << 42)).view(np.uint64) * _GOLDEN
+    tied = np.flatnonzero(times[1:] == times[:-1]) + 1
+    luck = times.astype(np.int64)
+    luck[tied] += (tied + 1 - np.maximum.accumulate(tied * (np.diff(tied, prepend=-1) > 1))) << 42
+    luck = luck.view(np.uint64)
+    luck *= _GOLDEN
     luck ^= luck >> np.uint64(32)
     luck *= _GOLDEN
-    return np.flatnonzero(luck < shares[ages] * 2.0**64)
+    return np.flatnonzero(luck < (np.minimum(shares, BELOW_ONE) * 2.0**64).astype(np.uint64).repeat(counts))
 
 
 def block_bounds(times: Ints, blocks: int, fewest_rows: int) -> Ints:

@@ -69,6 +69,7 @@ class Origin:
 class Forecasted(NamedTuple):
     params: Params
     sample: Sample  # the rows that it learnt from
+    fitted: Calibrated  # the answers for them of the method's map, without any correction
     least_gain: float  # in log-loss per row, below which the map may differ from the live one by chance
 
 
@@ -91,7 +92,8 @@ def forecast_map(
         history = history.take(
             thin_by_age(history.times, max(values // history.sample.class_count, FEWEST_THINNED_ROWS))
         )
-    answer = load_method_map(live.params)(history.sample.scores, history.sample.groups)
+    answer = history.fitted or load_method_map(live.params)(history.sample.scores, history.sample.groups)
+    history = replace(history, fitted=None)
     kept, own_rows = _without_overruled_rows(history, answer, origin, origin.rows * len(history) // available)
     history, answer = history.take(kept), answer.take(kept)
     if np.count_nonzero(history.sample.labels != UNKNOWN_CLASS) < FEWEST_ROWS:
@@ -116,7 +118,7 @@ def forecast_map(
         tracked = track_classes(rows, answer, guess, setting, _keeps_class(live))
     params = with_correction(live.params, tracked.correction) | origin.to_params()
     worth = len(rows) if rows.weights is None else float(rows.weights.sum())
-    return Forecasted(params, sample, _needed_evidence(tracked.at_rest, is_suspect) / worth)
+    return Forecasted(params, sample, answer, _needed_evidence(tracked.at_rest, is_suspect) / worth)
 
 
 def _with_repeats_as_seen(history: History, origin: Origin) -> History:

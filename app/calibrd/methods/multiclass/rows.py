@@ -91,13 +91,11 @@ def row_maxima(values: Floats) -> Floats:
 
 def row_argmax(values: Floats) -> Ints:
     """The first column that holds each row's largest value."""
-    columns: Ints
     if values.flags.c_contiguous or values.shape[1] > FEW_CLASSES:
-        columns = values.argmax(1)
-    else:  # `argmax` would copy the block row by row, and then spend most of its time on mispredicted branches
-        countdowns = (values == row_maxima(values)) * _COUNTDOWN[: values.shape[1]]
-        columns = _COLUMN_OF_COUNTDOWN.take(countdowns.max(axis=1))
-    return columns
+        return np.asarray(values.argmax(1))
+    # `argmax` would copy the block row by row, and then spend most of its time on mispredicted branches.
+    countdowns = (values == row_maxima(values)) * _COUNTDOWN[: values.shape[1]]
+    return np.asarray(_COLUMN_OF_COUNTDOWN.take(countdowns.max(axis=1)))
 
 
 def row_sums(values: Floats) -> Floats:
