@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import Tags, _safe_indexing, assert_all_finite, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, has_fit_parameter
 
-from calibrd.data.sample import Floats, Ints, ScoreType
+from calibrd.data.sample import Floats, Ints, ScoreType, code_type
 from calibrd.errors import BadData
 from calibrd.library import fit
 
@@ -115,7 +115,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             rows, scores = self._score_out_of_fold(X, targets, weights, clusters)
         labels = _columns_of(targets[rows], self.classes_)
         weights = np.ones(len(rows)) if weights is None else weights[rows]
-        are_counts = bool((weights % 1 == 0).all())
+        are_counts = bool((np.rint(weights) == weights).all())
         if clusters is not None:
             clusters = np.asarray(clusters)[rows]
         elif are_counts:
@@ -158,8 +158,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         """The rows that some fold held out, and their scores. A splitter by time holds out only the later ones."""
         if len(self.classes_) < 2:
             raise BadData("one_class", "A fit needs more than one class, but `y` has only one class.", "y")
-        if clusters is not None and isinstance(self.cv, int):
-            splitter = StratifiedGroupKFold(self.cv)
+        if isinstance(self.cv, int):
+            splitter = (StratifiedKFold if clusters is None else StratifiedGroupKFold)(self.cv)
         else:
             splitter = check_cv(self.cv, y, classifier=True)
         splits = list(splitter.split(X, y, clusters))
@@ -217,7 +217,8 @@ def _counted_in_order(scores: Floats, labels: Ints, counts: Floats) -> tuple[Flo
     whichever order, as scikit-learn expects of an estimator.
     """
     matrix = scores.reshape(len(scores), -1)
-    order = np.lexsort((matrix @ np.arange(1.0, matrix.shape[1] + 1), labels))
+    order = np.argsort(matrix @ np.arange(1.0, matrix.shape[1] + 1))
+    order = order[np.argsort(labels.astype(code_type(labels.max() + 1))[order], kind="stable")]  # a radix sort
     order = order[counts[order] != 0]
     matrix, labels = matrix[order], labels[order]
     starts = np.flatnonzero(np.r_[True, (matrix[1:] != matrix[:-1]).any(axis=1) | (labels[1:] != labels[:-1])])

@@ -26,6 +26,8 @@ from calibrd.metrics.significance import p_values, strata_of
 from calibrd.metrics.smooth import kde_ece, smooth_ece
 from calibrd.numerics.ranking import pooled_auroc
 
+CROWDS = [Shape(rows, attributes=1, values=10_000) for rows in (10**5, 10**6)]
+
 Metric = Callable[[Ints, Floats], Any]  # of labels and probabilities
 
 
@@ -109,8 +111,8 @@ def measure(plan: Plan) -> Iterator[Result]:
             times = race(partial(ours, *rows), {library: partial(metric, *rows) for library, metric in rivals.items()})
             speedup = 2 if len(sample) in TARGET_ROWS else None
             yield Result("Metrics", f"`{name}`", f"{len(sample):,}", *times, speedup=speedup)
-    for shape in (*MULTICLASS, FEW_GROUPS):
+    for shape in (*MULTICLASS, FEW_GROUPS, *CROWDS):
         if plan.wants("report") and plan.fits(shape):
             sample = shape.sample()
             report = partial(evaluate, sample, uncalibrated(sample.scores, sample.score_type))
-            yield Result("Metrics", "`report`", str(shape), *race(report, {}))
+            yield Result("Metrics", "`report`", str(shape), *race(report, {}), ceiling=1 if shape in CROWDS else None)

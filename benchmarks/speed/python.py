@@ -12,6 +12,7 @@ from sklearn.calibration import CalibratedClassifierCV, _SigmoidCalibration, cal
 from sklearn.datasets import make_classification
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
+from sklearn.model_selection import cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 
 import calibrd
@@ -48,7 +49,12 @@ def _library(sizes: list[int]) -> Iterator[Result]:
     platt = _SigmoidCalibration().fit(logit(training.scores), training.labels)
     for rows in (1, *sizes):
         scores = Shape(max(rows, 100)).sample().scores[:rows]
-        for kind, column in (("an array", scores), ("a list", scores.tolist()), ("a pandas series", pd.Series(scores))):
+        columns = {"an array": scores, "a list": scores.tolist(), "a pandas series": pd.Series(scores)}
+        if rows == 1:
+            for kind, column in (*columns.items(), ("a number", scores.item())):
+                seconds, _ = race(partial(calibrator.predict, column), {})
+                yield Result("One score", f"`predict`, {kind}", "1", seconds, ceiling=1e-5)
+        for kind, column in columns.items():
             rivals = {
                 "scikit-learn's isotonic": partial(isotonic.predict, column),
                 "scikit-learn's Platt": lambda column=column: platt.predict(logit(column)),
@@ -92,3 +98,11 @@ def _estimator(sizes: list[int]) -> Iterator[Result]:
         for case, arguments in (("fit", (features, labels)), ("predict_proba", (features,))):
             calls = {name: partial(getattr(rival, case), *arguments) for name, rival in rivals.items()}
             yield _raced("The estimator", f"`{case}`", rows, partial(getattr(ours, case), *arguments), calls)
+        floor = race(partial(_train_only, features, labels), {"calibrd": partial(ours.fit, features, labels)})
+        yield Result("The estimator", "its six models alone", f"{rows:,}", *floor)
+
+
+def _train_only(features: np.ndarray, labels: np.ndarray) -> None:
+    """What `CalibratedClassifier.fit` would cost if calibration were free."""
+    cross_val_predict(GaussianNB(), features, labels, method="predict_proba")
+    GaussianNB().fit(features, labels)

@@ -270,3 +270,9 @@ def test_any_rows_give_a_finite_report_whose_bins_hold_them(rows, weight_type, s
         if weight_type is None and not multiclass:
             below_upper = p <= row["upper"] if row is figures["bins"][-1] else p < row["upper"]
             assert row["count"] == ((row["lower"] <= p) & below_upper).sum()
+
+
+def test_saturated_forecasts_have_an_intercept():
+    probabilities, labels = np.repeat([1e-20, 0.5, 1.0], [100, 10, 100]), np.repeat([0, 0, 0, 1], [100, 10, 75, 25])
+    report = evaluate(Sample(probabilities, labels, "probability"), Calibrated(probabilities))
+    assert report["intercept"] == pytest.approx(np.log(1e-15) - np.log(3), abs=0.01)

@@ -1,10 +1,13 @@
 """Thousands of groups or steps are computed at once, and must each get their own report's figures."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from scipy.special import expit
 
 from calibrd.data.sample import Attribute, Calibrated, Sample
+from calibrd.metrics import cells, significance
 from calibrd.metrics.report import evaluate
 
 
@@ -42,3 +45,14 @@ def test_thousands_of_groups_on_coarse_grids_keep_their_smooth_ece(mean):
         report = alone(sample, code)
         assert rows[code]["smece"] == pytest.approx(report["smece"], rel=0.01)
         assert (rows[code]["ece"], rows[code]["p_value"]) == pytest.approx((report["ece"], report["p_value"]))
+
+
+@pytest.mark.parametrize("negatives_weight", [None, 10.0])
+def test_many_groups_are_tested_a_block_at_a_time_with_the_same_results(monkeypatch, negatives_weight):
+    sample = grouped([1, 300, *[20] * 1000], 0, negatives_weight)
+    monkeypatch.setattr(significance, "_p_values", spy := Mock(wraps=significance._p_values))
+    in_blocks = evaluate(sample, Calibrated(sample.scores))["groups"]
+    assert spy.call_count == 1 + 3
+    monkeypatch.setattr(cells, "BLOCK_CELLS", 10**6)
+    at_once = evaluate(sample, Calibrated(sample.scores))["groups"]
+    assert [row["p_value"] for row in in_blocks] == pytest.approx([row["p_value"] for row in at_once])

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from calibrd.numerics.newton import fit_logistic
+from calibrd.numerics.newton import discriminant, fit_logistic
 
 
 def test_each_model_of_a_stack_reaches_the_minimum_from_a_poor_start():
@@ -45,3 +45,13 @@ def test_finds_its_way_back_from_where_the_loss_is_straight():
     fit = fit_logistic(np.ones((1, 1)), np.array([4.0]), np.ones(1), start=np.array([-120.0]))
     assert fit.converged
     assert_allclose(fit.coefficients, -np.log(3), atol=1e-4)
+
+
+def test_the_discriminant_is_near_the_best_line_and_is_withheld_if_too_sure():
+    random = np.random.default_rng(0)
+    labels = 1.0 * (random.random(5_000) < 0.2)
+    features, weights = np.array([random.normal(labels), np.ones(5_000)]), np.ones(5_000)
+    best = fit_logistic(features, weights, labels).coefficients
+    assert_allclose(discriminant(features, weights, labels), best, atol=0.03)
+    features[0] += 20 * labels
+    assert discriminant(features, weights, labels) is None

@@ -50,10 +50,12 @@ def hold_out(
     folds = FOLDS if cross_fit or is_small or has_few_clusters else 1
     held = np.array(list(islice(fold_weights(sample, FOLDS), folds)))
     seen = row_weights(sample) - held
-    if any(np.count_nonzero(class_totals(sample.labels, fold, sample.class_count)) < 2 for fold in seen):
-        return None  # one cluster has all the other classes
+    rows, everyone = [(fold > 0).nonzero()[0] for fold in held], class_totals(sample.labels, None, sample.class_count)
+    for own, left in zip(rows, seen, strict=True):
+        unseen = class_totals(sample.labels[own[left[own] == 0]], None, sample.class_count)
+        if np.count_nonzero(everyone - unseen) < 2:  # one cluster has all the other classes
+            return None
     maps = (fit(part_of(sample, fold)) for fold in seen) if fit_folds is None else fit_folds(sample, seen)
-    rows = [(fold > 0).nonzero()[0] for fold in held]
     try:
         answers = [
             calibrate(sample.scores[own], take_groups(sample.groups, own))

@@ -4,6 +4,7 @@ One `Cells` holds one or more *subsets* of rows end to end, such as a report's g
 figure is written once and computed for thousands of subsets at a time.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,9 +13,10 @@ import numpy as np
 from calibrd.data.sample import Bools, Floats, Ints, WeightType, code_type
 from calibrd.metrics.clustering import Clustering
 from calibrd.numerics.links import clamp, sigmoid
-from calibrd.numerics.pooling import Pooled, pool, run_ends
+from calibrd.numerics.pooling import Pooled, pool, run_ends, run_starts
 
 FEW_CELLS = 4096
+BLOCK_CELLS = 8192
 
 # Cells this narrow move a smooth figure by about a millionth.
 _FINE_EDGES = np.sort(np.append(np.arange(1, 4096) / 4096, sigmoid(np.arange(-35, 35, 1 / 128))))
@@ -108,6 +110,22 @@ class Cells:
         is_start[np.searchsorted(self.probabilities, _FINE_EDGES)] = True
         is_start[:: 2 * len(self) // FEW_CELLS] = True  # for probabilities that huddle between two edges
         return self.merge(np.flatnonzero(is_start[:-1]))
+
+    def blocks(self) -> Iterator[tuple[slice, "Cells"]]:
+        """Runs of whole subsets that fit the processor's cache, each after its slice of the k subsets.
+
+        Clusters are judged over all subsets, so those are not parted.
+        """
+        if len(self) <= BLOCK_CELLS or self.clustering is not None:
+            yield slice(None), self
+            return
+        starts = run_starts(self.firsts // BLOCK_CELLS)
+        for start, end in zip(starts.tolist(), run_ends(starts, len(self.firsts)).tolist(), strict=True):
+            firsts = self.firsts[start:end]
+            own = slice(firsts[0], firsts[-1] + self.sizes[end - 1])
+            sampling = None if self.sampling is None else self.sampling[:, own]
+            block = Cells(self.probabilities[own], self.weights[own], self.positives[own], sampling, firsts - firsts[0])
+            yield slice(start, end), block
 
     def _run_of_cell(self, starts: Ints) -> Ints:
         return np.arange(len(starts)).repeat(run_ends(starts, len(self)) - starts)

@@ -7,9 +7,9 @@ import numpy as np
 from calibrd.data.sample import Floats
 from calibrd.metrics.cells import Cells
 from calibrd.metrics.forecasts import clipped_logit
-from calibrd.numerics.newton import LogisticFit, fit_logistic
+from calibrd.numerics.newton import LogisticFit, discriminant, fit_logistic
 
-TOLERANCE = 1e-13  # on the loss per row of the rarer class
+TOLERANCE = 1e-11  # on the loss per row of the rarer class
 WARM_START_CELLS = 1_500  # measured
 
 
@@ -28,18 +28,22 @@ def slope_and_intercept(cells: Cells, strata: Cells | None = None) -> dict[str, 
     centre = shares @ log_odds
     per_spread = 1 / math.sqrt(shares @ (log_odds - centre) ** 2) if has_slope else 0.0
 
-    def fit(rows: Cells, log_odds: Floats, start: Floats) -> LogisticFit:
-        """Both fits as one stack: the line, and then the shift, whose second feature is 0."""
+    def fit(rows: Cells, log_odds: Floats, start: Floats | None) -> LogisticFit:
+        """Both fits as one stack: the line, and then the shift, whose slope has a feature of 0."""
         features, offset = np.zeros((2, 2, len(rows))), np.zeros((2, len(rows)))
-        features[:, 0], features[0, 1], offset[1] = 1, (log_odds - centre) * per_spread, log_odds
+        features[0, 0], features[:, 1], offset[1] = (log_odds - centre) * per_spread, 1, log_odds
         weights, positives = rows.weights / rarer, rows.positives / rarer
+        if start is None:
+            line, base_rate = discriminant(features[0], weights, positives), math.log(events / others)
+            shift = base_rate - clipped_logit(shares[None] @ cells.probabilities).item()
+            start = np.array([[0, base_rate] if line is None else line, [0, shift]])
         return fit_logistic(features, weights, positives, offset=offset, start=start, tolerance=TOLERANCE)
 
-    start = np.array([[math.log(events / others), 0], [0, 0]])
+    start = None
     if strata is not None and len(cells) > WARM_START_CELLS:
-        start = fit(strata, clipped_logit(strata.probabilities), start).coefficients
+        start = fit(strata, clipped_logit(strata.probabilities), None).coefficients
     both = fit(cells, log_odds, start)
     if not both.converged:
         return {"slope": None, "intercept": None}
-    (_, slope), (intercept, _) = both.coefficients.tolist()
+    (slope, _), (_, intercept) = both.coefficients.tolist()
     return {"slope": slope * per_spread if has_slope else None, "intercept": intercept}

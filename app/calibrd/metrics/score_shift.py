@@ -47,7 +47,7 @@ def reference_of(sample: Sample) -> Reference:
     shares = np.diff(np.concatenate([[0], cumulative[starts - 1], cumulative[-1:]])) / cumulative[-1]
     reference: Reference = {"edges": cuts_before(values, starts).tolist(), "shares": shares.tolist(), "rows": rows}
     if traits.has_event:
-        events = np.flatnonzero(scaled.labels)
+        events = np.flatnonzero(scaled.labels != 0)
         bands = bands_of(scaled.scores[events], reference)
         counts = np.bincount(bands, None if weights is None else weights[events], len(shares))
         reference["rates"] = quotient(counts, shares * cumulative[-1]).clip(max=1).tolist()

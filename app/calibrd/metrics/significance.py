@@ -62,7 +62,12 @@ def strata_of(cells: Cells) -> Cells:
 
 def p_values(strata: Cells, weight_ratio: Floats | None) -> Floats:
     """The chance of a miscalibration as striking as each subset's if all its probabilities were right: (k,)."""
-    strata, _ = as_sampled(strata, weight_ratio)
+    ratios = None if weight_ratio is None else np.broadcast_to(weight_ratio, len(strata.firsts))
+    blocks = (as_sampled(block, None if ratios is None else ratios[own])[0] for own, block in strata.blocks())
+    return np.concatenate([_p_values(block) for block in blocks])
+
+
+def _p_values(strata: Cells) -> Floats:
     chances = clip_probabilities(strata.probabilities)
     residuals, variances = strata.positives - strata.weights * chances, strata.weights * chances * (1 - chances)
     terms = None if strata.sampling is None else variance_terms(strata)

@@ -47,7 +47,7 @@ def shares_by_log_loss(likelihoods: Floats, counts: Floats) -> Floats:
         if new_loss > loss:
             break
         shares, mixed = shares + step * (target - shares), mixed + step * (target_mixed - mixed)
-        if loss - new_loss < 1e-11:
+        if loss - new_loss < 1e-9:
             break
         loss = new_loss
     return shares

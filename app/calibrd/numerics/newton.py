@@ -1,8 +1,10 @@
 """Penalised logistic regression by Newton's method, for one model or a stack of them at once."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from calibrd.data.sample import Bools, Floats
 
@@ -10,6 +12,7 @@ MAX_STEPS = 100
 MAX_HALVINGS = 200  # where the loss is all but straight, a step can be 10³⁰ times too long
 SUFFICIENT_DECREASE = 1e-4  # Armijo's condition, at its usual value
 SAFE_MOVE = 1  # a Newton step that moves no row's log-odds further is sure to lower the loss (Bach 2010)
+FARTHEST_START = 15  # in log-odds; set by judgement
 CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache
 
 
@@ -80,7 +83,8 @@ def fit_logistic(
         moving = moving & (promised > enough)
         # A safe step leaves about (move/2)² of its promise to the next, so the last one needs no evaluation.
         if not np.count_nonzero(moving & ~(is_safe & (promised * (is_safe * move / 2) ** 2 <= enough))):
-            return LogisticFit(coefficients - is_safe[..., None] * step, loss - is_safe * promised / 2, hessian, True)
+            length = 1.0 * (moving & is_safe)
+            return LogisticFit(coefficients - length[..., None] * step, loss - length * promised / 2, hessian, True)
         length = 1.0 * moving
         for _ in range(MAX_HALVINGS):
             trial = coefficients - length[..., None] * step
@@ -94,3 +98,21 @@ def fit_logistic(
         moving = moving & (outcome[0] < loss - rounding)  # otherwise the loss is as low as float64 can show
         coefficients, (loss, gradient, hessian) = trial, outcome
     return LogisticFit(np.broadcast_to(coefficients, gradient.shape).copy(), loss, hessian, False)
+
+
+def discriminant(features: Floats, weights: Floats, positives: Floats) -> Floats | None:
+    """Fisher's linear discriminant (d,), by least squares. Starting there spares Newton's method two or three steps.
+
+    The last of the `features` (d, n) must be a row of ones. The result is None if it would be very sure of any row:
+    the loss is flat there, and the way back can be long.
+    """
+    moments, gram = features @ positives, (features * weights) @ features.T
+    *_, line, failed = scipy.linalg.lapack.dposv(gram, moments)
+    total, events, explained = float(gram[-1, -1]), float(moments[-1]), float(line @ moments)
+    others, unexplained = total - events, events - explained
+    if failed or not min(events, others, unexplained) > 0:
+        return None
+    midpoint = (explained / events + unexplained / others) / 2  # of the two labels' mean heights on the line
+    line[-1] += unexplained / total * math.log(events / others) - midpoint
+    coefficients: Floats = line * (total / unexplained)
+    return coefficients if np.abs(coefficients @ features).max() <= FARTHEST_START else None

@@ -1,6 +1,7 @@
 """Each method against known values, and against an implementation that shares none of its code."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -207,3 +208,10 @@ def test_venn_abers_over_several_chunks_matches_isotonic_refits():
     for bound, label in ((answer.lower, 0), (answer.upper, 1)):
         refits = (IsotonicRegression().fit(np.append(sample.scores, s), np.append(sample.labels, label)) for s in asked)
         assert_allclose(bound, [fit.predict([s])[0] for fit, s in zip(refits, asked, strict=True)], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["platt", "beta"])
+def test_a_small_logistic_fit_takes_few_steps(monkeypatch, name):
+    monkeypatch.setattr(np.linalg, "solve", spy := Mock(wraps=np.linalg.solve))
+    fitted(name, simulated(1_000))
+    assert spy.call_count <= 3

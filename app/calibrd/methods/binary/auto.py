@@ -129,13 +129,9 @@ def _with_steps(knots: Floats, smooth: Floats, cells: Pooled) -> tuple[Floats, F
 
 def _strictly_increasing(probabilities: Floats, weights: Floats) -> Floats:
     """The nearest curve that rises by at least `LEAST_RISE` at each knot. Steeper stretches stay as they are."""
+    log_odds = logit(scipy.optimize.isotonic_regression(probabilities, weights=weights).x)
     ramp = LEAST_RISE * np.arange(len(weights))
-    return sigmoid(_rising(logit(_rising(probabilities, weights)) - ramp, weights) + ramp)
-
-
-def _rising(values: Floats, weights: Floats) -> Floats:
-    falls = np.count_nonzero(values[1:] < values[:-1])
-    return scipy.optimize.isotonic_regression(values, weights=weights).x if falls else values
+    return sigmoid(scipy.optimize.isotonic_regression(log_odds - ramp, weights=weights).x + ramp)
 
 
 AUTO = Method(

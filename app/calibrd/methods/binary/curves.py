@@ -49,7 +49,7 @@ CURVES = (
     ("steep_rank", "none", 0.3),
 )
 LOG_PRIOR_WEIGHTS = np.log([weight for _, _, weight in CURVES])
-MOST_TREND_FEATURES = 3
+TREND_FEATURES = 2  # beta's third takes the place of its bend's last cosine, which is too slight to matter
 
 
 class Scales(NamedTuple):
@@ -118,12 +118,12 @@ def curve_priors(scales: Scales, cells: Pooled) -> CurvePriors:
     shares, base = cells.weights / total, math.log((positives + 0.5) / (max(total - positives, 0) + 0.5))
     trends, bends = _trends(scales, shares, base), _bends(scales, shares)
     edges = EDGE_SD * scales.at_edges[scales.at_edges[:, : len(shares)].any(axis=1)]
-    features = np.zeros((len(CURVES), len(WAVES) + len(edges) + MOST_TREND_FEATURES, len(scales.ranks)))
+    features = np.zeros((len(CURVES), len(WAVES) + len(edges) + TREND_FEATURES, len(scales.ranks)))
     for rows, (trend, bend, _) in zip(features, CURVES, strict=True):
         if bend != "none":
             rows[: len(WAVES)] = bends[bend]
         if free := trends[trend][1:]:
-            rows[len(WAVES) :][: len(edges) + len(free)] = (*edges, *free)
+            rows[-len(edges) - len(free) :] = (*edges, *free)
     return CurvePriors(np.array([trends[trend][0] for trend, _, _ in CURVES]), features)
 
 

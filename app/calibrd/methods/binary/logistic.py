@@ -1,10 +1,8 @@
 """Logistic curves of the score: Platt scaling and temperature scaling."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy
 
 from calibrd.data.sample import Calibrated, Floats, Sample, ScoreType
 from calibrd.methods.binary.lines import in_chunks
@@ -19,11 +17,10 @@ from calibrd.methods.binary.rows import (
 )
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
 from calibrd.numerics.links import clamp, sigmoid
-from calibrd.numerics.newton import LogisticFit, fit_logistic
+from calibrd.numerics.newton import LogisticFit, discriminant, fit_logistic
 from calibrd.numerics.pooling import Pooled
 
 WARM_START_ROWS, WARM_START_CELLS = 2_000, 400
-FARTHEST_START = 15  # in log-odds; set by judgement
 LEAST_SCALE = 1e-280  # a slope per unit of score must not overflow
 TEMPERATURES = (0.01, 100.0)
 NOT_CONVERGED = Notice("not_converged", "The optimiser stopped short of the best fit. Try the method auto.")
@@ -38,27 +35,10 @@ def fit_curve(pooled: Pooled, features: Callable[[Floats], list[Floats]], *, has
     for rows in (quantile_cells(pooled, WARM_START_CELLS), pooled) if is_large else (pooled,):
         matrix = np.array(features(rows.scores))
         if start is None and has_intercept:
-            start = _discriminant(matrix, rows)
+            start = discriminant(matrix, rows.weights, rows.positives)
         fit = fit_logistic(matrix, rows.weights, rows.positives, start=start)
         start = fit.coefficients
     return fit
-
-
-def _discriminant(features: Floats, rows: Pooled) -> Floats | None:
-    """Fisher's linear discriminant (d,), by least squares. Starting there spares Newton's method two or three steps.
-
-    It is None if it would be very sure of any row: the loss is flat there, and the way back can be long.
-    """
-    moments, gram = features @ rows.positives, (features * rows.weights) @ features.T
-    *_, line, failed = scipy.linalg.lapack.dposv(gram, moments)
-    total, events, explained = float(gram[-1, -1]), float(moments[-1]), float(line @ moments)
-    others, unexplained = total - events, events - explained
-    if failed or not min(events, others, unexplained) > 0:
-        return None
-    midpoint = (explained / events + unexplained / others) / 2  # of the two labels' mean heights on the line
-    line[-1] += unexplained / total * math.log(events / others) - midpoint
-    coefficients: Floats = line * (total / unexplained)
-    return coefficients if np.abs(coefficients @ features).max() <= FARTHEST_START else None
 
 
 def convergence_warnings(fit: LogisticFit) -> tuple[Notice, ...]:
