@@ -37,16 +37,15 @@ def fit_auto(sample: Sample, options: BinaryAutoOptions) -> Fitted:
     fine, fine_starts = cut_cells(pooled, STEP_CELLS)
     cells, starts = cut_cells(fine, CURVE_CELLS)
     axis = Axis(cells, sample.score_type)
-    places = np.concatenate([cells.scores, axis.grid()])
+    places = np.concatenate([cells.scores, axis.grid()])  # the knots, with the cells' first
     knots, in_order = np.unique(places, return_index=True)
     priors = curve_priors(axis.scales(places), cells)
     modes = posterior_modes(priors, *cells[1:], start_from_steps(priors, cells))
     smooth = average_curves(priors, modes, *cells[1:])[in_order]
-    is_sampled = sample.weights is not None and sample.weight_type == "sampling"
-    if is_sampled:
-        assert sample.weights is not None
+    sampling_weights = sample.weights if sample.weight_type == "sampling" else None
+    if sampling_weights is not None:
         # What a weight is worth depends on the rate at its score, which this first fit has now shown.
-        inflation = limit_slopes(knots, variance_inflation(sample.labels, sample.weights, smooth))
+        inflation = limit_slopes(knots, variance_inflation(sample.labels, sampling_weights, smooth))
         cells, fine = (_deflated(rows, np.interp(rows.scores, knots, inflation)) for rows in (cells, fine))
         modes = posterior_modes(priors, *cells[1:], modes.coefficients)
         smooth = average_curves(priors, modes, *cells[1:])[in_order]
@@ -59,6 +58,7 @@ def fit_auto(sample: Sample, options: BinaryAutoOptions) -> Fitted:
         fine_sums = np.array(
             [[np.bincount(of_row, fold, len(fine.scores)) for fold in column] for column in (seen, seen * rows.labels)]
         )
+        # Both sums hold the weights and then the positives: (2, folds, cells).
         sums, at_cells = np.add.reduceat(fine_sums, starts, axis=-1), priors.first(len(starts))
         start = start_from_whole(at_cells, modes, sums[0].sum() / len(seen) / cells.weights.sum(), *sums)
         curves = average_curves(at_cells, posterior_modes(at_cells, sums[0], sums[1], start), *sums)
@@ -69,7 +69,7 @@ def fit_auto(sample: Sample, options: BinaryAutoOptions) -> Fitted:
 
     # The priors know the event rate. Folds are stratified, so it is their own too, unless clusters or weights skew it.
     # Of margins they also know the score that so many rows lie above, which would give away held-out labels.
-    can_share = not is_sampled and sample.clusters is None and sample.score_type != "margin"
+    can_share = sampling_weights is None and sample.clusters is None and sample.score_type != "margin"
     return Fitted(params, fit_folds=fit_folds if can_share else None)
 
 
