@@ -12,6 +12,7 @@ MAX_STEPS = 100
 MAX_HALVINGS = 200  # where the loss is all but straight, a step can be 10³⁰ times too long
 SUFFICIENT_DECREASE = 1e-4  # Armijo's condition, at its usual value
 SAFE_MOVE = 1  # a Newton step that moves no row's log-odds further is sure to lower the loss (Bach 2010)
+SLIGHT_MOVE = 0.01  # a longer step that promises nothing only wanders where the loss is flat
 FARTHEST_START = 15  # in log-odds; set by judgement
 CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache
 
@@ -83,7 +84,7 @@ def fit_logistic(
         moving = moving & (promised > enough)
         # A safe step leaves about (move/2)² of its promise to the next, so the last one needs no evaluation.
         if not np.count_nonzero(moving & ~(is_safe & (promised * (is_safe * move / 2) ** 2 <= enough))):
-            length = 1.0 * (moving & is_safe)
+            length = 1.0 * ((moving & is_safe) | (move <= SLIGHT_MOVE))
             return LogisticFit(coefficients - length[..., None] * step, loss - length * promised / 2, hessian, True)
         length = 1.0 * moving
         for _ in range(MAX_HALVINGS):
