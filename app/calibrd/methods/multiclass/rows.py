@@ -17,6 +17,7 @@ from calibrd.methods.method import Map
 KEEPS_CLASS = "keeps the predicted class"
 
 BLOCK_VALUES = 2**16  # a block and its temporaries stay in the processor's cache
+_LEAST_ROW_VALUES = 4  # a shorter row counts as this long, since a kernel takes as much room for it
 LEAST_PROBABILITY = 1e-15  # the others' share must be large enough for float64 to tell the top class from 1
 WIDEST_GAP = 1e12  # squares and sums of gaps stay finite in float32
 MOST_MATRIX_CLASSES = 1_500  # a fit holds some 35 matrices of K² numbers
@@ -27,7 +28,7 @@ FEW_CLASSES, _MANY_ROWS = 20, 200  # about where the two layouts take equally lo
 _COLUMN_OF_COUNTDOWN = np.arange(FEW_CLASSES, -1, -1)
 _COUNTDOWN = _COLUMN_OF_COUNTDOWN.astype(np.uint8)
 _TILE_ROWS = 16  # a whole number of every BLAS kernel's rows, and enough to pay for reading the matrix
-_PROBES = 16
+_PROBES = 16  # rows on which a BLAS is tried
 _WIDEST_TILED_MATRIX = 512  # a larger one would not stay in the cache from one tile to the next
 
 Transform = Callable[[Floats], Floats]  # of a block of rows
@@ -40,9 +41,13 @@ def layout(block: Floats) -> Layout:
     return "F" if classes <= FEW_CLASSES and rows >= _MANY_ROWS else "C"
 
 
+def _block_rows(classes: int, least_rows: int = 64) -> int:
+    return max(BLOCK_VALUES // max(classes, _LEAST_ROW_VALUES), least_rows) // _TILE_ROWS * _TILE_ROWS
+
+
 def row_blocks(array: Floats, least_rows: int = 64) -> Iterator[slice]:
     """Slices of the rows of `array` (n, K) that each fit the processor's cache."""
-    step = max(BLOCK_VALUES // array.shape[1], least_rows) // _TILE_ROWS * _TILE_ROWS
+    step = _block_rows(array.shape[1], least_rows)
     return (slice(start, start + step) for start in range(0, len(array), step))
 
 
@@ -50,7 +55,7 @@ def in_blocks(answer: Callable[[Floats], Calibrated]) -> Map:
     """Turns a function of a block of scores into a map whose working memory does not grow with the batch."""
 
     def apply(scores: Floats, groups: Groups) -> Calibrated:
-        if scores.size <= BLOCK_VALUES:
+        if len(scores) <= _block_rows(scores.shape[1]):
             return answer(scores)
         columns: list[Any] = [np.empty(scores.shape), np.empty(len(scores), np.intp), np.empty(len(scores))]
         for rows in row_blocks(scores):
