@@ -121,8 +121,8 @@ def forecast(values: Floats, information: Floats, priors: Priors, leads: range, 
         shared, inflation, error = covariances[:-1], covariances[-1] * precision + 1, value - means[-1]
         gain = precision / inflation
         step = gain * error
-        surprise = step * error + np.log(inflation)
-        weights *= np.exp((np.minimum.reduce(surprise, 1, keepdims=True) - surprise) / 2)
+        surprise = step * error / 2
+        weights *= np.exp(np.minimum.reduce(surprise, 1, keepdims=True) - surprise) / np.sqrt(inflation)
         weights /= np.add.reduce(weights, 1, keepdims=True)
         # The means gain shared·step and the covariances lose shared·sharedᵀ·gain: together, shared·uᵀ + u·sharedᵀ.
         update = state[:4] * step
