@@ -133,7 +133,7 @@ class Calibrator:
         is_number = type(scores) in _NUMBER_TYPES
         column = np.array((scores,)) if is_number else scores
         batch = read_arrays(_SCORES_FORM, scores=column, groups=groups, timestamps=timestamps)
-        probabilities = self.signature.as_answered(self.apply_batch(_SCORES_FORM, batch)[1]).probabilities
+        probabilities = self.signature.as_answered(self._apply_as(self._signature_for(batch), batch)[1]).probabilities
         answer: Floats = probabilities[0] if is_number else probabilities
         return answer
 
@@ -275,7 +275,10 @@ class Calibrator:
 
     def apply_batch(self, form: Form, batch: Batch) -> tuple[Floats, Calibrated]:
         """The batch's scores as the map took them, and its answer."""
-        scores = conform_scores(batch, infer_signature(form, batch, self._signature_for(batch)))
+        return self._apply_as(infer_signature(form, batch, self._signature_for(batch)), batch)
+
+    def _apply_as(self, signature: Signature, batch: Batch) -> tuple[Floats, Calibrated]:
+        scores = conform_scores(batch, signature)
         times = batch.certain_timestamps() if self._is_seasonal else None
         return scores, self.apply(scores, batch.groups, times)
 

@@ -48,13 +48,15 @@ def hold_out(
     is_small = len(sample) <= CROSS_FIT_ROWS or sample.scores.size <= CROSS_FIT_VALUES
     has_few_clusters = sample.clusters is not None and len(np.unique(sample.clusters)) <= CROSS_FIT_ROWS
     folds = FOLDS if cross_fit or is_small or has_few_clusters else 1
-    held = np.array(list(islice(fold_weights(sample, FOLDS), folds)))
-    seen = row_weights(sample) - held
-    rows, everyone = [(fold > 0).nonzero()[0] for fold in held], class_totals(sample.labels, None, sample.class_count)
-    for own, left in zip(rows, seen, strict=True):
-        unseen = class_totals(sample.labels[own[left[own] == 0]], None, sample.class_count)
+    weights, rows, held = row_weights(sample), [], []
+    everyone = class_totals(sample.labels, None, sample.class_count)
+    for fold in islice(fold_weights(sample, FOLDS), folds):
+        rows.append(own := (fold > 0).nonzero()[0])
+        held.append(fold[own])
+        unseen = class_totals(sample.labels[own[held[-1] == weights[own]]], None, sample.class_count)
         if np.count_nonzero(everyone - unseen) < 2:  # one cluster has all the other classes
             return None
+    seen = (weights - np.bincount(own, part, len(sample)) for own, part in zip(rows, held, strict=True))
     maps = (fit(part_of(sample, fold)) for fold in seen) if fit_folds is None else fit_folds(sample, seen)
     try:
         answers = [
@@ -66,7 +68,7 @@ def hold_out(
     judged = sample.take(np.concatenate(rows))
     columns = (None if parts[0] is None else np.concatenate(parts) for parts in zip(*answers, strict=True))
     return HeldOut(
-        judged if judged.weights is None else replace(judged, weights=held[held > 0]), Calibrated._make(columns)
+        judged if judged.weights is None else replace(judged, weights=np.concatenate(held)), Calibrated._make(columns)
     )
 
 

@@ -1,6 +1,6 @@
 """What a calibration method is: a fit that gives plain numbers, and a loader that turns them into a map."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from calibrd.data.sample import Calibrated, Floats, Groups, Kind, Sample, ScoreT
 # Flat: numeric arrays, Python numbers and strings, and lists of strings. This is all that a blob can hold.
 Params = dict[str, Any]
 Map = Callable[[Any, Groups], Calibrated]  # takes scores shaped as in `Sample`
-FoldFitter = Callable[[Sample, Floats], list[Map]]  # takes rows of a fit, and what each of F folds sees of them: (F, n)
+FoldFitter = Callable[[Sample, Iterable[Floats]], list[Map]]  # takes a fit's rows, and the weights that each fold sees
 
 
 class Options(BaseModel):

@@ -11,7 +11,7 @@ from calibrd.data.sample import Bools, Floats
 MAX_STEPS = 100
 MAX_HALVINGS = 200  # where the loss is all but straight, a step can be 10³⁰ times too long
 SUFFICIENT_DECREASE = 1e-4  # Armijo's condition, at its usual value
-SAFE_MOVE = 1  # a Newton step that moves no row's log-odds further is sure to lower the loss (Bach 2010)
+SAFE_MOVE = 1  # a Newton step that moves no row's log-odds further is sure to lower the loss
 SLIGHT_MOVE = 0.01  # a longer step that promises nothing only wanders where the loss is flat
 FARTHEST_START = 15  # in log-odds; set by judgement
 CHUNK_ROWS = 16_384  # keeps the temporaries in the processor's cache

@@ -1,5 +1,7 @@
 """The default method: an average of smooth curves, made strictly increasing and stored as a table."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import scipy
 from pydantic import Field
@@ -52,19 +54,18 @@ def fit_auto(sample: Sample, options: BinaryAutoOptions) -> Fitted:
     params = lines_params(*_finished(knots, smooth, cells, fine, options), fine.scores)
     edges = {"edges": pooled.scores[fine_starts[1:]], "busy": params["busy"]}
 
-    def fit_folds(rows: Sample, seen: Floats) -> list[Map]:
+    def fit_folds(rows: Sample, seen: Iterable[Floats]) -> list[Map]:
         """The folds share the cells and the priors, and their maps have a knot at each cell only."""
         of_row = step_finder(edges, sample.score_type)(rows.scores)
-        fine_sums = np.array(
-            [[np.bincount(of_row, fold, len(fine.scores)) for fold in column] for column in (seen, seen * rows.labels)]
-        )
-        # Both sums hold the weights and then the positives: (2, folds, cells).
+        count, labels = len(fine.scores), rows.labels.astype(np.float64)
+        fine_sums = np.array([[np.bincount(of_row, part, count) for part in (fold, fold * labels)] for fold in seen])
         sums, at_cells = np.add.reduceat(fine_sums, starts, axis=-1), priors.first(len(starts))
-        start = start_from_whole(at_cells, modes, sums[0].sum() / len(seen) / cells.weights.sum(), *sums)
-        curves = average_curves(at_cells, posterior_modes(at_cells, sums[0], sums[1], start), *sums)
+        weights, positives = sums[:, 0], sums[:, 1]  # (folds, cells)
+        start = start_from_whole(at_cells, modes, weights.sum() / len(sums) / cells.weights.sum(), weights, positives)
+        curves = average_curves(at_cells, posterior_modes(at_cells, weights, positives, start), weights, positives)
         return [
             _interpolation(*_finished(cells.scores, curve, _filled(cells, own), _filled(fine, own_fine), options))
-            for curve, own, own_fine in zip(curves, sums.swapaxes(0, 1), fine_sums.swapaxes(0, 1), strict=True)
+            for curve, own, own_fine in zip(curves, sums, fine_sums, strict=True)
         ]
 
     # The priors know the event rate. Folds are stratified, so it is their own too, unless clusters or weights skew it.
