@@ -38,6 +38,13 @@ def code_type(count: int) -> type[np.signedinteger[Any]]:
     return np.int8 if count < 2**7 else np.int16 if count < 2**15 else np.int32
 
 
+def take_rows(array: NDArray[Any], rows: Selection) -> NDArray[Any]:
+    """`array[rows]`. `take` is several times faster for short rows, but would first copy an array that has gaps."""
+    if array.ndim == 2 and isinstance(rows, np.ndarray) and rows.dtype.kind == "i" and array.flags.c_contiguous:
+        return array.take(rows, axis=0)
+    return array[rows]
+
+
 def take_groups(groups: Groups, rows: Selection) -> Groups:
     return {name: Attribute(attribute.values, attribute.codes[rows]) for name, attribute in groups.items()}
 
@@ -74,7 +81,7 @@ class Sample:
 
     def take(self, rows: Selection) -> Self:
         return type(self)(
-            self.scores[rows],
+            take_rows(self.scores, rows),
             self.labels[rows],
             self.score_type,
             None if self.weights is None else self.weights[rows],
@@ -97,4 +104,4 @@ class Calibrated(NamedTuple):
     sets: Bools | None = None  # multiclass, of shape (n, K): whether each class is in the row's set
 
     def take(self, rows: Selection) -> "Calibrated":
-        return Calibrated._make(None if column is None else column[rows] for column in self)
+        return Calibrated._make(None if column is None else take_rows(column, rows) for column in self)
