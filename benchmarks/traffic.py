@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from calibrd.data.batch import Batch, Categories, Labels
-from calibrd.data.forms import LabelsForm, ObservationsForm
+from calibrd.data.forms import Form, LabelsForm, ObservationsForm
 from calibrd.data.sample import EXCLUDED, UNLABELLED, Attribute, Sample
 from calibrd.data.signature import Signature
 from calibrd.fits import fit_sample
@@ -13,6 +13,7 @@ from calibrd.server.services.fit import store_version
 from calibrd.server.services.labels import add_labels
 from calibrd.server.services.observe import observe
 from calibrd.server.store.calibrators import get_calibrator
+from calibrd.server.store.rows.predictions import Predictions, log_together
 from calibrd.server.store.version_cache import VersionCache
 from calibrd.server.store.versions import NewVersion
 
@@ -51,9 +52,17 @@ class Traffic:
         loaded = VersionCache(self.database).find(self.name, version)
         return observe(self.database, loaded, ObservationsForm(), batch, self.now).batch
 
-    def label(self, ids, labels, weights=None):
-        batch = Batch(len(ids), labels=_as_sent(labels), weights=weights, ids=ids)
-        add_labels(self.database, self.name, LabelsForm(), batch, self.now)
+    def log(self, ids, scores):
+        version, form, batch = (
+            VersionCache(self.database).find(self.name, None),
+            Form(),
+            Batch(len(ids), scores, ids=ids),
+        )
+        log_together(self.database, [Predictions.of(version, form, batch, *version.calibrate(form, batch), self.now)])
+
+    def label(self, ids, labels, weights=None, decided_at=None):
+        batch = Batch(len(ids), labels=_as_sent(labels), weights=weights, ids=ids, timestamps=decided_at)
+        return add_labels(self.database, self.name, LabelsForm(), batch, self.now)
 
     def ask(self, query, **options):
         """Calls `stored_report`, `series` or `status_of`."""

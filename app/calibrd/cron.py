@@ -6,9 +6,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from croniter import croniter
 
-from calibrd.clock import now_ms, to_datetime, to_ms
+from calibrd.clock import MINUTE, now_ms, to_datetime, to_ms
 
-MINUTE = 60_000
 _RANDOM_FIELD = re.compile(r"\b[rh]\b", re.IGNORECASE)  # each worker would draw its own time
 _timezones = cache(available_timezones)
 

@@ -1,7 +1,8 @@
 """Logged predictions and labels beside a plain service: `python -m benchmarks.speed.logged [--help]`.
 
 The measure is the CPU time of every process that serves, workers and PostgreSQL's included. Each case has fresh,
-random ids, and the two services take turns, so that both meet the same machine.
+random ids, and the two services take turns, so that both meet the same machine. Labels come in their predictions'
+order or, with `--shuffled`, in any.
 """
 
 import argparse
@@ -33,7 +34,9 @@ _RIVAL_COMMAND = (
 )
 
 
-def measure(plan: Plan | None = None, databases=("SQLite", "PostgreSQL"), rows=(*REQUESTS,), clients=(1, 64)):
+def measure(
+    plan: Plan | None = None, databases=("SQLite", "PostgreSQL"), rows=(*REQUESTS,), clients=(1, 64), shuffled=False
+):
     if plan and not plan.wants("logged"):
         return
     for database in databases:
@@ -44,7 +47,7 @@ def measure(plan: Plan | None = None, databases=("SQLite", "PostgreSQL"), rows=(
             sender(ours.port, fit)(1)
             _case([ours, theirs], database, 100, 4, 64)  # to warm up
             for size, crowd in product(rows, clients):
-                yield from _case([ours, theirs], database, size, crowd, REQUESTS[size])
+                yield from _case([ours, theirs], database, size, crowd, REQUESTS[size], shuffled)
 
 
 class _Service:
@@ -87,7 +90,9 @@ def _post(path: str, **fields: object) -> Request:
     return Request("POST", path, orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
-def _case(services: Sequence[_Service], database: str, rows: int, clients: int, count: int) -> list[Result]:
+def _case(
+    services: Sequence[_Service], database: str, rows: int, clients: int, count: int, shuffled: bool = False
+) -> list[Result]:
     random, count = np.random.default_rng(), max(count, clients)
     ids = [[random.bytes(16).hex() for _ in range(rows)] for _ in range(count)]
     routes: dict[str, Callable[[list[str]], Request]] = {
@@ -96,6 +101,8 @@ def _case(services: Sequence[_Service], database: str, rows: int, clients: int, 
     }
     results = []
     for route, make in routes.items():
+        if shuffled:
+            ids = random.permuted(ids, axis=None).tolist()
         requests, seconds = [make(keys).encode() for keys in ids], np.zeros(len(services))
         for turn in _turns(requests, clients):
             seconds += [service.cpu_for(turn, clients) for service in services]
@@ -115,6 +122,7 @@ def main() -> None:
     parser.add_argument("--databases", nargs="+", choices=("SQLite", "PostgreSQL"), default=("SQLite", "PostgreSQL"))
     parser.add_argument("--rows", nargs="+", type=int, choices=REQUESTS, default=list(REQUESTS))
     parser.add_argument("--clients", nargs="+", type=int, default=(1, 64))
+    parser.add_argument("--shuffled", action="store_true", help="label the predictions in a random order")
     print("database", *HEADINGS, sep=" | ")
     for result in measure(**vars(parser.parse_args())):
         print(result.table.rpartition(" ")[2], *result.cells(), sep=" | ", flush=True)

@@ -10,8 +10,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-from calibrd.server.db import postgres
-from calibrd.server.db.dialects import native_of
+from calibrd.server.db.dialects import is_sqlite, native_of
 from calibrd.server.db.engine import Database
 from calibrd.server.db.sqlite import journal_mode
 from calibrd.server.store.calibrators import list_calibrators
@@ -27,6 +26,8 @@ class UnfitDatabase(sa.exc.SQLAlchemyError):
 
 
 def alembic_config(connection: sa.Connection) -> Config:
+    if not is_sqlite(connection):
+        native_of(connection).stop_preparing()  # psycopg drops every prepared statement when a table is altered
     package = Path(__file__).resolve().parent.parent
     shipped = package / "migrations"  # a wheel holds them here; a checkout, at its top level
     config = Config(attributes={"connection": connection.execution_options(text_results=True)})
@@ -68,7 +69,7 @@ def _alone_on_postgres(database: Database) -> Iterator[sa.Connection]:
     """One transaction with a lock of its own, which also holds behind a pooler. An upgrade may take any time."""
     with database.engine.begin() as connection:
         native = native_of(connection)
-        postgres.begin(native, writes=True)
+        native.begin(writes=True)
         _check_postgres(connection)
         native.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on")
         native.execute("SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0")
@@ -84,7 +85,7 @@ def _alone_on_postgres(database: Database) -> Iterator[sa.Connection]:
                 "this role, or run `calibrd migrate` once as the tables' owner."
             ) from None
         finally:
-            native.answer_seconds = postgres.ANSWER_SECONDS
+            connection.detach()  # so that it is closed, with its settings
 
 
 def _check_postgres(connection: sa.Connection) -> None:

@@ -3,11 +3,13 @@ import struct
 import subprocess
 from contextlib import closing
 
+import sqlalchemy as sa
 from alembic import command
 
 from calibrd.server.db import sqlite
 from calibrd.server.db.engine import Database
-from calibrd.server.migrate import alembic_config
+from calibrd.server.db.tables.rows import relabellings
+from calibrd.server.migrate import alembic_config, migrate
 from tests.harness.api import ago, label, ok
 from tests.harness.server import CALIBRD, ROOT, Server, environment
 
@@ -45,3 +47,19 @@ def test_the_first_releases_undo_history_survives_and_its_faults_do_not(running,
     }
     ok(client.delete("/calibrators/binary/observations/99"), 204)
     assert ok(client.get("/calibrators/binary/predictions?id=row-1")).items() >= {"label": 0, "weight": 7}.items()
+
+
+def test_changes_of_labels_that_are_not_yet_tallied_survive_revision_0005(new_database):
+    with closing(Database(new_database())) as database:
+        with database.engine.begin() as connection:
+            command.upgrade(alembic_config(connection), "0004")
+            connection.exec_driver_sql(
+                "INSERT INTO calibrators (id, name, signature, created_at, held, models, label_delay, missing_label, "
+                "min_coverage, alarm_tolerance, data_revision) VALUES (7, 'a', '{}', 0, false, '{}', '', '', 0, 0, 1)"
+            )
+            note = "INSERT INTO label_changes (calibrator_id, old_entries, entries, records) VALUES (7, :a, :b, :a)"
+            connection.execute(sa.text(note), [{"a": b"1", "b": b"2"}, {"a": b"3", "b": b"4"}])
+        migrate(database)
+        with database.read() as connection:
+            kept = connection.execute(sa.select(*relabellings.c["calibrator_id", "old_entries", "entries"])).all()
+    assert sorted(kept) == [(7, b"1", b"2"), (7, b"3", b"4")]

@@ -3,13 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import psycopg
 import pytest
 import sqlalchemy as sa
 
+from benchmarks.traffic import Traffic, draw
+from calibrd.clock import DAY
 from calibrd.errors import Unavailable
 from calibrd.server.db import postgres as connections
-from calibrd.server.db.dialects import database_time
+from calibrd.server.db.dialects import Statement, database_time
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import version_counters
 from calibrd.server.migrate import migrate
@@ -89,6 +92,39 @@ def test_the_loop_runs_through_a_pooler_in_transaction_mode(running, postgres):
     assert refit(client, "a", promote="always")["outcome"] == "promoted"
     with psycopg.connect(url) as other:
         assert other.execute("SHOW lock_timeout").fetchone() == ("0",)
+
+
+def test_a_small_write_sends_what_needs_no_answer_along_with_what_does(running, postgres, monkeypatch):
+    database = running(closing(Database(postgres.new_database())))
+    migrate(database)
+    traffic, trips = Traffic(database, "a", DAY).fit(draw(np.random.default_rng(0), 100)), []
+    for key in ("first", "second"):
+        traffic.log([key], np.zeros(1))
+    traffic.label(["first"], [1])  # which prepares the statements
+    wait = connections.Connection.wait
+    monkeypatch.setattr(connections.Connection, "wait", lambda *arguments: trips.append(1) or wait(*arguments))
+    assert traffic.label(["second"], [1])["matched"] == 1
+    assert len(trips) == 4  # the lock, the id, its segment, and the writes with their commit
+
+
+def test_a_statement_that_fails_at_the_commit_takes_the_others_with_it(running, postgres):
+    url = postgres.new_database()
+    execute(url, "CREATE TABLE numbers (number int PRIMARY KEY)")
+    database, insert = running(closing(Database(url))), Statement("INSERT INTO numbers VALUES (:number)")
+
+    def write(*numbers, then=lambda connection: None):
+        with database.write() as connection:
+            for number in numbers:
+                insert.send(connection, number=number)
+            then(connection)
+
+    for then in (lambda connection: None, database_time, lambda connection: connection.scalar(sa.select(1))):
+        with pytest.raises((psycopg.IntegrityError, sa.exc.IntegrityError)):
+            write(1, 2, 1, 3, then=then)
+    with pytest.raises(ZeroDivisionError):
+        write(4, then=lambda connection: 1 / 0)
+    write(5, 6)
+    assert execute(url, "SELECT number FROM numbers ORDER BY number") == [(5,), (6,)]
 
 
 def test_a_frozen_server_costs_one_deadline_and_is_then_not_waited_for(running, monkeypatch):

@@ -15,7 +15,7 @@ from calibrd.server.services.status import fresh_status, refresh_statuses, statu
 from calibrd.server.store.events import list_events
 from tests.harness.api import ago, binary_rows, fit, observe, ok, problem
 from tests.harness.waiting import wait_for
-from tests.server.monitoring.conftest import NOW
+from tests.server.conftest import NOW
 from tests.server.monitoring.test_status import change, store
 
 

@@ -13,17 +13,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from calibrd.data.batch import Upload
 from calibrd.errors import NotFound
-from calibrd.formats.media import JSON
 from calibrd.limits import NAME_PATTERN
 from calibrd.server.api.access import Access, Client, Headers
 from calibrd.server.api.bodies import Bodies, body_too_large
 from calibrd.server.api.links import link_to, route_path
 from calibrd.server.api.problems import WrongMethod, problem_response
 from calibrd.server.api.routes.calibrate import calibrate
-from calibrd.server.api.routes.observations import add_labels
 from calibrd.server.api.routing import NOWHERE, Destination, RouteTable
 from calibrd.server.api.turns import QueuedApplication
 from calibrd.server.services.calibrate import Reply
+from calibrd.server.services.labels import deliver_labels
 from calibrd.server.services.runtime import Services
 
 # The two requests that a scorer makes for every row. In these forms FastAPI would have no parameter to check.
@@ -32,7 +31,7 @@ _SMALL_BODY_BYTES = 2**16
 _CLIENT_LEFT = 499  # as nginx counts it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Begun:
     """A request whose work is under way before ASGI has heard of it."""
 
@@ -82,20 +81,17 @@ class Gateway:
             if destination is self._calibrate:
                 reply = calibrate(self._services, upload, headers.get(b"accept", b"").decode("latin-1"))
             else:
-                reply = self._add_labels(path.split(b"/")[2].decode(), upload)
+                reply = deliver_labels(self._services, upload, path.split(b"/")[2].decode())
         except Exception as error:
             reply = _raise(error)
         if not isinstance(reply, tuple):
             return Begun(destination, started, asyncio.ensure_future(reply))
-        self._counters.count_calibrated(reply[3], perf_counter() - started)
+        self._counters.count("POST", destination.template, 200, perf_counter() - started, reply[3])
         return reply
 
     def count_answered(self, begun: Begun) -> None:
         seconds = perf_counter() - begun.started
-        if begun.destination is self._calibrate:
-            self._counters.count_calibrated(begun.work.result()[3], seconds)
-        else:
-            self._counters.count("POST", begun.destination.template, HTTPStatus.OK, seconds)
+        self._counters.count("POST", begun.destination.template, 200, seconds, begun.work.result()[3])
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._root_path:
@@ -136,10 +132,6 @@ class Gateway:
             return await self._application.answer(destination, scope, to_parse, receive, send)
         finally:
             self._bodies.release(len(body))
-
-    async def _add_labels(self, name: str, upload: Upload) -> Reply:
-        counts = await add_labels(name, upload, self._services)
-        return counts.model_dump_json().encode(), JSON.encode(), [], 0
 
     async def _redirect_or_refuse(self, scope: Scope, receive: Receive, send: Send) -> int:
         path = route_path(scope)

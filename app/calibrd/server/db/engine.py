@@ -87,7 +87,7 @@ class Database:
             sa.event.listen(self.engine, "connect", sqlite.prepare_connection)
         else:
             sa.event.listen(self.engine, "do_connect", postgres.connect)
-            sa.event.listen(self.engine, "before_cursor_execute", postgres.use_binary_results)
+            sa.event.listen(self.engine, "before_cursor_execute", postgres.before_cursor_execute)
         names = ("OperationalError", "InterfaceError", "InternalError")
         self._failures = tuple(getattr(source, n) for source in (sa.exc, self.engine.dialect.dbapi) for n in names)
         # SQLite has one writer, and makes the others sleep and retry; a lock hands over at once.
@@ -172,7 +172,7 @@ class Database:
                 if self.is_sqlite:
                     native.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 else:
-                    postgres.begin(native, writes=writes)
+                    native.begin(writes=writes)
                 yield connection
                 native.commit()
                 connection.commit()  # SQLAlchemy knows of the transaction only if a statement went through it

@@ -10,6 +10,7 @@ import logging
 import zlib
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from calibrd.server.services.children import ChildContext
 from calibrd.server.services.context import Context
 from calibrd.server.services.runtime import Services
 from calibrd.server.store.loaded_versions import LoadedVersion, StoredVersion, VersionFinder
-from calibrd.server.store.rows.predictions import Predictions, log_together
+from calibrd.server.store.rows.predictions import Answer, Predictions, log_together
 
 logger = logging.getLogger(__name__)
 
@@ -50,15 +51,15 @@ class Unlogged(NamedTuple):
     accept: str
     notes: dict[str, Any]
 
-    def lacks_decisions(self, stored: Calibrated) -> bool:
-        """Whether the store has answered with earlier predictions, which it keeps without their decisions."""
-        decides = self.served.decisions is not None or self.served.sets is not None
-        return decides and stored.decisions is None and stored.sets is None
+    def decide_again(self, finder: VersionFinder, answer: Answer) -> Answer:
+        """Earlier predictions are kept without their decisions.
 
-    def decide_again(self, finder: VersionFinder, stored: Calibrated, versions: Ints | None) -> Calibrated:
-        """Gives each row the decision of the version that first served it, if that had one of the same sort."""
-        if not self.lacks_decisions(stored):
-            return stored
+        Each row gets that of the version which first served it, if that had one of the same sort.
+        """
+        stored, versions = answer
+        decides = self.served.decisions is not None or self.served.sets is not None
+        if not (decides and stored.decisions is None and stored.sets is None):
+            return answer
         asked = self.predictions.version
         rule = Decision.load(finder.find(asked.name, asked.number).calibrator.params)
         assert rule is not None
@@ -68,10 +69,11 @@ class Unlogged(NamedTuple):
             if earlier is not None and earlier.gives_sets == rule.gives_sets:
                 rows = versions == number
                 getattr(decided, field)[rows] = getattr(earlier.apply(stored), field)[rows]
-        return decided
+        return Answer(decided, versions)
 
-    def reply(self, served: Calibrated, versions: Ints | None) -> Reply:
+    def reply(self, finder: VersionFinder, answer: Answer) -> Reply:
         """An id that was logged before keeps its first answer, so the store has the last word on what is served."""
+        served, versions = self.decide_again(finder, answer)
         return _encode(self.predictions.version, served, self.accept, self.notes, self.ids, versions)
 
 
@@ -106,8 +108,7 @@ def _decode_and_serve(context: Context, upload: Upload, accept: str) -> Reply | 
     served = _find_and_serve(context, form, batch, accept)
     logs_here = isinstance(context, ChildContext) and batch.rows > _LARGEST_HANDED_BACK_ROWS
     if logs_here and isinstance(served, Unlogged) and not served.if_possible:
-        stored, versions = log_together(context.database, [served.predictions])[0]
-        return served.reply(served.decide_again(context.versions, stored, versions), versions)
+        return served.reply(context.versions, log_together(context.database, [served.predictions])[0])
     return served
 
 
@@ -136,35 +137,31 @@ async def _finish(services: Services, serving: Awaitable[Reply | Unlogged]) -> R
     return await _log(services, served) if isinstance(served, Unlogged) else served
 
 
-async def _log(services: Services, request: Unlogged) -> Reply:
-    served, versions = await (_store_if_possible if request.if_possible else _store)(services, request)
-    if served.probabilities.size > _INLINE_VALUES:
-        return await services.in_thread(request.reply, served, versions)
-    return request.reply(served, versions)
+def _log(services: Services, request: Unlogged) -> Awaitable[Reply]:
+    if request.if_possible:
+        return _log_if_possible(services, request)
+    # A large request would use up the committer's allowance of waiting rows, and get small ones refused.
+    log = services.log_alone if len(request.ids) > _LARGEST_SHARED_COMMIT_ROWS else services.committer.log
+    return log(request.predictions, partial(request.reply, services.versions))
 
 
-async def _store(services: Services, request: Unlogged) -> tuple[Calibrated, Ints | None]:
-    # A large request would use up the committer's allowance of waiting rows, and get small ones refused. But rows that
-    # may outlive their request need that bound.
-    is_alone = len(request.ids) > _LARGEST_SHARED_COMMIT_ROWS and not request.if_possible
-    stored, versions = await (services.log_alone if is_alone else services.committer.log)(request.predictions)
-    if request.lacks_decisions(stored):
-        name = request.predictions.version.name
-        stored = await services.in_database_thread(name, request.decide_again, services.versions, stored, versions)
-    return stored, versions
-
-
-async def _store_if_possible(services: Services, request: Unlogged) -> tuple[Calibrated, Ints | None]:
+async def _log_if_possible(services: Services, request: Unlogged) -> Reply:
     """Notes whether the rows were stored in time. Only the wait is given up: their commit goes on, and may succeed."""
-    storing = asyncio.ensure_future(_store(services, request))
-    storing.add_done_callback(_log_unforeseen)
-    await asyncio.wait([storing], timeout=services.settings.log_wait_seconds)
-    error = storing.exception() if storing.done() else Unavailable("timed_out", "")
-    request.notes["logged"] = error is None
-    if error is None:
-        return storing.result()
-    request.notes["log_error"] = (error if isinstance(error, Problem) else internal_error()).code
-    return request.served, None
+    try:
+        # Rows that may outlive their request need the committer's bound, however many they are.
+        storing = services.committer.log(request.predictions, partial(request.decide_again, services.versions))
+        storing.add_done_callback(_log_unforeseen)
+        await asyncio.wait([storing], timeout=services.settings.log_wait_seconds)
+        if not storing.done():
+            raise Unavailable("timed_out", "")
+        answer = storing.result()
+        request.notes["logged"] = True
+    except Exception as error:
+        answer = Answer(request.served, None)
+        request.notes.update(logged=False, log_error=(error if isinstance(error, Problem) else internal_error()).code)
+    if answer.served.probabilities.size > _INLINE_VALUES:
+        return await services.in_thread(request.reply, services.versions, answer)
+    return request.reply(services.versions, answer)
 
 
 def _log_unforeseen(storing: asyncio.Future[Any]) -> None:

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import tempfile
 import threading
+from collections import defaultdict
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest, values
@@ -41,19 +42,13 @@ class Counters:
             "calibrd_request_duration_seconds", "Time to answer.", ["method", "route"], buckets=_SECONDS, registry=own
         )
         self.rows_served = Counter("calibrd_rows_served", "Rows that /calibrate has answered.", registry=own)
-        self._uncounted: list[tuple[int, float]] = []
+        self._uncounted: list[tuple[str, str, int, float, int]] = []
         self._most_uncounted = 0 if is_shared else _MOST_UNCOUNTED  # another process may be the one that is scraped
         self._catching_up = threading.Lock()
-        self._successes = self._requests.labels("POST", "/calibrate", "200")
-        self._success_durations = self._durations.labels("POST", "/calibrate")
 
-    def count(self, method: str, route: str, status: int, seconds: float) -> None:
-        self._requests.labels(method, route, int(status)).inc()
-        self._durations.labels(method, route).observe(seconds)
-
-    def count_calibrated(self, rows: int, seconds: float) -> None:
-        """Counts a /calibrate that was answered at once. In bulk, as one by one it would take a sixth of its time."""
-        self._uncounted.append((rows, seconds))
+    def count(self, method: str, route: str, status: int, seconds: float, rows: int = 0) -> None:
+        """In bulk, as one by one it would take a sixth of a small request's time."""
+        self._uncounted.append((method, route, status, seconds, rows))
         if len(self._uncounted) > self._most_uncounted:
             self._catch_up()
 
@@ -66,7 +61,12 @@ class Counters:
         with self._catching_up:
             requests = self._uncounted[:]
             del self._uncounted[: len(requests)]  # the event loop may have added more meanwhile
-            self._successes.inc(len(requests))
-            self.rows_served.inc(sum(rows for rows, _ in requests))
-            for _, seconds in requests:
-                self._success_durations.observe(seconds)
+            by_kind = defaultdict(list)
+            for method, route, status, seconds, _ in requests:
+                by_kind[method, route, status].append(seconds)
+            for (method, route, status), durations in by_kind.items():
+                self._requests.labels(method, route, int(status)).inc(len(durations))
+                histogram = self._durations.labels(method, route)
+                for seconds in durations:
+                    histogram.observe(seconds)
+            self.rows_served.inc(sum(request[-1] for request in requests))

@@ -1,61 +1,68 @@
 """Late labels, and single predictions by id."""
 
 import re
+from collections.abc import Awaitable
+from functools import partial
+
+import orjson
 
 from calibrd.clock import iso
 from calibrd.data.batch import Batch, Upload
 from calibrd.data.forms import Form, LabelsForm
 from calibrd.data.sample import EXCLUDED, UNLABELLED
 from calibrd.errors import NotFound
-from calibrd.formats.decode import decode, unpacked_size
+from calibrd.formats.decode import decode_if_small
+from calibrd.formats.media import JSON
 from calibrd.server.db.engine import Database
 from calibrd.server.schemas.events import NOBODY, Author
-from calibrd.server.schemas.observations import LabelCounts, Prediction
+from calibrd.server.schemas.observations import Prediction
+from calibrd.server.services.calibrate import Reply
 from calibrd.server.services.context import Context
 from calibrd.server.services.runtime import Services
 from calibrd.server.services.stored_rows import as_sent, label_names
 from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.events import add_event
-from calibrd.server.store.rows.labelling import Delivery, Outcome, label_together
+from calibrd.server.store.rows.labelling import Delivery, label_together
 from calibrd.server.store.rows.ledger import open_ledger
 from calibrd.server.store.rows.removal import OVERWRITE_SECONDS, erase
 from calibrd.server.store.rows.row_numbers import UNKNOWN, find_erased, find_numbers
 from calibrd.server.store.rows.segments import Segments
 
 _SHARED_COMMIT_BYTES = 2**14  # larger deliveries gain little by it, and a crowd of them would overfill the queue
-_COUNT_NAMES = [outcome.name.lower() for outcome in Outcome]
+_JSON = JSON.encode()
 
 
-async def deliver_labels(services: Services, upload: Upload, name: str) -> LabelCounts:
+def deliver_labels(services: Services, upload: Upload, name: str) -> Awaitable[Reply]:
     """Small deliveries are decoded on the event loop and share a commit, as logged predictions do."""
-    size = unpacked_size(upload)
-    if size is None or size > _SHARED_COMMIT_BYTES:
-        return await services.store(_decode_and_add, upload, name)
-    form, batch = decode(upload, LabelsForm, services.settings)
-    return _as_counts(await services.committer.label(Delivery(name, form, batch)), batch)
+    decoded = decode_if_small(upload, LabelsForm, services.settings, _SHARED_COMMIT_BYTES)
+    if decoded is None:
+        return services.store(_decode_and_add, upload, name)
+    return services.committer.label(Delivery(name, *decoded), partial(_reply, decoded[1]))
 
 
-def _decode_and_add(context: Context, upload: Upload, name: str) -> LabelCounts:
-    return add_labels(context.database, name, *context.decode(upload, LabelsForm))
+def _decode_and_add(context: Context, upload: Upload, name: str) -> Reply:
+    form, batch = context.decode(upload, LabelsForm)
+    return _reply(batch, add_labels(context.database, name, form, batch))
 
 
-def add_labels(database: Database, name: str, form: Form, batch: Batch, now: int | None = None) -> LabelCounts:
-    return _as_counts(label_together(database, [Delivery(name, form, batch, now)])[0], batch)
+def add_labels(database: Database, name: str, form: Form, batch: Batch, now: int | None = None) -> dict[str, int]:
+    return label_together(database, [Delivery(name, form, batch, now)])[0]
 
 
-def _as_counts(counts: list[int], batch: Batch) -> LabelCounts:
-    return LabelCounts(**dict(zip(_COUNT_NAMES, counts, strict=True)), columns=batch.columns)
+def _reply(batch: Batch, counts: dict[str, int]) -> Reply:
+    """`LabelCounts` as JSON."""
+    return orjson.dumps(counts if batch.columns is None else {**counts, "columns": batch.columns}), _JSON, [], 0
 
 
 def get_prediction(database: Database, name: str, key: str) -> Prediction:
     with database.read() as connection:
         calibrator = get_calibrator(connection, name)
-        [number] = find_numbers(connection, calibrator.id, [key]).tolist()
+        [number] = find_numbers(connection, calibrator.id, [key])
         if not 0 <= number < UNKNOWN:
-            why = " It was erased." if find_erased(connection, calibrator.id, [key]).any() else ""
+            why = " It was erased." if find_erased(connection, calibrator.id, [key]) else ""
             why = " A label is waiting for it." if number < 0 else why
             raise NotFound("unknown_prediction", f"{name!r} has no prediction with the id {key!r}.{why}", "id")
-        held = Segments(connection, calibrator.id, calibrator.signature, [[number, number]], with_ids=False).rows
+        held = Segments(connection, calibrator.id, calibrator.signature, {number: number}, with_ids=False).rows
     rows = held.take((held.entries["number"] == number).nonzero()[0]).as_piece().as_rows()
     signature, label = calibrator.signature, int(rows.labels[0])
     served, names = rows.served, label_names(signature)

@@ -20,7 +20,6 @@ from calibrd.server.store.calibrators import get_calibrator
 from calibrd.server.store.events import add_event
 from calibrd.server.store.loaded_versions import LoadedVersion
 from calibrd.server.store.rows.chunks import insert_chunks
-from calibrd.server.store.rows.label_deliveries import note_delivery
 from calibrd.server.store.rows.labelling import SentLabels, attach_labels
 from calibrd.server.store.rows.ledger import Ledger, open_ledger
 from calibrd.server.store.rows.predictions import Predictions, enter
@@ -67,7 +66,7 @@ def observe(
         facts = _store(ledger, rows, labels, number)
         connection.execute(batches.update().where(batches.c.id == number), facts)
         if (labels != UNLABELLED).any():
-            note_delivery(connection, ledger.id, ledger.now)
+            ledger.note_delivery()
     return Stored(stored=facts["rows"], batch=number, columns=batch.columns)
 
 
@@ -96,16 +95,21 @@ def _store_chunks(ledger: Ledger, rows: Predictions, labels: Ints, batch: int) -
 
 def _store_with_ids(ledger: Ledger, predictions: Predictions, labels: Ints, batch: int) -> dict[str, int]:
     """Each row is a prediction and a label. A new id gets both at once."""
-    rows, sent = predictions.as_logged(ledger), SentLabels.of(labels, predictions.batch.weights, None)
+    rows, weights = predictions.as_logged(ledger), predictions.batch.weights
     entries, labelled = rows.entries, labels != UNLABELLED
     entries["batch"], entries["label"], entries["labelled_at"] = batch, labels, ledger.now
-    entries["label_batch"][labelled], entries["weight"][labelled] = batch, sent.weights[labelled]
-    kept = np.zeros(len(rows), bool)
+    entries["label_batch"][labelled] = batch
+    if weights is not None:
+        entries["weight"][labelled] = weights[labelled]
+    kept = np.ones(len(rows), bool)
     for part in ledger.slices(len(rows)):
-        new, known = enter(ledger, rows, part)
-        kept[part] = new | known
-        if len(again := np.flatnonzero(known) + part.start):
-            attach_labels(ledger, [rows.ids[row] for row in again.tolist()], sent.take(again), batch)
+        erased, known = enter(ledger, rows, part)
+        kept[part][erased] = False
+        if known:
+            again = np.array(known) + part.start
+            sent, ids = SentLabels(batch), [rows.ids[row] for row in again.tolist()]
+            sent.add(ids, labels[again], None if weights is None else weights[again], None)
+            attach_labels(ledger, sent)
     times = rows.records["time"][kept] if kept.any() else np.array([ledger.now])
     stored = len(set(compress(rows.ids, kept.tolist())))
     return {"rows": stored, "first_time": int(times.min()), "last_time": int(times.max())}

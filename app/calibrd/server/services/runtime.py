@@ -84,10 +84,10 @@ class Services:
             return await self._storing.run(name, task, self._context, upload, name, *arguments)
         return await self._storing_children.run(name, self._children.run, task, upload, name, *arguments)
 
-    async def log_alone(self, predictions: Predictions) -> Answer:
+    async def log_alone(self, predictions: Predictions, then: Callable[[Answer], T]) -> T:
         """Stores a large request's rows in a commit of their own, after that calibrator's earlier large requests."""
-        [answer] = await self._logging.run(predictions.version.name, log_together, self.database, [predictions])
-        return answer
+        name = predictions.version.name
+        return await self._logging.run(name, lambda: then(log_together(self.database, [predictions])[0]))
 
     async def in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a function that is too slow for the event loop, and does not wait for the database."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from calibrd.clock import DAY, HOUR, iso
+from calibrd.clock import DAY, HOUR, MINUTE, iso
 from calibrd.data.sample import ScoreType
 from calibrd.data.stored import StoredRows
 from calibrd.decisions.verdicts import verdict_figures
@@ -25,7 +25,6 @@ from calibrd.server.store.rollups.windows import read_window
 from calibrd.server.store.rows.reading import read_rows
 from calibrd.server.store.versions import get_version
 
-MINUTE = 60_000
 MAX_STEPS = 2500
 USUAL_STEPS = 100
 

@@ -43,6 +43,7 @@ class StoredCalibrator:
     tallied_rows: int
     untallied_work: int
     erasures: int
+    delivery_minute: int
 
     @classmethod
     def from_row(cls, row: sa.Row[Any]) -> Self:

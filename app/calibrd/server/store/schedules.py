@@ -8,8 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from calibrd.clock import HOUR, duration_ms, iso
-from calibrd.cron import MINUTE, next_tick
+from calibrd.clock import HOUR, MINUTE, duration_ms, iso
+from calibrd.cron import next_tick
 from calibrd.errors import BadData, NotFound
 from calibrd.server.db.tables.calibrators import calibrators
 from calibrd.server.db.tables.jobs import jobs, schedules

@@ -2,8 +2,7 @@
 
 from datetime import datetime
 
-from calibrd.clock import DAY, HOUR, duration_ms, to_datetime, to_ms
-from calibrd.cron import MINUTE
+from calibrd.clock import DAY, HOUR, MINUTE, duration_ms, to_datetime, to_ms
 from calibrd.server.schemas.words import cron_in_words, duration_in_words
 
 DASH = "–"

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from calibrd.clock import DAY, HOUR, to_datetime
-from calibrd.cron import MINUTE
+from calibrd.clock import DAY, HOUR, MINUTE, to_datetime
 from calibrd.server.api.page.formats import percent
 
 RAREST = 1e-6  # where axes of probabilities end

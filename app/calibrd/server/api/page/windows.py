@@ -3,8 +3,7 @@
 import math
 from typing import Literal, NamedTuple, Self
 
-from calibrd.clock import DAY, HOUR, iso
-from calibrd.cron import MINUTE
+from calibrd.clock import DAY, HOUR, MINUTE, iso
 from calibrd.errors import BadData
 from calibrd.server.api.page.formats import duration, moment
 

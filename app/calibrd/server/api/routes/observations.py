@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Path, Query
-from fastapi.responses import StreamingResponse
+from fastapi.responses import Response, StreamingResponse
 
 from calibrd.data.forms import LabelsForm, ObservationsForm
 from calibrd.formats.media import ARROW, CSV, FORMATS, PARQUET
@@ -44,11 +44,12 @@ def undo_observations(
     observe.undo_batch(services.database, name, batch, by)
 
 
-@router.post("/labels", openapi_extra=request_docs(LabelsForm))
+@router.post("/labels", response_model=LabelCounts, openapi_extra=request_docs(LabelsForm))
 @allow("serve", body="batch")
-async def add_labels(name: Name, upload: UploadDep, services: ServicesDep) -> LabelCounts:
+async def add_labels(name: Name, upload: UploadDep, services: ServicesDep) -> Response:
     """Joins labels to logged predictions by id."""
-    return await labels.deliver_labels(services, upload, name)
+    body, content_type, _, _ = await labels.deliver_labels(services, upload, name)
+    return Response(body, media_type=content_type.decode())
 
 
 @router.get("/predictions")

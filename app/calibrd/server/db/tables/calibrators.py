@@ -37,8 +37,9 @@ calibrators = Table(
     required("data_revision", BigInteger),  # counts writes of rows
     _counter("next_row"),  # the number of the next row with an id
     _counter("tallied_rows"),  # rows with lower numbers are in the roll-ups
-    _counter("untallied_work"),  # how far the roll-ups lag behind; see store/rollups/backlog.py
+    _counter("untallied_work"),  # how far the roll-ups lag behind; see store/rows/backlog.py
     _counter("erasures"),  # how many ids were erased
+    _counter("delivery_minute"),  # of the arrival that `label_deliveries` last noted
     sqlite_autoincrement=True,
 )
 

@@ -41,15 +41,17 @@ erased_ids = Table(
 )
 
 # Changes of labels that the roll-ups do not hold yet.
-label_changes = Table(
-    "label_changes",
+relabellings = Table(
+    "relabellings",
     metadata,
-    Column("id", Serial, primary_key=True),
-    owner(),
+    Column("calibrator_id", Integer, primary_key=True),
+    Column("revision", BigInteger, primary_key=True),  # the calibrator's `data_revision`, which names the write
+    Column("position", BigInteger, primary_key=True),  # among that write's
     required("old_entries", LargeBinary),
     required("entries", LargeBinary),
     required("records", LargeBinary),
     Column("groups", LargeBinary),
+    sqlite_with_rowid=False,
 )
 
 # One row: the time by which rows expire, which does not follow a jump of the clock until that has lasted.
@@ -95,7 +97,7 @@ chunks = Table(
     Index("ix_chunks_time", "calibrator_id", "first_time", "last_time"),
 )
 
-# The last arrival of labels in each hour that had any.
+# The last arrival of labels in each hour that had any, to within a minute.
 label_deliveries = Table(
     "label_deliveries",
     metadata,

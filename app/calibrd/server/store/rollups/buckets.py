@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from calibrd.clock import DAY, HOUR
 from calibrd.data.signature import Signature
-from calibrd.server.db.dialects import Statement
+from calibrd.server.db.dialects import Statement, json_of
 from calibrd.server.db.tables.rows import rollups
 from calibrd.server.store.rollups.packing import rows_in
 from calibrd.server.store.rollups.tally import Part
@@ -24,17 +24,13 @@ LEAF_VALUES = 500_000  # rows times classes
 
 PART_NAMES = {part: part.name.lower() for part in Part}
 
-_STARTS_PER_QUERY = 5000
 _c = rollups.c
-_OF_SPAN = sa.select(_c.part, _c.start, _c.version, _c.data).where(
-    _c.calibrator_id == sa.bindparam("owner"),
-    _c.part.in_(sa.bindparam("parts", expanding=True)),
-    _c.span == sa.bindparam("of_span"),
+_OF_SPAN = (
+    "SELECT part, start, version, data FROM rollups "
+    "WHERE calibrator_id = :owner AND span = :span AND part IN(:parts AS text)"
 )
-_AT = _OF_SPAN.where(_c.start.in_(sa.bindparam("starts", expanding=True)))
-_BETWEEN = _OF_SPAN.where(_c.start >= sa.bindparam("first"), _c.start < sa.bindparam("end"))
-
-_KEY_NAMES = ("part", "span", "start", "version")
+_AT = Statement(f"{_OF_SPAN} AND start IN(:starts AS bigint)")
+_BETWEEN = Statement(f"{_OF_SPAN} AND start >= :first AND start < :end")
 _WRITE = Statement(
     "INSERT INTO rollups (calibrator_id, part, span, start, version, data) "
     "VALUES (:owner, :part, :span, :start, :version, :data) "
@@ -75,31 +71,29 @@ def rows_by_start(blobs: Iterable[Blob], part: Part) -> Counter[int]:
 def blobs_at(
     connection: sa.Connection, calibrator_id: int, parts: Sequence[Part], span: int, starts: list[int]
 ) -> list[Blob]:
-    which = {"owner": calibrator_id, "parts": [PART_NAMES[part] for part in parts], "of_span": span}
-    return [
-        Blob._make(row)
-        for first in range(0, len(starts), _STARTS_PER_QUERY)
-        for row in connection.execute(_AT, {**which, "starts": starts[first : first + _STARTS_PER_QUERY]}).all()
-    ]
+    names = json_of([PART_NAMES[part] for part in parts])
+    return list(
+        map(Blob._make, _AT.fetch(connection, owner=calibrator_id, span=span, parts=names, starts=json_of(starts)))
+    )
 
 
 def blobs_between(
     connection: sa.Connection, calibrator_id: int, parts: Sequence[Part], span: int, start: int, end: int
 ) -> list[Blob]:
     """Those whose bucket overlaps [start, end)."""
-    which = {"owner": calibrator_id, "parts": [PART_NAMES[part] for part in parts], "of_span": span}
-    return list(
-        map(Blob._make, connection.execute(_BETWEEN, {**which, "first": start - start % span, "end": end}).all())
-    )
+    names, first = json_of([PART_NAMES[part] for part in parts]), start - start % span
+    found = _BETWEEN.fetch(connection, owner=calibrator_id, span=span, parts=names, first=first, end=end)
+    return list(map(Blob._make, found))
 
 
 def write_blobs(connection: sa.Connection, calibrator_id: int, blobs: Mapping[BlobKey, bytes]) -> None:
-    rows = [dict(zip(_KEY_NAMES, key, strict=True), owner=calibrator_id, data=data) for key, data in blobs.items()]
-    _WRITE.run_for_each(connection, rows)
+    for (part, span, start, version), data in blobs.items():
+        _WRITE.send(connection, owner=calibrator_id, part=part, span=span, start=start, version=version, data=data)
 
 
 def delete_blobs(connection: sa.Connection, calibrator_id: int, keys: Iterable[BlobKey]) -> None:
-    _DELETE.run_for_each(connection, [dict(zip(_KEY_NAMES, key, strict=True), owner=calibrator_id) for key in keys])
+    for part, span, start, version in keys:
+        _DELETE.send(connection, owner=calibrator_id, part=part, span=span, start=start, version=version)
 
 
 def delete_within(connection: sa.Connection, calibrator_id: int, span: int, start: int) -> None:

@@ -37,10 +37,10 @@ class GroupRegister:
 
     @classmethod
     def read(cls, connection: sa.Connection, calibrator_id: int) -> Self:
-        found = _READ.run(connection, owner=calibrator_id).fetchone()
-        if found is None:
+        found = _READ.fetch(connection, owner=calibrator_id)
+        if not found:
             return cls()
-        stored = orjson.loads(found[0])
+        stored = orjson.loads(found[0][0])
         return cls(stored["numbers"], Counter(stored["rows"]), Counter(stored["untracked"]))
 
     def count(self, changes: Sequence[Change]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from calibrd.clock import DAY, HOUR
-from calibrd.data.sample import Floats, Ints
+from calibrd.data.sample import Ints
 from calibrd.data.signature import Signature
 from calibrd.server.db.tables.rows import rollups
 from calibrd.server.store.calibrators import StoredCalibrator
@@ -116,21 +116,26 @@ def _plan(
 ) -> _Plan:
     """Follows the rows down the tree, as far as the buckets are split both before and after the change."""
     times = np.concatenate([rows.times for _, rows in changes])
-    versions, version_of_row = distinct(np.concatenate([rows.versions for _, rows in changes]))
-    signs: Floats = np.repeat([float(sign) for sign, _ in changes], [len(rows) for _, rows in changes])
+    versions = np.concatenate([rows.versions for _, rows in changes])
+    signs = np.repeat([float(sign) for sign, _ in changes], [len(rows) for _, rows in changes])
+    # The rows of one request mostly share their time and version, and go down the tree as one run.
+    firsts = np.flatnonzero(np.concatenate([[True], (times[1:] != times[:-1]) | (versions[1:] != versions[:-1])]))
+    lengths = np.diff(firsts, append=len(times))
+    times, counts = times[firsts], np.add.reduceat(signs, firsts)
+    versions, version_of_run = distinct(versions[firsts])
     plan = _Plan(calibrator.signature, np.full(len(times), -1))
     active: Ints | slice = slice(None)
     for span in spans:
-        buckets, slot_of_row = distinct(times[active] // span)
+        buckets, slot_of_run = distinct(times[active] // span)
         codes = np.arange(len(buckets))
         if len(versions) > 1:
-            codes, slot_of_row = distinct(slot_of_row * len(versions) + version_of_row[active])
+            codes, slot_of_run = distinct(slot_of_run * len(versions) + version_of_run[active])
         starts = (buckets[codes // len(versions)] * span).tolist()
-        net_rows = np.bincount(slot_of_row, signs[active]).astype(np.int64).tolist()
+        net_rows = np.bincount(slot_of_run, counts[active]).astype(np.int64).tolist()
         parents = np.empty(len(codes), np.intp)
-        parents[slot_of_row] = plan.leaves[active]
+        parents[slot_of_run] = plan.leaves[active]
         plan.parents += parents.tolist()
-        plan.leaves[active] = slot_of_row + len(plan.slots)
+        plan.leaves[active] = slot_of_run + len(plan.slots)
         slots = list(zip(starts, versions[codes % len(versions)].tolist(), strict=True))
         deeper = _add_level(
             plan, span, slots, net_rows, blobs_at(connection, calibrator.id, parts, span, (buckets * span).tolist())
@@ -138,7 +143,8 @@ def _plan(
         if not any(deeper):
             break
         if not all(deeper):
-            active = np.arange(len(times))[active][np.array(deeper)[slot_of_row]]
+            active = np.arange(len(times))[active][np.array(deeper)[slot_of_run]]
+    plan.leaves = plan.leaves.repeat(lengths)
     return plan
 
 

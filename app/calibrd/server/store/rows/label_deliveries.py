@@ -4,20 +4,11 @@ import numpy as np
 import sqlalchemy as sa
 
 from calibrd.clock import DAY, HOUR
-from calibrd.server.db.dialects import Statement
 from calibrd.server.db.tables.rows import label_deliveries
 from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rows.reading import oldest_logged_time, read_logged
 
 _DELIVERIES_REMEMBERED = 500
-_NOTE = Statement(
-    "INSERT INTO label_deliveries (calibrator_id, hour, time) VALUES (:owner, :hour, :time) "
-    "ON CONFLICT (calibrator_id, hour) DO UPDATE SET time = excluded.time"
-)
-
-
-def note_delivery(connection: sa.Connection, calibrator_id: int, now: int) -> None:
-    _NOTE.run(connection, owner=calibrator_id, hour=now // HOUR, time=now)
 
 
 def usual_gap(times: list[int]) -> int:

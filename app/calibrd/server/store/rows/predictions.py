@@ -1,14 +1,13 @@
 """Logging predictions by id. The first for an id stands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from calibrd.data.batch import Batch
 from calibrd.data.forms import Form
-from calibrd.data.sample import EXCLUDED, Bools, Calibrated, Floats, Ints, take_groups
+from calibrd.data.sample import EXCLUDED, Calibrated, Floats, Ints, take_groups
 from calibrd.data.validate import check_not_ahead
 from calibrd.errors import Conflict
 from calibrd.server.db.engine import Database
@@ -27,14 +26,13 @@ class Answer(NamedTuple):
 
 
 class Entered(NamedTuple):
-    """What became of each row. A row that is neither new nor known has an erased id."""
+    """The places of the rows that were not stored as they were given."""
 
-    new: Bools  # stored as it was given
-    known: Bools  # its id had a prediction, or a label that waited
+    erased: list[int]
+    known: list[int]  # its id had a prediction, or a label that waited
 
 
-@dataclass(frozen=True, slots=True)
-class Predictions:
+class Predictions(NamedTuple):
     """One request's rows. `now` stands in for the database's clock."""
 
     version: StoredVersion
@@ -65,7 +63,7 @@ class Predictions:
             if (column := getattr(batch, name)) is not None:
                 columns[name] = [column[place] for place in places] if isinstance(column, list) else column[rows]
         some = Batch(len(rows), **columns)
-        return replace(self, batch=some, scores=self.scores[rows], served=self.served.take(rows))
+        return self._replace(batch=some, scores=self.scores[rows], served=self.served.take(rows))
 
     def records(self, now: int) -> Records:
         check_not_ahead(self.batch, now)
@@ -110,7 +108,7 @@ def log_together(database: Database, requests: Sequence[Predictions]) -> list[An
         now=requests[0].now,
     ) as ledger:
         rows = LoggedRows.join([request.as_logged(ledger) for request in requests])
-        any_known = [enter(ledger, rows, part).known.any() for part in ledger.slices(count)]
+        any_known = [enter(ledger, rows, part).known for part in ledger.slices(count)]
     if not any(any_known):
         return [Answer(request.served, None) for request in requests]
     ends = np.cumsum([request.batch.rows for request in requests]).tolist()
@@ -119,33 +117,32 @@ def log_together(database: Database, requests: Sequence[Predictions]) -> list[An
 
 def enter(ledger: Ledger, all_rows: LoggedRows, part: slice) -> Entered:
     """Stores a slice of the rows. Where an id has a prediction, that record replaces the one in `all_rows`."""
-    rows = all_rows.take(part)
-    new, known = ~ledger.erased(rows.ids), np.zeros(len(rows), bool)
-    if len(set(rows.ids)) < len(rows):
-        first_row_of = {key: row for row, key in reversed(list(enumerate(rows.ids)))}
-        known = new & (np.array([first_row_of[key] for key in rows.ids]) < np.arange(len(rows)))
-        new &= ~known
-    places = new.nonzero()[0]
-    times = rows.records["time"]
-    is_unordered = len(rows) > 1 and (times[1:] < times[:-1]).any()
-    if is_unordered:  # in time order, a segment spans little time
-        places = places[times[places].argsort(kind="stable")]
-    had_number = _insert_new(ledger, rows.take(places) if is_unordered or len(places) < len(rows) else rows)
-    if had_number is not None:
-        new[places[had_number]], known[places[had_number]] = False, True
-    if known.any():
-        _meet_standing(ledger, rows, known.nonzero()[0], part.start)
-    return Entered(new, known)
+    rows = all_rows if part.stop - part.start >= len(all_rows.ids) else all_rows.take(part)
+    erased, known = ledger.erased(rows.ids), []
+    times = rows.records["time"].tolist()
+    places: Sequence[int] = range(len(times))
+    if erased or len(set(rows.ids)) < len(times):
+        places = sorted(set(places) - set(erased))
+        first_place_of = {rows.ids[place]: place for place in reversed(places)}
+        known = [place for place in places if first_place_of[rows.ids[place]] < place]
+        places = sorted(first_place_of.values())
+    if times != sorted(times):  # in time order, a segment spans little time
+        places = sorted(places, key=times.__getitem__)
+    had_number = _insert_new(ledger, rows if isinstance(places, range) else rows.take(np.array(places, np.intp)))
+    if known := sorted(known + [places[row] for row in had_number]):
+        _meet_standing(ledger, rows, np.array(known), part.start)
+    return Entered(erased, known)
 
 
-def _insert_new(ledger: Ledger, rows: LoggedRows) -> Bools | None:
-    """Inserts those whose ids, which all differ, have no prediction. Marks the ids that had a number, if any had."""
-    first = ledger.take_numbers(len(rows))
-    rows.entries["number"] = offered = np.arange(first, first + len(rows))
-    if claim_numbers(ledger.connection, ledger.id, rows.ids, first) == len(rows):
+def _insert_new(ledger: Ledger, rows: LoggedRows) -> list[int]:
+    """Inserts those whose ids, which all differ, have no prediction. Gives the places of the ids that had a number."""
+    count = len(rows.ids)
+    first = ledger.take_numbers(count)
+    rows.entries["number"] = offered = np.arange(first, first + count)
+    if claim_numbers(ledger.connection, ledger.id, rows.ids, first) == count:
         ledger.insert(rows)
-        return None
-    numbers = find_numbers(ledger.connection, ledger.id, rows.ids)
+        return []
+    numbers = np.array(find_numbers(ledger.connection, ledger.id, rows.ids))
     waited = (numbers < 0).nonzero()[0]
     for segments, positions, places in ledger.load(numbers[waited], with_ids=True):
         waiting, joined = segments.rows, waited[positions]
@@ -157,12 +154,12 @@ def _insert_new(ledger: Ledger, rows: LoggedRows) -> Bools | None:
         segments.save(gone=np.isin(np.arange(len(waiting)), places))
     move_numbers(ledger.connection, ledger.id, [rows.ids[row] for row in waited.tolist()], offered[waited])
     ledger.insert(rows.take(((numbers == offered) | (numbers < 0)).nonzero()[0]))
-    had_number: Bools = numbers != offered
+    had_number: list[int] = np.flatnonzero(numbers != offered).tolist()
     return had_number
 
 
 def _meet_standing(ledger: Ledger, rows: LoggedRows, known: Ints, first_row: int) -> None:
-    numbers = find_numbers(ledger.connection, ledger.id, [rows.ids[row] for row in known.tolist()])
+    numbers = np.array(find_numbers(ledger.connection, ledger.id, [rows.ids[row] for row in known.tolist()]))
     differs = np.zeros(len(rows), bool)
     for segments, positions, places in ledger.load(numbers):
         sent, standing = known[positions], segments.rows.records.take(places)

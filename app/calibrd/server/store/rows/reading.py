@@ -17,7 +17,7 @@ from calibrd.server.store.calibrators import StoredCalibrator
 from calibrd.server.store.rows.backlog import MOST_WORK
 from calibrd.server.store.rows.chunks import CHUNKS_PER_QUERY, unpack_chunk
 from calibrd.server.store.rows.records import MODEL, Piece, join_pieces
-from calibrd.server.store.rows.segments import SEGMENTS_PER_QUERY, LoggedRows, Segments
+from calibrd.server.store.rows.segments import SEGMENTS_PER_QUERY, LoggedRows, Runs, Segments
 from calibrd.server.store.versions import versions_of_model
 
 _CHUNKS_PER_PIECE = 3  # of a stream, whose writer needs many times their bytes
@@ -55,7 +55,7 @@ def stream_pieces(
     """The rows stored by now, with their ids. Each piece has its own transaction, so a slow reader holds nothing."""
     with database.read() as connection:
         id_groups = chunk_ids(connection, calibrator, start, end, _CHUNKS_PER_PIECE)
-        keys = [key for runs in segment_runs(connection, calibrator, start, end) for key, _ in runs]
+        keys = [key for runs in segment_runs(connection, calibrator, start, end) for key in runs]
     for ids in id_groups:
         with database.read() as connection:
             pieces = read_chunks(connection, calibrator, ids, start, end)
@@ -66,13 +66,13 @@ def stream_pieces(
     while keys and done < keys[-1]:
         with database.read() as connection:
             later = sa.select(c.last_row).where(ours, c.last_row > max(done, keys[0] - MOST_WORK))
-            runs = [[key, key] for key in connection.scalars(later.order_by(c.last_row).limit(SEGMENTS_PER_QUERY))]
+            runs = {key: key for key in connection.scalars(later.order_by(c.last_row).limit(SEGMENTS_PER_QUERY))}
             rows = Segments(connection, calibrator.id, calibrator.signature, runs, with_ids=True).rows
         if not runs:
             break
         if rows.entries["number"][0] <= done:
             rows = rows.take(np.flatnonzero(rows.entries["number"] > done))
-        rows, done = rows_between(rows, start, end), runs[-1][0]
+        rows, done = rows_between(rows, start, end), max(runs)
         yield rows.as_piece(), rows.ids
 
 
@@ -108,13 +108,12 @@ def read_chunks(
     return [piece.take(slice(*piece.records["time"].searchsorted([start, end]))) for piece in pieces]
 
 
-def segment_runs(
-    connection: sa.Connection, calibrator: StoredCalibrator, start: int, end: int
-) -> list[list[list[int]]]:
+def segment_runs(connection: sa.Connection, calibrator: StoredCalibrator, start: int, end: int) -> list[Runs]:
     """Grouped for `Segments`, each run being one segment of predictions."""
     wanted = sa.select(segments.c.last_row).where(within(segments, calibrator.id, start, end))
-    runs = [[key, key] for key in sorted(connection.scalars(wanted)) if key >= 0]
-    return [runs[first : first + SEGMENTS_PER_QUERY] for first in range(0, len(runs), SEGMENTS_PER_QUERY)]
+    keys = [key for key in sorted(connection.scalars(wanted)) if key >= 0]
+    groups = (keys[first : first + SEGMENTS_PER_QUERY] for first in range(0, len(keys), SEGMENTS_PER_QUERY))
+    return [{key: key for key in group} for group in groups]
 
 
 def read_logged(connection: sa.Connection, calibrator: StoredCalibrator, start: int, end: int) -> Iterator[LoggedRows]:

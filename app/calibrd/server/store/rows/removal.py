@@ -5,7 +5,7 @@ import time
 import numpy as np
 import sqlalchemy as sa
 
-from calibrd.clock import HOUR, duration_ms, iso
+from calibrd.clock import HOUR, MINUTE, duration_ms, iso
 from calibrd.data.clusters import NO_CLUSTER
 from calibrd.data.sample import UNLABELLED
 from calibrd.errors import NotFound
@@ -15,6 +15,7 @@ from calibrd.server.db.tables.calibrators import calibrators, deleted_calibrator
 from calibrd.server.db.tables.rows import batches, chunks, expiry_clock, row_numbers, segments
 from calibrd.server.schemas.events import Author
 from calibrd.server.store.events import add_event
+from calibrd.server.store.rows.backlog import clear_label_changes
 from calibrd.server.store.rows.chunks import CHUNKS_PER_QUERY, insert_chunks, unpack_chunk
 from calibrd.server.store.rows.ledger import Ledger, open_ledger
 from calibrd.server.store.rows.reading import segment_runs
@@ -26,7 +27,6 @@ OVERWRITE_SECONDS = 2  # how long a request waits for readers to let go of SQLit
 
 _SEGMENTS_PER_TRANSACTION, _IDS_PER_TRANSACTION = 64, 10_000
 _PAUSE_SECONDS = 0.05  # between transactions, for SQLite's writers in other processes, which can only poll
-_MINUTE = 60_000
 _JUMP, _JUMP_LASTS = HOUR, HOUR // 2
 
 
@@ -36,7 +36,7 @@ def erase(ledger: Ledger, key: str) -> bool:
         return False
     ledger.erasures += 1
     ledger.tally()  # the backlog may hold a copy of the row
-    numbers = find_numbers(ledger.connection, ledger.id, [key])
+    numbers = np.array(find_numbers(ledger.connection, ledger.id, [key]))
     for held, _, _ in ledger.load(numbers[numbers != UNKNOWN], with_ids=True):
         ledger.remove(held, held.rows.entries["number"] == numbers[0])
     return True
@@ -80,7 +80,7 @@ def _undo_in(ledger: Ledger, held: Segments, batch: int, surviving: set[int]) ->
     if len(orphans := rows.take(np.flatnonzero(gone & (rows.entries["label"] != UNLABELLED)))):
         orphans.entries["cluster"] = NO_CLUSTER
         stacks = [rows.earlier_labels.get(number, b"") for number in orphans.entries["number"].tolist()]
-        first = int(ledger.insert_waiting(orphans.ids, orphans.entries, stacks)[0])
+        first = ledger.insert_waiting(orphans.ids, orphans.entries, stacks)
         claim_numbers(ledger.connection, ledger.id, orphans.ids, first)
     after = rows.take(touched[~gone[touched]])
     ledger.tally([(-1, before.as_piece().as_rows()), (1, after.as_piece().as_rows())])
@@ -128,7 +128,7 @@ def _expiry_time(database: Database) -> tuple[int, bool]:
             with database.write() as connection:
                 connection.execute(expiry_clock.update().values(jumped_to=now))
         return seen.time, False
-    has_moved = abs(now - seen.time) >= _MINUTE
+    has_moved = abs(now - seen.time) >= MINUTE
     if has_moved:
         with database.write() as connection:
             connection.execute(expiry_clock.update().values(time=now, jumped_to=None))
@@ -229,5 +229,6 @@ def purge_rows(database: Database, calibrator_id: int) -> None:
                     break
             time.sleep(_PAUSE_SECONDS)
     with database.write() as connection:
+        clear_label_changes(connection, calibrator_id)
         connection.execute(deleted_calibrators.delete().where(deleted_calibrators.c.id == calibrator_id))
     database.overwrite_deleted(OVERWRITE_SECONDS)

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from hashlib import blake2b
 
-import numpy as np
 import orjson
 import sqlalchemy as sa
 
-from calibrd.data.sample import Bools, Ints
-from calibrd.server.db.dialects import Statement, json_array
+from calibrd.data.sample import Ints
+from calibrd.server.db.dialects import Statement, json_of
 
 UNKNOWN = 2**62  # in place of a number
 
@@ -21,14 +20,10 @@ _CLAIM = Statement(_INSERT.format("") + "NOTHING", on_postgres=_INSERT.format('C
 _MOVE = Statement("UPDATE row_numbers SET number = :number WHERE calibrator_id = :owner AND id = :id")
 _NUMBER = f"coalesce((SELECT number FROM row_numbers WHERE calibrator_id = :owner AND id = e.value), {UNKNOWN})"
 _FIND = Statement(
-    f"SELECT json_group_array({_NUMBER}) FROM EACH(:ids) AS e",
+    f"SELECT json_group_array({_NUMBER}) FROM EACH(:ids)",
     on_postgres=f"SELECT json_agg({_NUMBER})::text FROM EACH(:ids)",
 )
-_FORGET = Statement(
-    "DELETE FROM row_numbers WHERE calibrator_id = :owner AND id IN (SELECT value FROM EACH(:ids))",
-    on_postgres="DELETE FROM row_numbers WHERE calibrator_id = :owner "
-    "AND id = ANY(ARRAY(SELECT value FROM EACH(:ids)))",
-)
+_FORGET = Statement("DELETE FROM row_numbers WHERE calibrator_id = :owner AND id IN(:ids AS text)")
 _ERASE = Statement("INSERT INTO erased_ids (calibrator_id, digest) VALUES (:owner, :digest) ON CONFLICT DO NOTHING")
 _ERASED = Statement(
     "SELECT key FROM EACH(:digests) WHERE (SELECT true FROM erased_ids WHERE calibrator_id = :owner AND digest = value)"
@@ -37,21 +32,22 @@ _ERASED = Statement(
 
 def claim_numbers(connection: sa.Connection, calibrator_id: int, ids: Sequence[str], first: int) -> int:
     """Gives `first + i` to `ids[i]`, unless that has a number. Returns how many had none."""
-    return int(_CLAIM.run(connection, owner=calibrator_id, ids=json_array(ids), first=first).rowcount)
+    return _CLAIM.count(connection, owner=calibrator_id, ids=json_of(ids), first=first)
 
 
 def move_numbers(connection: sa.Connection, calibrator_id: int, ids: Sequence[str], numbers: Ints) -> None:
-    pairs = zip(ids, numbers.tolist(), strict=True)
-    _MOVE.run_for_each(connection, [{"owner": calibrator_id, "id": key, "number": number} for key, number in pairs])
+    for key, number in zip(ids, numbers.tolist(), strict=True):
+        _MOVE.send(connection, owner=calibrator_id, id=key, number=number)
 
 
-def find_numbers(connection: sa.Connection, calibrator_id: int, ids: Sequence[str]) -> Ints:
-    [text] = _FIND.run(connection, owner=calibrator_id, ids=json_array(ids)).fetchone()
-    return np.array(orjson.loads(text or "[]"), np.int64)
+def find_numbers(connection: sa.Connection, calibrator_id: int, ids: Sequence[str]) -> list[int]:
+    [(text,)] = _FIND.fetch(connection, owner=calibrator_id, ids=json_of(ids))
+    numbers: list[int] = orjson.loads(text or "[]")
+    return numbers
 
 
 def forget_numbers(connection: sa.Connection, calibrator_id: int, ids: Sequence[str]) -> None:
-    _FORGET.run(connection, owner=calibrator_id, ids=json_array(ids))
+    _FORGET.send(connection, owner=calibrator_id, ids=json_of(ids))
 
 
 def _digest(key: str) -> str:
@@ -60,11 +56,10 @@ def _digest(key: str) -> str:
 
 def mark_erased(connection: sa.Connection, calibrator_id: int, key: str) -> bool:
     """False if it was erased before."""
-    return bool(_ERASE.run(connection, owner=calibrator_id, digest=_digest(key)).rowcount)
+    return bool(_ERASE.count(connection, owner=calibrator_id, digest=_digest(key)))
 
 
-def find_erased(connection: sa.Connection, calibrator_id: int, ids: Sequence[str]) -> Bools:
-    places = _ERASED.run(connection, owner=calibrator_id, digests=json_array(list(map(_digest, ids)))).fetchall()
-    erased = np.zeros(len(ids), bool)
-    erased[[place for (place,) in places]] = True
-    return erased
+def find_erased(connection: sa.Connection, calibrator_id: int, ids: Sequence[str]) -> list[int]:
+    """The places of those that were erased."""
+    places = _ERASED.fetch(connection, owner=calibrator_id, digests=json_of(list(map(_digest, ids))))
+    return [place for (place,) in places]

@@ -5,10 +5,11 @@ is keyed by its last. A label that waits for its prediction is a row with a nega
 """
 
 import struct
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, Self
+from itertools import accumulate, chain, pairwise, starmap
+from typing import NamedTuple, Self
 
 import numpy as np
 import sqlalchemy as sa
@@ -18,7 +19,7 @@ from calibrd.clock import DAY
 from calibrd.data.clusters import NO_CLUSTER
 from calibrd.data.sample import UNLABELLED, Attribute, Bools, Ints, code_type
 from calibrd.data.signature import Signature
-from calibrd.server.db.dialects import Statement, json_array
+from calibrd.server.db.dialects import Statement, json_of
 from calibrd.server.store.rows.records import MODEL, Piece, Records, join_records, record_dtype
 
 # All of a row but its prediction's record. A batch is the upload that brought the prediction or the label.
@@ -35,6 +36,7 @@ ENTRY = np.dtype(
     ]
 )
 LABEL_FIELDS = ["label", "weight", "labelled_at", "decided_at", "label_batch"]
+LABEL, LABEL_OFFSET = struct.Struct("<hdqqq"), 24  # the same fields, as bytes of an entry
 EARLIER_LABEL = struct.Struct("<qhdq")  # what an undo brings back: its batch, label, weight and arrival
 WAITING_RECORD = np.dtype([("time", "<i8")])
 NO_BATCH, NO_WEIGHT, NO_TIME = 0, -1.0, 0
@@ -43,6 +45,8 @@ _BLANK_ENTRY = np.array([(0, NO_CLUSTER, NO_BATCH, UNLABELLED, NO_WEIGHT, NO_TIM
 # A late label rewrites its row's segment, and a refit fetches every segment: these sizes keep both cheap.
 _SEGMENT_ROWS, _SEGMENT_VALUES = 128, 4096
 SEGMENTS_PER_QUERY = 256
+
+_NUMBERS = struct.Struct(f"<q{ENTRY.itemsize - 8}x")  # an entry's number alone
 
 _COLUMNS = "last_row, entries, earlier_labels, records, groups"
 _INSERT = Statement(
@@ -54,21 +58,21 @@ _UPDATE = Statement(
     "WHERE calibrator_id = :owner AND last_row = :last_row"
 )
 _DELETE = Statement("DELETE FROM segments WHERE calibrator_id = :owner AND last_row BETWEEN :low AND :high")
-# Each run is a pair of numbers. SQLite's `CROSS JOIN` and PostgreSQL's `OFFSET 0` fix the order of the join.
+# SQLite's `CROSS JOIN` and PostgreSQL's `OFFSET 0` fix the order of the join.
 _SELECT = f"SELECT {_COLUMNS}, CASE WHEN :with_ids THEN ids END FROM"
 _IN_RUN = (
     "WHERE calibrator_id = :owner AND last_row BETWEEN {0} AND "
     "coalesce((SELECT min(last_row) FROM segments WHERE calibrator_id = :owner AND last_row >= {1}), {1})"
 )
 _OF_RUNS = Statement(
-    f"{_SELECT} EACH(:runs) CROSS JOIN segments "
-    + _IN_RUN.format("json_extract(value, '$[0]')", "json_extract(value, '$[1]')"),
-    on_postgres=f"SELECT found.* FROM json_array_elements(:runs::json) AS run, LATERAL ({_SELECT} segments "
-    + _IN_RUN.format("(run ->> 0)::bigint", "(run ->> 1)::bigint")
+    f"{_SELECT} EACH(:runs) CROSS JOIN segments " + _IN_RUN.format("CAST(key AS INTEGER)", "value"),
+    on_postgres=f"SELECT found.* FROM json_each_text(:runs::json) AS run, LATERAL ({_SELECT} segments "
+    + _IN_RUN.format("run.key::bigint", "run.value::bigint")
     + " OFFSET 0) AS found",
 )
 
 Texts = dict[str, list[str | None]]  # by attribute, each row's value
+Runs = dict[int, int]  # from the first number of each to its last
 
 
 def blank_entries(count: int) -> Records:
@@ -122,15 +126,16 @@ class LoggedRows:
         clusters = entries["cluster"] if entries["cluster"].any() else None
         return Piece(self.records, entries["label"], weights, groups, clusters, entries["labelled_at"], models)
 
-    def packed_earlier_labels(self, rows: slice) -> bytes | None:
+    def earlier_labels_of(self, rows: slice) -> dict[int, bytes]:
         if not (stacks := self.earlier_labels):
-            return None
-        held = {number: stacks[number] for number in self.entries["number"][rows].tolist() if stacks.get(number)}
-        return msgpack.encode(held) if held else None
+            return {}
+        return {number: stacks[number] for number in self.entries["number"][rows].tolist() if stacks.get(number)}
 
 
 def join_texts(parts: Sequence[tuple[int, Texts]]) -> Texts:
     """Joins parts of the given lengths. A part that lacks an attribute is in none of its groups."""
+    if len(parts) == 1:
+        return parts[0][1]
     joined: Texts = {name: [] for _, texts in parts for name in texts}
     for name, values in joined.items():
         for length, texts in parts:
@@ -150,6 +155,10 @@ def unpack_texts(data: bytes | None, length: int) -> Texts:
     return {name: v * (length // len(v)) for name, v in msgpack.decode(data).items()} if data else {}
 
 
+def join_packed_texts(parts: Sequence[tuple[int, bytes | None]]) -> Texts:
+    return join_texts([(n, unpack_texts(data, n)) for n, data in parts]) if any(data for _, data in parts) else {}
+
+
 def as_texts(attribute: Attribute) -> list[str | None]:
     values: list[str | None] = np.array([*attribute.values, None], object)[attribute.codes].tolist()
     return values
@@ -161,100 +170,124 @@ def _as_attribute(texts: list[str | None]) -> Attribute:
     return Attribute(tuple(values), np.fromiter(map(code_of.__getitem__, texts), code_type(len(values)), len(texts)))
 
 
+class Segment(NamedTuple):
+    """One segment, as it is stored."""
+
+    last_row: int
+    entries: bytes
+    earlier_labels: bytes | None
+    records: bytes
+    groups: bytes | None
+    ids: bytes | None  # if they were asked for
+
+    @property
+    def length(self) -> int:
+        return len(self.entries) // ENTRY.itemsize
+
+    def numbers(self) -> Sequence[int]:
+        without_gaps = range(_NUMBERS.unpack_from(self.entries)[0], self.last_row + 1)
+        return without_gaps if len(without_gaps) == self.length else [n for (n,) in _NUMBERS.iter_unpack(self.entries)]
+
+    def unpacked_earlier_labels(self) -> dict[int, bytes]:
+        return msgpack.decode(self.earlier_labels) if self.earlier_labels else {}
+
+    def with_labels(self, entries: bytes, earlier_labels: dict[int, bytes]) -> "Segment":
+        return Segment(self.last_row, entries, _pack_earlier_labels(earlier_labels), *self[3:])
+
+
+def _pack_earlier_labels(stacks: dict[int, bytes]) -> bytes | None:
+    return msgpack.encode(stacks) if stacks else None
+
+
+def fetch_segments(connection: sa.Connection, calibrator_id: int, runs: Runs, *, with_ids: bool) -> list[Segment]:
+    """Those that hold any number within the runs, in order."""
+    found = _OF_RUNS.fetch(connection, owner=calibrator_id, runs=json_of(runs), with_ids=with_ids)
+    return sorted({row[0]: Segment(*row) for row in found}.values())  # two runs may meet in one segment
+
+
+def save_entries(connection: sa.Connection, calibrator_id: int, segment: Segment) -> None:
+    last_row, entries, earlier_labels = segment[:3]
+    _UPDATE.send(connection, owner=calibrator_id, last_row=last_row, entries=entries, earlier_labels=earlier_labels)
+
+
 def insert_segments(connection: sa.Connection, calibrator_id: int, rows: LoggedRows, size: int) -> None:
     """The rows are in order of number, and no stored row has a number among theirs."""
-    entries, records, times = rows.entries, rows.records, rows.records["time"]
-    days = times // DAY
-    edges = [0, *((days[1:] != days[:-1]).nonzero()[0] + 1).tolist(), len(times)]
-    starts = [start for first, end in pairwise(edges) for start in range(first, end, size)]
-    parts = [slice(*pair) for pair in pairwise([*starts, len(times)])]
-    first_times, last_times = (extreme.reduceat(times, starts).tolist() for extreme in (np.minimum, np.maximum))
-    numbers = entries["number"]
-    packed = [
-        {
-            "owner": calibrator_id,
-            "last_row": numbers.item(part.stop - 1),
-            "first_time": first_time,
-            "last_time": last_time,
-            "entries": entries[part].tobytes(),
-            "earlier_labels": rows.packed_earlier_labels(part),
-            "records": records[part].tobytes(),
-            "groups": pack_texts(rows.groups, part),
-            "ids": msgpack.encode(rows.ids[part]),
-        }
-        for part, first_time, last_time in zip(parts, first_times, last_times, strict=True)
-    ]
-    _INSERT.run_for_each(connection, packed)
+    times = rows.records["time"].tolist()
+    edges = [0, len(times)]
+    if min(times) // DAY != max(times) // DAY:
+        edges[1:1] = (np.flatnonzero(np.diff(rows.records["time"] // DAY)) + 1).tolist()
+    for first, end in pairwise(edges):
+        for start in range(first, end, size):
+            part = slice(start, min(start + size, end))
+            entries = rows.entries[part].tobytes()
+            _INSERT.send(
+                connection,
+                owner=calibrator_id,
+                last_row=_NUMBERS.unpack_from(entries, -ENTRY.itemsize)[0],
+                first_time=min(times[part]),
+                last_time=max(times[part]),
+                entries=entries,
+                earlier_labels=_pack_earlier_labels(rows.earlier_labels_of(part)),
+                records=rows.records[part].tobytes(),
+                groups=pack_texts(rows.groups, part),
+                ids=msgpack.encode(rows.ids[part]),
+            )
 
 
 class Segments:
     """Some stored segments, all of predictions or all of waiting labels. `rows.entries` may be changed and saved."""
 
     def __init__(
-        self, connection: sa.Connection, calibrator_id: int, signature: Signature, runs: object, *, with_ids: bool
+        self, connection: sa.Connection, calibrator_id: int, signature: Signature, runs: Runs, *, with_ids: bool
     ) -> None:
-        """Those that hold any number within the runs, which are pairs of a first and a last number."""
+        """Those that hold any number within the runs."""
         self._connection, self._calibrator_id = connection, calibrator_id
-        found = _OF_RUNS.run(connection, owner=calibrator_id, runs=json_array(runs), with_ids=with_ids).fetchall()
-        found = sorted({row[0]: row for row in found}.values())  # two runs may meet in one segment
-        keys, entries, earlier, records, groups, ids = zip(*found, strict=True) if found else ((),) * 6
-        self.keys: Sequence[int] = keys
-        self._saved = list(zip(entries, earlier, strict=True))
-        lengths = [len(data) // ENTRY.itemsize for data in entries]
-        texts = [(n, unpack_texts(data, n)) for n, data in zip(lengths, groups, strict=True)] if any(groups) else []
+        self._stored = stored = fetch_segments(connection, calibrator_id, runs, with_ids=with_ids)
+        self.keys = [segment.last_row for segment in stored]
+        are_waiting = stored and stored[0].last_row < 0
+        records = b"".join([segment.records for segment in stored])
         self.rows = LoggedRows(
-            np.frombuffer(
-                b"".join(records), WAITING_RECORD if keys and keys[0] < 0 else record_dtype(signature.class_count)
-            ),
-            np.frombuffer(bytearray().join(entries), ENTRY),
-            join_texts(texts),
-            [key for data in ids for key in msgpack.decode(data)] if with_ids else [],
-            {number: stack for data in earlier if data for number, stack in msgpack.decode(data).items()},
+            np.frombuffer(records, WAITING_RECORD if are_waiting else record_dtype(signature.class_count)),
+            np.frombuffer(bytearray().join([segment.entries for segment in stored]), ENTRY),
+            join_packed_texts([(segment.length, segment.groups) for segment in stored]),
+            list(chain.from_iterable([msgpack.decode(segment.ids) for segment in stored if segment.ids])),
+            {number: stack for segment in stored for number, stack in segment.unpacked_earlier_labels().items()},
         )
 
-    def _parts(self) -> Iterator[tuple[int, slice, tuple[bytes, bytes | None]]]:
-        start = 0
-        for key, saved in zip(self.keys, self._saved, strict=True):
-            end = start + len(saved[0]) // ENTRY.itemsize
-            yield key, slice(start, end), saved
-            start = end
-
-    def save(self, gone: Bools | None = None) -> bool:
-        """Writes the segments that have changed, and says whether any had. Dropping rows needs their ids loaded."""
-        updates, deletions, remnants = [], [], []
-        for key, part, saved in self._parts():
+    def save(self, gone: Bools | None = None) -> None:
+        """Writes the segments that have changed. Dropping rows needs their ids loaded."""
+        edges = accumulate((stored.length for stored in self._stored), initial=0)
+        for stored, part in zip(self._stored, starmap(slice, pairwise(edges)), strict=True):
             if gone is not None and gone[part].any():
-                deletions.append({"owner": self._calibrator_id, "low": key, "high": key})
-                remnants.append(np.flatnonzero(~gone[part]) + part.start)
-            elif (now := (self.rows.entries[part].tobytes(), self.rows.packed_earlier_labels(part))) != saved:
-                updates.append(
-                    {"owner": self._calibrator_id, "last_row": key, "entries": now[0], "earlier_labels": now[1]}
-                )
-        _UPDATE.run_for_each(self._connection, updates)
-        _DELETE.run_for_each(self._connection, deletions)
-        for kept in filter(len, remnants):
-            insert_segments(self._connection, self._calibrator_id, self.rows.take(kept), len(kept))
-        return bool(updates or deletions)
+                _DELETE.send(self._connection, owner=self._calibrator_id, low=stored.last_row, high=stored.last_row)
+                if len(kept := np.flatnonzero(~gone[part]) + part.start):
+                    insert_segments(self._connection, self._calibrator_id, self.rows.take(kept), len(kept))
+                continue
+            relabelled = stored.with_labels(self.rows.entries[part].tobytes(), self.rows.earlier_labels_of(part))
+            if relabelled != stored:
+                save_entries(self._connection, self._calibrator_id, relabelled)
 
     def merge(self, size: int) -> None:
         """Rewrites segments that follow each other as fewer, if that halves them. Needs their ids loaded."""
         days = self.rows.records["time"] // DAY
         if len(self.keys) >= 2 * (len(days) // size + np.count_nonzero(np.diff(days)) + 1):
-            _DELETE.run(self._connection, owner=self._calibrator_id, low=self.keys[0], high=self.keys[-1])
+            _DELETE.send(self._connection, owner=self._calibrator_id, low=self.keys[0], high=self.keys[-1])
             insert_segments(self._connection, self._calibrator_id, self.rows, size)
 
 
-def runs_holding(numbers: Ints, size: int) -> Iterator[tuple[slice, list[list[Any]]]]:
+def runs_holding(numbers: list[int], size: int) -> Iterator[tuple[slice, Runs]]:
     """Cuts ascending numbers into stretches of one sign that lie in few enough segments, each with its runs."""
-    start = 0
-    for end in (int(numbers.searchsorted(0)), len(numbers)):
-        cuts = [start, end]
-        if end - start > SEGMENTS_PER_QUERY:
-            firsts = np.flatnonzero(np.diff(numbers[start:end] // size)) + start + 1
-            cuts[1:1] = firsts[SEGMENTS_PER_QUERY::SEGMENTS_PER_QUERY].tolist()
-        for first, last in pairwise(cuts if start < end else []):
-            some = numbers[first:last]
-            gaps = (some[1:] - some[:-1] > size).nonzero()[0]
-            lows, highs = [some.item(0), *some[gaps + 1].tolist()], [*some[gaps].tolist(), some.item(-1)]
-            yield slice(first, last), list(map(list, zip(lows, highs, strict=True)))
-        start = end
+    runs: Runs = {}
+    start = end = steps = low = 0
+    # A step takes the numbers within `size` of its first, which lie in a segment or two.
+    while end < len(numbers):
+        first = numbers[end]
+        if runs and (steps == SEGMENTS_PER_QUERY or low < 0 <= first):
+            yield slice(start, end), runs
+            runs, start, steps = {}, end, 0
+        if not runs or first - runs[low] > size:
+            low = first
+        end = bisect_left(numbers, min(first + size, 0) if first < 0 else first + size, end)
+        runs[low], steps = numbers[end - 1], steps + 1
+    if runs:
+        yield slice(start, end), runs
