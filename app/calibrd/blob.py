@@ -22,6 +22,7 @@ OPCODES = re.compile(
     "PROTO|FRAME|STOP|MARK|MEMOIZE|(LONG_)?BINGET|STACK_GLOBAL|REDUCE|EMPTY_(DICT|LIST|TUPLE)|SETITEMS?|APPENDS?|"
     "TUPLE[123]?|(SHORT_)?BIN(UNICODE|BYTES)|BININT[12]?|LONG1|BINFLOAT|NEWTRUE|NEWFALSE|NONE"
 )
+_ALLOWED = frozenset(opcode.name for opcode in pickletools.opcodes if OPCODES.fullmatch(opcode.name))
 
 
 def checksum(data: bytes) -> str:
@@ -30,10 +31,10 @@ def checksum(data: bytes) -> str:
 
 def write_blob(params: Params) -> bytes:
     """Raises ValueError for anything that `read_blob` would refuse, so that no unreadable version is stored."""
-    import joblib  # slow to import, and serving never needs it
-
     file = io.BytesIO()
-    joblib.dump({key: _portable(value) for key, value in params.items()}, file, protocol=4)
+    pickler = pickle.Pickler(file, protocol=4)  # joblib reads a plain pickle, and is slow to import and to write one
+    pickler.fast = True  # no memo, so the bytes depend on the values alone, and not on which of them are one object
+    pickler.dump({key: _portable(value) for key, value in params.items()})
     _parse(file.getvalue())
     return file.getvalue()
 
@@ -75,7 +76,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 def _parse(data: bytes) -> Params:
     for opcode, argument, _ in pickletools.genops(data):
-        if not OPCODES.fullmatch(opcode.name) or (opcode.name == "FRAME" and argument not in range(len(data))):
+        if opcode.name not in _ALLOWED or (opcode.name == "FRAME" and argument not in range(len(data))):
             raise ValueError(f"the opcode {opcode.name} is not allowed here")
     stored = _PlainUnpickler(io.BytesIO(data)).load()
     if not all(isinstance(key, str) for key in stored):

@@ -16,7 +16,7 @@ from calibrd.server.settings import Settings
 from calibrd.server.store.loaded_versions import LoadedVersion, VersionFinder
 
 # Imported while the child waits, so that its first task need not.
-_WARM_MODULES = ("calibrd.server.services.fit", "calibrd.server.services.evaluate", "joblib")
+_WARM_MODULES = ("calibrd.server.services.fit", "calibrd.server.services.evaluate")
 
 
 class Children(ProcessPool):
