@@ -22,8 +22,11 @@ from calibrd.server.processes.tuning import tune_process
 SECTIONS = {
     "serving": ["serving"],
     "library": ["methods", "metrics", "scale"],
-    "formats": ["formats"],
-    "python": ["python"],
+    "formats": ["formats", "answers"],
+    "python": ["python", "multiclass", "client", "commands"],
+    "backtest": ["backtest"],
+    "decisions": ["decisions"],
+    "exports": ["exports"],
     "routes": ["routes", "small_routes"],
     "storage": ["storage", "logged"],
 }

@@ -56,10 +56,11 @@ def wall_time(call: Call, seconds: float = 0.5) -> float:
 
 
 def _mean(call: Call, count: int) -> float:
-    start = time.thread_time()
+    """By the process's clock, as pyarrow works on threads of its own even when it is told not to."""
+    start = time.process_time()
     for _ in range(count):
         call()
-    return (time.thread_time() - start) / count
+    return (time.process_time() - start) / count
 
 
 def _once(call: Call, limit: float = 0) -> Reading:
