@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calibrd.server.db import sqlite
+from calibrd.server.db import engine, sqlite
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import version_counters
 from calibrd.server.migrate import migrate
@@ -93,3 +93,19 @@ def test_what_was_erased_undone_or_deleted_is_in_no_file(sqlite_server, name):
     assert readable(range(2000, 3000, 3)) == []
     ok(client.delete(f"/calibrators/{name}"), 204)
     wait_for(lambda: not readable(range(0, 2000, 7)), 20)
+
+
+def test_small_commits_reuse_the_start_of_the_log(database, monkeypatch):
+    monkeypatch.setattr(engine, "_COMMITS_PER_CHECKPOINT", 10)
+    database.overwrite_deleted()
+    for number in range(60):
+        with database.write() as connection:
+            connection.execute(version_counters.insert().values(name=str(number), last_version=1))
+    assert sqlite.wal_bytes(database.url.database) < 30 * 4096  # they wrote two pages each
+
+
+def test_a_read_during_a_write_does_not_take_the_writers_connection(database):
+    with database.write() as first, database.read():
+        pass
+    with database.write() as second:
+        assert second is first

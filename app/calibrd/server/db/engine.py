@@ -21,6 +21,7 @@ _DRIVERS = {"sqlite": "sqlite", "postgres": "postgresql+psycopg", "postgresql": 
 _IDLE_CONNECTIONS, _MOST_CONNECTIONS = 8, 32  # the most is above the number of threads that use the database
 _POOL_SECONDS = 2
 _WAL_SECONDS = 3  # how long reads are held back for the write-ahead log, and then let through if that was in vain
+_COMMITS_PER_CHECKPOINT = 200  # small ones would take thousands to reach the size at which SQLite makes its own
 _QUIET_SECONDS = 60  # between two log entries about a database that keeps failing
 
 
@@ -93,8 +94,11 @@ class Database:
         # SQLite has one writer, and makes the others sleep and retry; a lock hands over at once.
         self._sqlite_writer = threading.Lock()
         self._prober = threading.Lock()
-        # The connection last used stays checked out: a trip through the pool costs a fifth of a small write.
-        self._spare: list[sa.Connection] = []
+        # The connection last used stays checked out: a trip through the pool costs a fifth of a small write. Writes
+        # keep one to themselves, as SQLite drops the pages that a connection has cached whenever another has written.
+        self._spare_reader: list[sa.Connection] = []
+        self._spare_writer: list[sa.Connection] = []
+        self._sqlite_commits = 0
         self._reading = threading.local()
         self._logged_at = self._wal_in_vain_at = -float("inf")
 
@@ -132,15 +136,16 @@ class Database:
         self._drop_idle_connections()
 
     def _drop_idle_connections(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._spare.pop().close()
+        for spare in (self._spare_reader, self._spare_writer):
+            with suppress(IndexError):
+                while True:
+                    spare.pop().close()
         self.engine.dispose()
 
-    def _connect(self) -> sa.Connection:
+    def _connect(self, spare: list[sa.Connection]) -> sa.Connection:
         while True:
             try:
-                connection = self._spare.pop()
+                connection = spare.pop()
             except IndexError:
                 connection = self.engine.connect()
             if self.is_sqlite or not postgres.was_ended(native_of(connection)):
@@ -154,6 +159,13 @@ class Database:
         if is_due and sqlite.wal_bytes(self._path) > sqlite.WAL_BYTES and not self.overwrite_deleted(_WAL_SECONDS):
             self._wal_in_vain_at = time.monotonic()
 
+    def _restart_wal_if_due(self, native: Any) -> None:
+        """A commit that lengthens the log costs a fifth more than one that overwrites its start."""
+        self._sqlite_commits += 1
+        if self._sqlite_commits % _COMMITS_PER_CHECKPOINT == 0:
+            with suppress(*self._failures):  # the commit stands all the same
+                native.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
     @contextmanager
     def _transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
         turn = None
@@ -166,7 +178,8 @@ class Database:
             if not turn.acquire(timeout=sqlite.BUSY_SECONDS):
                 raise Unavailable("overloaded", "Other writes are keeping the database busy. Retry shortly.")
         try:
-            connection = self._connect()
+            spare = self._spare_writer if writes else self._spare_reader
+            connection = self._connect(spare)
             native = native_of(connection)
             try:
                 if self.is_sqlite:
@@ -181,10 +194,12 @@ class Database:
                     connection.invalidate()
                 connection.close()  # which rolls back
                 raise
-            if self._spare:
+            if writes and self.is_sqlite:
+                self._restart_wal_if_due(native)
+            if spare:
                 connection.close()
             else:
-                self._spare.append(connection)
+                spare.append(connection)
             if not self.is_up:
                 self.is_up = True
                 logger.warning("The database answers again.")

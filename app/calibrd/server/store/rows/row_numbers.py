@@ -18,10 +18,12 @@ _INSERT = (
 )
 _CLAIM = Statement(_INSERT.format("") + "NOTHING", on_postgres=_INSERT.format('COLLATE "C"') + "NOTHING")
 _MOVE = Statement("UPDATE row_numbers SET number = :number WHERE calibrator_id = :owner AND id = :id")
-_NUMBER = f"coalesce((SELECT number FROM row_numbers WHERE calibrator_id = :owner AND id = e.value), {UNKNOWN})"
+_HAS_ID = "calibrator_id = :owner AND row_numbers.id = e.value"
 _FIND = Statement(
-    f"SELECT json_group_array({_NUMBER}) FROM EACH(:ids)",
-    on_postgres=f"SELECT json_agg({_NUMBER})::text FROM EACH(:ids)",
+    f"SELECT json_group_array(coalesce(number, {UNKNOWN})) FROM EACH(:ids) LEFT JOIN row_numbers ON {_HAS_ID}",
+    # A join would leave the order, and whether to use the index, to the planner.
+    on_postgres=f"SELECT json_agg(coalesce((SELECT number FROM row_numbers WHERE {_HAS_ID}), {UNKNOWN}))::text "
+    "FROM EACH(:ids)",
 )
 _FORGET = Statement("DELETE FROM row_numbers WHERE calibrator_id = :owner AND id IN(:ids AS text)")
 _ERASE = Statement("INSERT INTO erased_ids (calibrator_id, digest) VALUES (:owner, :digest) ON CONFLICT DO NOTHING")
