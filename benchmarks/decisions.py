@@ -1,6 +1,6 @@
 """Decisions, prevalences and expected figures on real scores, beside MAPIE, NannyML and BCTS with EM.
 
-Usage: python -m benchmarks.decisions FOLDER [PART ...]. It needs `pip install mapie nannyml statsmodels`.
+Usage: python -m benchmarks.decisions FOLDER [PART ...]. Run `benchmarks/setup` first.
 Their speed is timed by `benchmarks/speed/decisions.py`.
 """
 

@@ -1,4 +1,4 @@
-"""Learning and applying decisions, and the figures that need no labels. It needs `mapie`, `nannyml` and `statsmodels`.
+"""Learning and applying decisions, and the figures that need no labels.
 
 No map is fitted while the clock runs, but ours is applied, where MAPIE and NannyML take the scores as they are.
 """

@@ -1,4 +1,4 @@
-"""Saving, exporting and loading a calibrator, and running what was exported. It needs `skl2onnx` and `onnxruntime`.
+"""Saving, exporting and loading a calibrator, and running what was exported.
 
 The rival is scikit-learn's calibrator, on a model that passes its one feature on. skl2onnx gives an isotonic map the
 value of the nearest point, and no line between points. No library writes a calibrator as SQL, so that rival is by hand.
