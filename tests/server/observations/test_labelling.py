@@ -25,7 +25,6 @@ def _small_pieces(monkeypatch, traffic):
     monkeypatch.setattr(segments, "SEGMENTS_PER_QUERY", 5)
     monkeypatch.setattr(records, "_SLICE_ROWS", 100)
     monkeypatch.setattr(ledger, "WORK_PER_WRITE", 1)
-    monkeypatch.setattr(ledger, "_layout", ledger._layout.__wrapped__)
     traffic.fit(draw(np.random.default_rng(0), 100))
 
 

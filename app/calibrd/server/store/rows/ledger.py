@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -57,19 +56,9 @@ _NOTE_DELIVERY = Statement(
 )
 
 
-class _Layout(NamedTuple):
-    """What follows from a calibrator's signature."""
-
-    signature: Signature
-    slice_rows: int
-    segment_rows: int
-    most_work: int
-
-
 @lru_cache(maxsize=1024)
-def _layout(signature_json: str) -> _Layout:
-    signature = Signature(**orjson.loads(signature_json))
-    return _Layout(signature, slice_rows(signature), segment_rows(signature), most_work(signature))
+def _signature(text: str) -> Signature:
+    return Signature(**orjson.loads(text))
 
 
 class Ledger:
@@ -91,7 +80,8 @@ class Ledger:
             raise unknown_calibrator(name)
         self.connection, self.name = connection, name
         self.id, signature, clock = found[0][:3]
-        self.signature, self.slice_rows, self._segment_rows, self._most_work = _layout(signature)
+        self.signature = _signature(signature)
+        self.slice_rows, self._most_work = slice_rows(self.signature), most_work(self.signature)
         self.now: int = clock if now is None else now
         self._saved_counters = saved = found[0][3:]
         self._revision, self._next_row, self.tallied_rows, self._work, self.erasures, self._delivery_minute = saved
@@ -129,7 +119,7 @@ class Ledger:
         if self._work or self.tallied_rows < self._next_row:
             backlog = read_backlog(self.connection, self.id, self.signature, self.tallied_rows, with_ids=True)
             changes = [*backlog.changes, *changes]
-            backlog.newest.merge(self._segment_rows)
+            backlog.newest.merge(segment_rows(self.signature))
             clear_label_changes(self.connection, self.id)
             self.tallied_rows, self._work = self._next_row, 0
         update_rollups(self.connection, self.calibrator, changes)
@@ -178,7 +168,7 @@ class Ledger:
         """
         order = numbers.argsort(kind="stable")
         ascending = numbers[order]
-        for stretch, runs in runs_holding(ascending.tolist(), self._segment_rows):
+        for stretch, runs in runs_holding(ascending.tolist(), segment_rows(self.signature)):
             segments = Segments(self.connection, self.id, self.signature, runs, with_ids=with_ids)
             yield segments, order[stretch], segments.rows.entries["number"].searchsorted(ascending[stretch])
 
@@ -186,7 +176,7 @@ class Ledger:
         """The segments that hold `numbers` at these positions, some at a time, each with the positions it serves."""
         order = sorted(positions, key=numbers.__getitem__)
         ascending = [numbers[position] for position in order]
-        for stretch, runs in runs_holding(ascending, self._segment_rows):
+        for stretch, runs in runs_holding(ascending, segment_rows(self.signature)):
             holders, start = [], stretch.start
             for segment in fetch_segments(self.connection, self.id, runs, with_ids=False):
                 if (end := bisect_right(ascending, segment.last_row, start, stretch.stop)) > start:
@@ -196,7 +186,7 @@ class Ledger:
 
     def insert(self, rows: LoggedRows) -> None:
         if len(rows):
-            insert_segments(self.connection, self.id, rows, self._segment_rows)
+            insert_segments(self.connection, self.id, rows, segment_rows(self.signature))
             self.has_changed = True
 
     def insert_waiting(self, ids: list[str], entries: Records, earlier_labels: Sequence[bytes] = ()) -> int:
