@@ -28,6 +28,7 @@ from tests.harness.server import Server
 RIVAL = "FastAPI + SQLAlchemy"
 REQUESTS = {1: 1024, 100: 384, 10_000: 16}  # by rows in each; enough for calibrd to tally its backlog several times
 TURNS = 4
+WORKER_START_SECONDS = 5  # the job worker loads its code and judges a first time, which is no cost of any request
 _RIVAL_COMMAND = (
     *(sys.executable, "-m", "uvicorn", "benchmarks.speed.servers.plain_logging:app"),
     *("--no-access-log", "--no-proxy-headers", "--no-server-header", "--no-date-header"),
@@ -46,6 +47,7 @@ def measure(
             fit = _post("/calibrators/a/fit", scores=sample.scores, labels=sample.labels)
             sender(ours.port, fit)(1)
             _case([ours, theirs], database, 100, 4, 64)  # to warm up
+            time.sleep(WORKER_START_SECONDS)
             for size, crowd in product(rows, clients):
                 yield from _case([ours, theirs], database, size, crowd, REQUESTS[size], shuffled)
 

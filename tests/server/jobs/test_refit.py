@@ -180,8 +180,9 @@ def test_seasonal_offsets_are_served_by_each_rows_time(client, name):
     for rows, odds in ((times % DAY < DAY // 2, 1), (times % DAY >= DAY // 2, 3)):
         observe(client, name, binary_rows(int(rows.sum()), odds=odds, seed=odds), timestamps=times[rows].tolist())
     assert "times as high at" in refit(client, name)["reason"]
-    answer = calibrate(client, name, [0.5, 0.5], timestamps=[20_000 * DAY + DAY // 4, 20_000 * DAY - DAY // 4])
-    assert answer["probabilities"] == pytest.approx([0.5, 0.75], abs=0.06)
+    # Which rows fall in which hour depends on the clock, and one hour has too few to be judged alone.
+    answer = calibrate(client, name, [0.5] * 24, timestamps=[20_000 * DAY + hour * DAY // 24 for hour in range(24)])
+    assert np.reshape(answer["probabilities"], (2, 12)).mean(axis=1) == pytest.approx([0.5, 0.75], abs=0.02)
 
 
 def test_an_adjustment_outlasts_the_rows_from_before_it(client, name):
