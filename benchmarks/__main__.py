@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     arguments = parser.parse_args()
     parts = [part for section in arguments.sections for part in SECTIONS.get(section, [section])] or PARTS
+    parts = list(dict.fromkeys(parts))
     if unknown := set(parts) - set(PARTS):
         parser.error(f"there is no section {unknown.pop()!r}")
     if min(arguments.sizes) < 100:
