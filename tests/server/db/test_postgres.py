@@ -12,7 +12,7 @@ from benchmarks.traffic import Traffic, draw
 from calibrd.clock import DAY
 from calibrd.errors import Unavailable
 from calibrd.server.db import postgres as connections
-from calibrd.server.db.dialects import Statement, database_time
+from calibrd.server.db.dialects import Statement, database_time, native_of
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import version_counters
 from calibrd.server.migrate import migrate
@@ -125,6 +125,24 @@ def test_a_statement_that_fails_at_the_commit_takes_the_others_with_it(running, 
         write(4, then=lambda connection: 1 / 0)
     write(5, 6)
     assert execute(url, "SELECT number FROM numbers ORDER BY number") == [(5,), (6,)]
+
+
+def test_a_session_that_is_ended_with_statements_queued_stores_nothing(running, postgres):
+    url = postgres.new_database()
+    execute(url, "CREATE TABLE numbers (number int)")
+    database, insert = running(closing(Database(url))), Statement("INSERT INTO numbers VALUES (:number)")
+
+    def write(number, is_ended):
+        with database.write() as connection:
+            insert.send(connection, number=number)
+            if is_ended:
+                execute(url, f"SELECT pg_terminate_backend({native_of(connection).info.backend_pid}, 5000)")
+
+    write(1, is_ended=False)
+    with pytest.raises(Unavailable):
+        write(2, is_ended=True)
+    write(3, is_ended=False)
+    assert execute(url, "SELECT number FROM numbers ORDER BY number") == [(1,), (3,)]
 
 
 def test_a_frozen_server_costs_one_deadline_and_is_then_not_waited_for(running, monkeypatch):

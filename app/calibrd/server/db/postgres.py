@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 import sqlalchemy as sa
 from psycopg.adapt import Transformer
-from psycopg.pq import ExecStatus, Format
+from psycopg.pq import ConnStatus, ExecStatus, Format
 from psycopg.pq.abc import PGresult
 from psycopg.waiting import WAIT_R, WAIT_RW, Ready, Wait
 
@@ -121,7 +121,9 @@ class Connection(psycopg.Connection[Any]):
             while pgconn.is_busy():
                 if (yield WAIT_RW if pgconn.flush() else WAIT_R):
                     pgconn.consume_input()
-            if (result := pgconn.get_result()) is None:  # between two statements
+            if (result := pgconn.get_result()) is None:  # between two statements, or for ever once libpq has given up
+                if pgconn.status == ConnStatus.BAD:
+                    raise psycopg.OperationalError("the connection was lost")
                 continue
             if result.status == _SYNCED:
                 pgconn.exit_pipeline_mode()
