@@ -14,6 +14,7 @@ from calibrd.errors import BadData
 from calibrd.methods.method import Notice
 from calibrd.metrics.binned import Z_95
 from calibrd.numerics.division import quotient
+from calibrd.numerics.links import at_least
 
 Stated = float | Sequence[float] | Mapping[str, float]
 
@@ -79,7 +80,7 @@ def estimate_shares(scores: Floats, answer: Calibrated, weights: Weights, refere
     It assumes that each class's scores look as they did in the fit, and warns if the rows say otherwise.
     """
     fitted = reference.as_fitted(answer)
-    likelihoods = np.maximum(by_class(fitted), TINY)
+    likelihoods = at_least(by_class(fitted), TINY)
     likelihoods /= reference.prior
     rows = float(weights.sizes.sum() ** 2 / weights.squares.sum())
     parts = normalised(weights.sizes)

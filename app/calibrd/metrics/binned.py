@@ -11,7 +11,6 @@ from calibrd.metrics.cells import Cells
 from calibrd.metrics.design_effect import as_sampled, design_effect, variance_terms
 from calibrd.metrics.forecasts import clip_probabilities
 from calibrd.numerics.bins import bin_edges, filled_bins
-from calibrd.numerics.links import clamp
 from calibrd.numerics.pooling import distinct, quantile_starts
 
 Z_95 = 1.959963984540054
@@ -63,7 +62,7 @@ def wilson_interval(rates: Floats, rows: Floats) -> tuple[Floats, Floats]:
     """The 95% interval (Wilson 1927) for rates observed on so many independent rows."""
     centre = (rates * rows + Z_95**2 / 2) / (rows + Z_95**2)
     reach = Z_95 * np.sqrt(rows * rates * (1 - rates) + Z_95**2 / 4) / (rows + Z_95**2)
-    return clamp(centre - reach, 0, rates), clamp(centre + reach, rates, 1)
+    return (centre - reach).clip(0, rates), (centre + reach).clip(rates, 1)
 
 
 @dataclass(frozen=True)
@@ -145,7 +144,7 @@ def _mean_deviation(weights: Floats, chances: Floats, variances: Floats, effects
     """
     chances, variances = np.minimum(chances, 1 - chances), variances / effects  # count the rarer outcome
     expected = np.maximum(weights / effects * chances, _TINY)
-    chance = clamp(1 - variances / expected, np.maximum(chances, _TINY), 1 - 1e-12)
+    chance = (1 - variances / expected).clip(np.maximum(chances, _TINY), 1 - 1e-12)
     above = np.floor(expected) + 1
     rest = np.maximum(expected / chance - above + 1, _TINY)
     log_mass = np.minimum(above * np.log(chance) + rest * np.log1p(-chance) - scipy.special.betaln(above, rest), 50)

@@ -12,7 +12,7 @@ import numpy as np
 
 from calibrd.data.sample import Bools, Floats, Ints, WeightType, code_type
 from calibrd.metrics.clustering import Clustering
-from calibrd.numerics.links import clamp, sigmoid
+from calibrd.numerics.links import sigmoid
 from calibrd.numerics.pooling import Pooled, pool, run_ends, run_starts
 
 FEW_CELLS = 4096
@@ -88,7 +88,7 @@ class Cells:
         weights = np.add.reduceat(self.weights, starts)
         means: Floats = np.add.reduceat(self.weights * self.probabilities, starts) / weights
         # Rounding must not carry a mean out of its run, and so out of order or across a bin's edge.
-        means = clamp(means, self.probabilities[starts], self.probabilities[run_ends(starts, len(self)) - 1])
+        means = means.clip(self.probabilities[starts], self.probabilities[run_ends(starts, len(self)) - 1])
         sampling = None if self.sampling is None else np.add.reduceat(self.sampling, starts, axis=1)
         clustering = self.clustering
         if clustering is not None:

@@ -40,7 +40,7 @@ class Losses(NamedTuple):
 
 def clip_probabilities(probabilities: Floats) -> Floats:
     """The probabilities as log-loss sees them, so that 0 and 1 weigh no more here than there."""
-    return np.minimum(np.maximum(probabilities, LOG_LOSS_CLIP), 1 - LOG_LOSS_CLIP)
+    return probabilities.clip(LOG_LOSS_CLIP, 1 - LOG_LOSS_CLIP)
 
 
 def clipped_logit(probabilities: Floats) -> Floats:
@@ -129,5 +129,5 @@ def _entries(probabilities: Floats, columns: Ints) -> Floats:
 
 def _surprise(probabilities: Floats) -> Floats:
     """Overwrites its argument."""
-    np.log(np.maximum(probabilities, LOG_LOSS_CLIP, out=probabilities), out=probabilities)
+    np.log(probabilities.clip(LOG_LOSS_CLIP, 1, out=probabilities), out=probabilities)
     return np.subtract(0, probabilities, out=probabilities)

@@ -16,7 +16,7 @@ from calibrd.metrics.cells import Cells
 from calibrd.metrics.design_effect import as_sampled, design_effect, variance_terms
 from calibrd.metrics.forecasts import clip_probabilities, clipped_logit
 from calibrd.numerics.division import quotient
-from calibrd.numerics.links import clamp, sigmoid
+from calibrd.numerics.links import sigmoid
 
 LEVEL = 0.05
 
@@ -113,7 +113,7 @@ def _finest_bands(cells: Cells) -> Ints:
     shares /= cells.each(cells.total(shares))
     # Each subset's shares add up to 1, so their running sum has passed its number when it begins.
     middles = shares.cumsum() - shares / 2 - cells.subsets + 1e-9
-    bands: Ints = clamp(middles * _FINEST, 0, _FINEST - 1).astype(np.intp)
+    bands: Ints = (middles * _FINEST).clip(0, _FINEST - 1).astype(np.intp)
     return bands
 
 
@@ -137,7 +137,7 @@ def _standardised(strata: Cells, values: Floats, importance: Floats) -> Floats:
     centred = values - strata.each(strata.total(importance * values))
     spreads = np.sqrt(strata.total(importance * centred**2))
     standard = centred * strata.each(quotient(spreads > 1e-9, spreads))
-    return clamp(standard, -_MAX_STANDARD_VALUE, _MAX_STANDARD_VALUE)
+    return standard.clip(-_MAX_STANDARD_VALUE, _MAX_STANDARD_VALUE)
 
 
 def _sums(strata: Cells, family: _Family, residuals: Floats, variances: Floats, terms: Floats | None) -> _Sums:

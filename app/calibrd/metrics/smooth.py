@@ -6,7 +6,6 @@ import numpy as np
 import scipy
 
 from calibrd.data.sample import Bools, Floats, Groups, Ints
-from calibrd.numerics.links import clamp
 
 GRID = 4096
 MIN_BANDWIDTH = 0.001
@@ -112,7 +111,7 @@ def _spread(places: Floats, masses: Floats, size: int, subsets: Ints | None = No
     step = max(CHUNK_ROWS, len(grids))
     for first in range(0, len(places), step):
         rows = slice(first, first + step)
-        position = clamp(places[rows] * size - 0.5, 0, size - 1)
+        position = (places[rows] * size - 0.5).clip(0, size - 1)
         cells = position.astype(np.intp)
         position -= cells
         position *= masses[rows]
@@ -159,4 +158,4 @@ def _fixed_points(grids: Floats) -> Floats:
         is_inside = (low - tolerance <= guess) & (guess <= high + tolerance)
         last, place = (place[going], gap[going]), np.where(is_inside, guess, (low + high) / 2)[going]
         pending, low, high, slope = pending[going], low[going], high[going], slope[going]
-    return clamp(results, 0, most)
+    return results.clip(0, most)

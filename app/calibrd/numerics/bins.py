@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from calibrd.data.sample import Floats, Ints, Strategy
-from calibrd.numerics.links import clamp
 from calibrd.numerics.pooling import quantile_starts, run_ends
 
 MAX_RULE_BINS = 1000  # scores piled at one end make Freedman–Diaconis ask for millions
@@ -38,7 +37,7 @@ def quantile_cuts(scores: Floats, cumulative_weights: Floats, bins: int) -> Floa
 def cuts_before(scores: Floats, rows: Ints) -> Floats:
     """Edges that part each of `rows` from the row before, even where the two are neighbouring floats."""
     below, above = scores[rows - 1], scores[rows]
-    return clamp(below / 2 + above / 2, np.nextafter(below, np.inf), above)
+    return (below / 2 + above / 2).clip(np.nextafter(below, np.inf), above)
 
 
 def filled_bins(scores: Floats, edges: Floats) -> tuple[Ints, Ints]:

@@ -1,5 +1,7 @@
 """Moving between probabilities and log-odds without merging scores that float64 keeps apart."""
 
+from typing import Any
+
 import numpy as np
 
 from calibrd.data.sample import Floats
@@ -8,16 +10,16 @@ ABOVE_ZERO = 5e-324
 BELOW_ONE = 1 - 2.0**-53
 
 
-def clamp(values: Floats, low: Floats | float, high: Floats | float) -> Floats:
-    """`numpy.clip`, whose own checks take longer than a thousand values do."""
-    clamped: Floats = np.minimum(np.maximum(values, low), high)
-    return clamped
+def at_least(values: Floats, floor: float, **options: Any) -> Floats:
+    """`numpy.maximum` with its `options`, in a third of the time: only `clip` has a quick loop for a single bound."""
+    raised: Floats = values.clip(floor, np.inf, **options)
+    return raised
 
 
 def clip_to_open_interval(probabilities: Floats) -> Floats:
     """Moves exact 0 and 1, and nothing else, to the nearest floats between them. Returns float64."""
-    moved: Floats = np.maximum(probabilities, ABOVE_ZERO, dtype=np.float64)
-    return np.minimum(moved, BELOW_ONE, out=moved)
+    moved: Floats = probabilities.clip(ABOVE_ZERO, BELOW_ONE, dtype=np.float64)
+    return moved
 
 
 def logit(probabilities: Floats) -> Floats:
@@ -33,13 +35,13 @@ def logit_in_place(probabilities: Floats) -> Floats:
 
 def softplus(log_odds: Floats) -> Floats:
     """ln(1 + e^x), in half the time of `numpy.logaddexp`."""
-    result: Floats = np.log1p(np.exp(np.minimum(log_odds, 36.0)))  # beyond this, it is x itself
+    result: Floats = np.log1p(np.exp(log_odds.clip(-np.inf, 36.0)))  # beyond this, it is x itself
     return np.maximum(result, log_odds, out=result)
 
 
 def sigmoid(log_odds: Floats) -> Floats:
     """Strictly inside (0, 1), and free of overflow."""
-    odds: Floats = np.minimum(log_odds, 36.0, dtype=np.float64)  # beyond this, 1 + odds can round to odds
-    np.exp(np.maximum(odds, -744.0, out=odds), out=odds)
+    odds: Floats = log_odds.clip(-744.0, 36.0, dtype=np.float64)  # above this, 1 + odds can round to odds
+    np.exp(odds, out=odds)
     odds /= 1 + odds
     return odds

@@ -64,7 +64,7 @@ def fit_logistic(
             if offset is not None:
                 log_odds = log_odds + offset[rows]
             signs, magnitude = np.copysign(1.0, log_odds), np.abs(log_odds)
-            odds = np.exp(-np.minimum(magnitude, 700.0))  # of the less likely label, which cannot overflow
+            odds = np.exp(-magnitude.clip(0.0, 700.0))  # of the less likely label, which cannot overflow
             against = np.where(signs > 0, negatives[rows], positives[rows])  # the weight of that label
             total = 1.0 + odds
             expected = weight * odds / total

@@ -7,7 +7,7 @@ from calibrd.methods.binary.lines import in_chunks
 from calibrd.methods.binary.logistic import convergence_warnings, fit_curve
 from calibrd.methods.binary.rows import UnitScale, drop_outliers, pool_for_curve, score_bounds, with_platt_targets
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
-from calibrd.numerics.links import clamp, sigmoid
+from calibrd.numerics.links import sigmoid
 from calibrd.numerics.newton import LogisticFit
 from calibrd.numerics.pooling import Pooled
 
@@ -51,7 +51,7 @@ def _is_separable(pooled: Pooled) -> bool:
 
 
 def _logs(unit: Floats, bounds: Floats) -> tuple[Floats, Floats]:
-    bounded = clamp(unit, bounds[0], bounds[1])
+    bounded = unit.clip(bounds[0], bounds[1])
     rest = 1 - bounded
     # This gives back what the subtraction rounded away, as `log1p` would in twice the time.
     return np.log(bounded), (rest - 1 + bounded) / rest - np.log(rest)

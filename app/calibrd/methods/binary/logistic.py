@@ -16,7 +16,7 @@ from calibrd.methods.binary.rows import (
     with_platt_targets,
 )
 from calibrd.methods.method import Fitted, Map, Method, Notice, Options, Params
-from calibrd.numerics.links import clamp, sigmoid
+from calibrd.numerics.links import sigmoid
 from calibrd.numerics.newton import LogisticFit, discriminant, fit_logistic
 from calibrd.numerics.pooling import Pooled
 
@@ -94,7 +94,7 @@ def load_line(params: Params, score_type: ScoreType) -> Map:
         line = bounded_log_odds(scores, bounds, score_type)
         line -= centre
         if can_overflow:
-            line = clamp(line, -reach, reach)
+            line = line.clip(-reach, reach)
         line /= scale
         line *= slope
         line += intercept

@@ -8,7 +8,7 @@ import scipy
 
 from calibrd.data.sample import Floats, Ints, Sample, ScoreType
 from calibrd.methods.method import Notice, Params
-from calibrd.numerics.links import ABOVE_ZERO, BELOW_ONE, clamp, logit, logit_in_place, sigmoid
+from calibrd.numerics.links import ABOVE_ZERO, BELOW_ONE, logit, logit_in_place, sigmoid
 from calibrd.numerics.pooling import Pooled, merge, pool, run_starts
 
 LARGEST_SCORE = 1e300  # the distance between two fitted scores must not overflow
@@ -93,7 +93,7 @@ def rate_floor(pooled: Pooled) -> float:
 
 def clip_rates(rates: Floats, floor: float) -> Floats:
     """Keeps probabilities at least `floor` away from 0 and 1."""
-    return clamp(rates, floor, 1 - floor)
+    return rates.clip(floor, 1 - floor)
 
 
 def score_bounds(scores: Floats, score_type: ScoreType) -> Floats:
@@ -112,7 +112,7 @@ def score_bounds(scores: Floats, score_type: ScoreType) -> Floats:
 
 def bounded_log_odds(scores: Floats, bounds: Floats, score_type: ScoreType) -> Floats:
     """Scores (n,) clipped to `bounds` (2,). Probabilities, whose bounds lie inside (0, 1), then become log-odds."""
-    bounded = clamp(scores, bounds[0], bounds[1])
+    bounded = scores.clip(bounds[0], bounds[1])
     return logit_in_place(bounded) if score_type == "probability" else bounded
 
 
@@ -178,7 +178,7 @@ class UnitScale(NamedTuple):
 
     def clamp(self, scores: Floats) -> Floats:
         """Scores within the fitted range."""
-        return clamp(scores, self.lowest, self.highest)
+        return scores.clip(self.lowest, self.highest)
 
     def to_unit(self, scores: Floats) -> Floats:
         """Scores (n,) on [0, 1]."""

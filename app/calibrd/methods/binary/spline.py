@@ -122,7 +122,7 @@ def load_spline(params: Params, score_type: ScoreType) -> Map:
     reach = min(1e30 * width, 2 * LARGEST_SCORE)  # the curve is level long before this, and nothing can overflow
 
     def on_curve(scores: Floats) -> Floats:
-        distance = np.minimum(np.maximum(bounded_log_odds(scores, bounds, score_type) - lowest, -reach), reach)
+        distance = (bounded_log_odds(scores, bounds, score_type) - lowest).clip(-reach, reach)
         return sigmoid(spline(distance / width))
 
     return lambda scores, groups: Calibrated(in_chunks(on_curve, scores))

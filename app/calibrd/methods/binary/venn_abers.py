@@ -9,7 +9,7 @@ from calibrd.data.sample import Calibrated, Floats, Groups, Ints, Sample, ScoreT
 from calibrd.methods.binary.lines import CHUNK_ROWS, step_finder, steps_params
 from calibrd.methods.binary.rows import pool_sample
 from calibrd.methods.method import Fitted, Map, Method, Options, Params
-from calibrd.numerics.links import clamp, clip_to_open_interval
+from calibrd.numerics.links import clip_to_open_interval
 from calibrd.numerics.pooling import Pooled, distinct, isotonic_blocks, merge, run_ends
 
 
@@ -73,7 +73,7 @@ def _rates_with_a_positive_added(weights: Floats, positives: Floats) -> tuple[In
             hull.pop()
         rows.append(row)
         rates.append((hull[-1][1] - y) / max(hull[-1][0] - x, 1.0))
-    return np.array(rows, dtype=np.intp), clamp(np.array(rates), 0, 1)
+    return np.array(rows, dtype=np.intp), np.array(rates).clip(0, 1)
 
 
 def load_venn_abers(params: Params, score_type: ScoreType) -> Map:

@@ -100,7 +100,7 @@ def load(params: Params, score_type: ScoreType) -> Map:
 
     def answer(scores: Floats) -> Calibrated:
         gaps, rows, predicted = gaps_of(scores, score_type, params["floor"]), np.arange(len(scores)), scores.argmax(1)
-        inputs = np.maximum(gaps, -params["widest_gap"])
+        inputs = gaps.clip(-params["widest_gap"], 0.0)
         sums = times_first(inputs).reshape(-1, networks, width)
         for threshold, matrices in middle:
             sums = np.vecmat(np.maximum(sums, threshold, out=sums), matrices)

@@ -129,7 +129,7 @@ def _remapping(params: Params, read: Transform) -> Transform:
         left += starts - padded_starts
         masses: Floats = (probabilities - knots.take(left)) / widths.take(left) * rises.take(left) + values.take(left)
         masses += _SLOPE * probabilities
-        np.minimum(normalise(masses), BELOW_ONE, out=masses)
+        normalise(masses).clip(0.0, BELOW_ONE, out=masses)
         return masses
 
     return remap

@@ -124,9 +124,9 @@ def _ones(length: int, dtype: Any) -> Floats:
     return np.ones(length, dtype)
 
 
-def logits_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT) -> Floats:
-    """A new float64 array (n, K) of the logits, or the logarithms of the probabilities, at `floor` or above."""
-    logits: Floats = np.maximum(scores, floor, dtype=np.float64, order=layout(scores))
+def logits_of(scores: Floats, score_type: ScoreType, floor: float, ceiling: float = np.inf) -> Floats:
+    """A new float64 array (n, K) of the logits, or the logarithms of the probabilities, with the scores in bounds."""
+    logits: Floats = scores.clip(floor, ceiling, dtype=np.float64, order=layout(scores))
     return np.log(logits, logits) if score_type == "probability" else logits
 
 
@@ -134,8 +134,7 @@ def gaps_of(scores: Floats, score_type: ScoreType, floor: float = _LOWEST_LOGIT,
     """Gaps (n, K) from −`widest` to 0. They are the same whether logits or their softmax were sent."""
     gaps = logits_of(scores, score_type, floor)
     gaps -= row_maxima(gaps)
-    np.maximum(gaps, -widest, out=gaps)
-    return gaps
+    return gaps.clip(-widest, 0.0, out=gaps)
 
 
 def typical_gap(gaps: Floats) -> float:

@@ -47,12 +47,8 @@ class MatrixOptions(Options):
 
 
 def _logits(params: Params, score_type: ScoreType) -> Transform:
-    def inputs(scores: Floats) -> Floats:
-        logits = logits_of(scores, score_type, max(params["floor"], -WIDEST_GAP))
-        np.minimum(logits, WIDEST_GAP, out=logits)
-        return logits
-
-    return inputs
+    floor = max(params["floor"], -WIDEST_GAP)
+    return lambda scores: logits_of(scores, score_type, floor, WIDEST_GAP)
 
 
 def _near_logits(params: Params, score_type: ScoreType) -> Transform:
