@@ -18,10 +18,10 @@ class Pooled(NamedTuple):
 
 
 def pool(scores: Floats, labels: Ints | Bools, weights: Floats | None = None) -> Pooled:
-    """Sorts float64 scores (n,) with 0/1 labels, and pools ties."""
+    """Sorts float64 scores (n,) with 0/1 labels, and pools ties. The weights may be read-only."""
     if weights is None:
         scores, positives = _sort_with_labels(scores, labels)
-        weights = np.ones(len(scores))
+        weights = np.broadcast_to(1.0, len(scores))  # takes no memory
     else:
         order = np.argsort(scores)
         scores, weights = scores[order], weights[order]
