@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from calibrd.server.db import engine, sqlite
+from calibrd.server.db.dialects import Statement
 from calibrd.server.db.engine import Database
 from calibrd.server.db.tables.calibrators import version_counters
 from calibrd.server.migrate import migrate
@@ -109,3 +110,22 @@ def test_a_read_during_a_write_does_not_take_the_writers_connection(database):
         pass
     with database.write() as second:
         assert second is first
+
+
+def test_a_statement_that_fails_halfway_is_undone_with_its_transaction_and_not_before(database):
+    insert = Statement("INSERT INTO numbers SELECT value FROM EACH(:numbers)")
+    select = Statement("SELECT * FROM numbers")
+    with database.write() as connection:
+        connection.exec_driver_sql("CREATE TABLE numbers (number INT UNIQUE)")
+
+    def write():
+        with database.write() as connection:
+            try:
+                insert.send(connection, numbers="[1, 2, 1]")
+            finally:
+                assert select.fetch(connection) == [(1,), (2,)]  # so SQLite kept no journal of the statement
+
+    with pytest.raises(sqlite.driver().IntegrityError):
+        write()
+    with database.write() as connection:
+        assert select.fetch(connection) == []

@@ -14,6 +14,8 @@ from calibrd.server.db.postgres import Connection as PostgresConnection
 _PARAMETER = re.compile(r"(?<!:):(\w+)")
 # Each shorthand, as SQLite and as PostgreSQL spell it. 2440587.5 is the Julian day on which the epoch began.
 _SHORTHANDS = {
+    # Any failure undoes the whole transaction, so SQLite need not copy each page to be able to undo one statement.
+    r"^(INSERT|UPDATE) ": (r"\1 OR FAIL ", r"\1 "),
     r"NOW\(\)": (
         "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
         "floor(date_part('epoch', clock_timestamp()) * 1000)::bigint",
