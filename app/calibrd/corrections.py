@@ -16,7 +16,7 @@ from calibrd.local_time import hour_of_week
 from calibrd.methods.binary.lines import load_lines
 from calibrd.methods.method import Map, Params, nest, unnest
 from calibrd.methods.multiclass.rows import layout, normalise, row_blocks, row_maxima, take_per_row
-from calibrd.numerics.links import at_least, clip_to_open_interval
+from calibrd.numerics.links import clip_to_open_interval
 
 # A class's probability counts as at least this, so that a correction can raise an exact 0.
 LEAST_PROBABILITY = 1e-15
@@ -117,7 +117,7 @@ class Correction:
 
     def class_masses(self, probabilities: Floats, offsets: Floats | None) -> Floats:
         """A block of class probabilities (n, K) as corrected, in their own precision and yet to be normalised."""
-        floored = at_least(probabilities, LEAST_PROBABILITY, order=layout(probabilities))
+        floored = probabilities.clip(LEAST_PROBABILITY, np.inf, order=layout(probabilities))
         logits = np.log(floored)
         logits *= self.power
         floored *= self.boost

@@ -12,9 +12,8 @@ from calibrd.decisions.rates import TINY, Weights, normalised, totals_by
 from calibrd.decisions.reference import Reference, bands_of, by_class, sureness
 from calibrd.errors import BadData
 from calibrd.methods.method import Notice
-from calibrd.metrics.binned import Z_95
+from calibrd.metrics.binned import wilson_interval
 from calibrd.numerics.division import quotient
-from calibrd.numerics.links import at_least
 
 Stated = float | Sequence[float] | Mapping[str, float]
 
@@ -80,7 +79,7 @@ def estimate_shares(scores: Floats, answer: Calibrated, weights: Weights, refere
     It assumes that each class's scores look as they did in the fit, and warns if the rows say otherwise.
     """
     fitted = reference.as_fitted(answer)
-    likelihoods = at_least(by_class(fitted), TINY)
+    likelihoods = by_class(fitted).clip(TINY, np.inf)
     likelihoods /= reference.prior
     rows = float(weights.sizes.sum() ** 2 / weights.squares.sum())
     parts = normalised(weights.sizes)
@@ -89,9 +88,7 @@ def estimate_shares(scores: Floats, answer: Calibrated, weights: Weights, refere
     bands = totals_by(bands_of(reference.band_edges, sureness(scores)), parts, len(reference.band_sizes))
     # Wilson's interval for the number of rows that would give these errors; it stays inside 0 to 1.
     worth = shares * (1 - shares) / np.maximum(errors**2, TINY**0.25)
-    centres = (shares * worth + Z_95**2 / 2) / (worth + Z_95**2)
-    reach = Z_95 * np.sqrt(worth * shares * (1 - shares) + Z_95**2 / 4) / (worth + Z_95**2)
-    low, high = np.clip(centres - reach, 0, shares), np.clip(centres + reach, shares, 1)
+    low, high = wilson_interval(shares, worth)
     return Estimate(shares, low, high, _check_explained(bands, rows, shares, reference))
 
 

@@ -129,5 +129,5 @@ def _entries(probabilities: Floats, columns: Ints) -> Floats:
 
 def _surprise(probabilities: Floats) -> Floats:
     """Overwrites its argument."""
-    np.log(probabilities.clip(LOG_LOSS_CLIP, 1, out=probabilities), out=probabilities)
+    np.log(probabilities.clip(LOG_LOSS_CLIP, np.inf, out=probabilities), out=probabilities)
     return np.subtract(0, probabilities, out=probabilities)

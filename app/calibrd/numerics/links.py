@@ -1,19 +1,11 @@
 """Moving between probabilities and log-odds without merging scores that float64 keeps apart."""
 
-from typing import Any
-
 import numpy as np
 
 from calibrd.data.sample import Floats
 
 ABOVE_ZERO = 5e-324
 BELOW_ONE = 1 - 2.0**-53
-
-
-def at_least(values: Floats, floor: float, **options: Any) -> Floats:
-    """`numpy.maximum` with its `options`, in a third of the time: only `clip` has a quick loop for a single bound."""
-    raised: Floats = values.clip(floor, np.inf, **options)
-    return raised
 
 
 def clip_to_open_interval(probabilities: Floats) -> Floats:
@@ -35,6 +27,7 @@ def logit_in_place(probabilities: Floats) -> Floats:
 
 def softplus(log_odds: Floats) -> Floats:
     """ln(1 + e^x), in half the time of `numpy.logaddexp`."""
+    # Even for one bound, `clip` takes a third of the time of `minimum` or `maximum`.
     result: Floats = np.log1p(np.exp(log_odds.clip(-np.inf, 36.0)))  # beyond this, it is x itself
     return np.maximum(result, log_odds, out=result)
 

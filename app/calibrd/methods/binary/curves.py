@@ -169,7 +169,7 @@ def _bends(scales: Scales, shares: Floats) -> dict[str, Floats]:
         [scales.ranks, scipy.special.ndtr(scales.ranks), np.arcsinh(scales.distances), _capped(scales.log_odds, 0.002)]
     )
     low, high = values[:, :1], values[:, len(shares) - 1, None]
-    angles = (np.minimum(np.maximum(values, low), high) - low) * np.pi / np.where(high > low, high - low, 1)
+    angles = (values.clip(low, high) - low) * np.pi / np.where(high > low, high - low, 1)
     waves = np.ones((len(WAVES) + 1, *angles.shape))
     doubled = 2 * np.cos(angles, out=waves[1])
     for order in range(2, len(waves)):  # Chebyshev's recurrence takes a tenth of the time of as many cosines

@@ -27,7 +27,7 @@ class Locator:
         self._shift = max(((last - first) // GRID_BUCKETS).bit_length(), 1)
         self._origin = (first >> self._shift) - 1
         buckets = (last >> self._shift) - self._origin + 2
-        places = np.minimum(np.maximum(self._buckets(knots), 0), buckets - 1)
+        places = self._buckets(knots).clip(0, buckets - 1)
         small_integer = np.iinfo(np.min_scalar_type(-len(knots) - 1))  # to stay in the processor's cache
         bounds = np.concatenate(([-1], places, [buckets - 1]))
         self._knots_below = np.arange(len(knots) + 1, dtype=small_integer.dtype).repeat(bounds[1:] - bounds[:-1])

@@ -68,7 +68,7 @@ def cut_cells(pooled: Pooled, count: int, end_scores: int = 1) -> tuple[Pooled, 
     starts, lasts = bounds[:-1], bounds[1:] - 1
     _, weights, positives = merge(pooled, starts)
     middles = cumulative.searchsorted(cumulative[lasts] - weights / 2)
-    return Pooled(pooled.scores[np.minimum(np.maximum(middles, starts), lasts)], weights, positives), starts
+    return Pooled(pooled.scores[middles.clip(starts, lasts)], weights, positives), starts
 
 
 @cache
